@@ -1,0 +1,82 @@
+//! The async form of a request.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use futures_timer::Delay;
+
+use super::waiting::{Started, Waiting};
+use super::{Guard, Request};
+use crate::Error;
+use crate::state::Owner;
+use crate::wait::{Callback, TaskSignal};
+
+/// Resolves to a [`Guard`]. It works on any executor; timeouts share one timer thread.
+///
+/// # Cancel safety
+///
+/// Dropping it gives up its place in the queue, and passes on a grant that it had. A future that
+/// is kept but never polled again keeps its place, and then the keys.
+#[must_use = "a future takes its place in the queue only when it is polled"]
+pub struct LockFuture<'a, 'k> {
+    request: Request<'a, 'k>,
+    queued: Option<Queued<'a>>,
+}
+
+struct Queued<'a> {
+    waiting: Waiting<'a>,
+    signal: Arc<TaskSignal>,
+    alarm: Option<Delay>,
+}
+
+impl<'a, 'k> LockFuture<'a, 'k> {
+    pub(super) fn new(request: Request<'a, 'k>) -> Self {
+        Self { request, queued: None }
+    }
+}
+
+impl<'a> Future for LockFuture<'a, '_> {
+    type Output = Result<Guard<'a>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { request, queued: slot } = self.get_mut();
+        let mut queued = match slot.take() {
+            Some(queued) => queued,
+            None => {
+                let ask = request.ask(Owner::NOBODY, &[])?;
+                if let Some(guard) = Guard::try_new(request.locks, &request.keys, &ask) {
+                    return Poll::Ready(Ok(guard));
+                }
+                let signal = Arc::new(TaskSignal::default());
+                match Waiting::start(request, &ask, &[], Callback::to(signal.clone()))? {
+                    Started::Held(guard) => return Poll::Ready(Ok(guard)),
+                    Started::Waiting(waiting) => Queued { waiting, signal, alarm: None },
+                }
+            }
+        };
+        if queued.signal.poll(cx).is_ready() {
+            return Poll::Ready(Ok(queued.waiting.granted()));
+        }
+        if let Poll::Ready(timeout) = queued.poll_alarms(request, cx) {
+            return Poll::Ready(Err(timeout));
+        }
+        *slot = Some(queued);
+        Poll::Pending
+    }
+}
+
+impl Queued<'_> {
+    fn poll_alarms(&mut self, request: &Request, cx: &mut Context<'_>) -> Poll<Error> {
+        while let Some(due) = self.waiting.next_alarm() {
+            let delay = || Delay::new(due.saturating_duration_since(Instant::now()));
+            ready!(Pin::new(self.alarm.get_or_insert_with(delay)).poll(cx));
+            self.alarm = None;
+            if let Err(timeout) = self.waiting.ring(request) {
+                return Poll::Ready(timeout);
+            }
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,55 @@
+//! A hold that ends when it is dropped.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::Locks;
+use super::trace::Trace;
+use crate::state::{Ask, Ticket};
+
+/// Holds its keys until it is dropped, on any thread. A panic releases them and poisons nothing.
+#[must_use = "the keys are released as soon as the guard is dropped"]
+pub struct Guard<'a> {
+    pub(super) locks: Cow<'a, Locks>,
+    /// `None` once it has been handed back or moved.
+    pub(super) ticket: Option<Ticket>,
+    pub(super) trace: Trace,
+}
+
+impl<'a> Guard<'a> {
+    #[inline]
+    pub(super) fn try_new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Option<Self> {
+        let ticket = locks.table.try_hold(keys, ask)?;
+        let mut trace = Trace::new(keys, ask.label);
+        trace.acquired();
+        Some(Self { locks: Cow::Borrowed(locks), ticket: Some(ticket), trace })
+    }
+
+    /// Releases the keys. The same as dropping the guard, and easier to see.
+    pub fn release(self) {}
+
+    /// Frees the guard from its borrow, so that it can be stored or sent to a spawned task.
+    pub fn into_owned(mut self) -> Guard<'static> {
+        Guard {
+            locks: Cow::Owned(Locks::clone(&self.locks)),
+            ticket: self.ticket.take(),
+            trace: std::mem::take(&mut self.trace),
+        }
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.locks.table.leave(ticket);
+            self.trace.left();
+        }
+    }
+}
+
+impl fmt::Debug for Guard<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! The table of locks, and its settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Guard, LockFuture, Request};
+use crate::table::{Settings, Table};
+use crate::{Error, KeyInfo};
+
+/// A lock for every string. Clones share the same locks.
+///
+/// Waiters are served in order of arrival, and a key that nobody holds or wants takes no memory.
+#[derive(Clone)]
+pub struct Locks {
+    pub(super) table: Arc<Table>,
+    pub(super) warn_after: Option<Duration>,
+}
+
+impl Locks {
+    /// An empty table with the default settings.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts a table with other settings.
+    pub fn builder() -> Builder {
+        Builder { settings: Settings::default(), warn_after: Some(Duration::from_secs(60)) }
+    }
+
+    /// The same table for every caller in this process that gives this name.
+    pub fn named(name: &str) -> Self {
+        static NAMED: parking_lot::Mutex<BTreeMap<String, Locks>> =
+            parking_lot::Mutex::new(BTreeMap::new());
+        NAMED.lock().entry(name.to_owned()).or_default().clone()
+    }
+
+    /// Blocks until `key` is held exclusively. In async code use [`Locks::lock_async`].
+    #[inline]
+    pub fn lock(&self, key: &str) -> Result<Guard<'_>, Error> {
+        match self.try_lock(key)? {
+            Some(guard) => Ok(guard),
+            None => self.request([key]).lock(),
+        }
+    }
+
+    /// Holds `key` exclusively if it is free and nobody waits for it.
+    #[inline]
+    pub fn try_lock(&self, key: &str) -> Result<Option<Guard<'_>>, Error> {
+        crate::key::check_key(key.as_bytes())?;
+        Ok(Guard::try_new(self, &[key.as_bytes()], &crate::state::Ask::PLAIN))
+    }
+
+    /// Waits until `key` is held exclusively.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives up its place in the queue, and passes on a grant that it had.
+    pub fn lock_async<'a, 'k>(&'a self, key: &'k str) -> LockFuture<'a, 'k> {
+        self.request([key]).lock_async()
+    }
+
+    /// Starts a request with options, or for several keys. Their order and repeats do not matter.
+    pub fn request<'a, 'k, K>(&'a self, keys: impl IntoIterator<Item = &'k K>) -> Request<'a, 'k>
+    where
+        K: AsRef<str> + ?Sized + 'k,
+    {
+        Request::new(self, keys.into_iter().map(|key| key.as_ref().as_bytes()).collect())
+    }
+
+    /// Whether `key` has a holder. The answer may be stale by the time it is read.
+    pub fn locked(&self, key: &str) -> bool {
+        self.table.is_locked(key.as_bytes())
+    }
+
+    /// Every key that is held or waited for, at one instant, sorted by key.
+    pub fn snapshot(&self) -> Vec<KeyInfo> {
+        let mut keys = self.table.snapshot();
+        keys.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        keys
+    }
+}
+
+impl Default for Locks {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Locks").field(&self.snapshot()).finish()
+    }
+}
+
+/// Settings for a new [`Locks`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+    warn_after: Option<Duration>,
+}
+
+impl Builder {
+    /// Refuses a request with [`Error::QueueFull`] if a busy key of its already has this many
+    /// waiters. The default is no limit.
+    pub fn max_waiters(mut self, waiters: usize) -> Self {
+        self.settings.max_waiters = waiters;
+        self
+    }
+
+    /// Whether a wait that can never end fails with [`Error::Deadlock`]. The default is that it does.
+    pub fn detect_deadlocks(mut self, detect: bool) -> Self {
+        self.settings.detect_deadlocks = detect;
+        self
+    }
+
+    /// With the `tracing` feature, a wait this long is reported once. The default is 60 seconds.
+    pub fn warn_after(mut self, wait: Option<Duration>) -> Self {
+        self.warn_after = wait.and_then(crate::clock::finite);
+        self
+    }
+
+    /// Creates the table.
+    pub fn build(self) -> Locks {
+        let warn_after = self.warn_after.filter(|_| cfg!(feature = "tracing"));
+        Locks { table: Arc::new(Table::new(self.settings)), warn_after }
+    }
+}

@@ -1,0 +1,12 @@
+//! What the language bindings are built on. Exempt from semantic versioning.
+
+pub use crate::clock::*;
+pub use crate::key::{check_key, check_key_count};
+pub use crate::plan::Plan;
+pub use crate::state::{
+    Actor, Ask, Entry, Limit, Nanos, Patience, Refusal, Revoked, Ticket, Wakeups,
+};
+pub use crate::table::{Settings, Table};
+#[cfg(not(target_family = "wasm"))]
+pub use crate::wait::Parker;
+pub use crate::wait::{Callback, Notify};

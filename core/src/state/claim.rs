@@ -1,0 +1,122 @@
+//! What a request leaves on a key, and the ticket that takes it off again.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::wait::Callback;
+
+/// A point in time, or a span, in nanoseconds.
+pub type Nanos = u64;
+
+/// A thread, a task or a scope: anything that can be kept waiting. Never reused while it matters.
+pub type Actor = NonZeroU64;
+
+/// The most holders that a request accepts on its key, itself included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Limit(NonZeroU32);
+
+impl Limit {
+    pub const EXCLUSIVE: Self = Self(NonZeroU32::MIN);
+    pub const SHARED: Self = Self(NonZeroU32::MAX);
+
+    /// `None` for zero. More holders than memory could list is the same as no limit.
+    pub fn new(holders: u64) -> Option<Self> {
+        NonZeroU32::new(holders.try_into().unwrap_or(u32::MAX)).map(Self)
+    }
+
+    pub(super) fn get(self) -> u32 {
+        self.0.get()
+    }
+}
+
+/// Who has to run for a hold to be released. A guard that may be handed around has nobody.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Owner {
+    /// A number that stands for the thread.
+    pub thread: Option<NonZeroU64>,
+    /// A number that stands for the task on that thread, in languages that have tasks.
+    pub task: Option<NonZeroU64>,
+}
+
+impl Owner {
+    #[doc(hidden)]
+    pub const NOBODY: Self = Self::new(None, None);
+
+    #[doc(hidden)]
+    pub const fn new(thread: Option<Actor>, task: Option<Actor>) -> Self {
+        Self { thread, task }
+    }
+
+    pub(super) fn actors(self) -> impl Iterator<Item = Actor> {
+        self.thread.into_iter().chain(self.task)
+    }
+}
+
+/// The address of one claim. A shard never repeats a number, so a stale place finds nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub hash: u64,
+    pub line: u64,
+    pub claim: u64,
+}
+
+pub(super) type Places = SmallVec<[Place; 1]>;
+
+/// Proof of a request, waiting or granted. It cannot be copied, so it is handed back only once.
+#[derive(Debug)]
+#[must_use = "the keys stay claimed until the ticket is handed back"]
+pub struct Ticket {
+    /// The request's own claims, then the claims of outer holds that it re-entered.
+    pub(crate) places: Places,
+    pub(super) reentered: u32,
+}
+
+impl Ticket {
+    /// The request's own claims, and those that it re-entered.
+    pub(super) fn split(&self) -> (&[Place], &[Place]) {
+        self.places.split_at(self.places.len() - self.reentered as usize)
+    }
+}
+
+/// One request's stake in one key.
+#[derive(Clone)]
+pub(super) struct Claim {
+    pub id: u64,
+    /// When it joined the queue or, for a holder, when it was granted.
+    pub since: Nanos,
+    pub owner: Owner,
+    pub limit: Limit,
+    /// Reentrant requests that share this claim. It goes when the last of all its users leaves.
+    pub guests: u32,
+    /// A guest has no owner, so the claim will have none once its first user has left.
+    pub lent: bool,
+    pub terms: Option<Arc<Terms>>,
+    /// `Some` while it is in the queue.
+    pub wait: Option<Arc<Wait>>,
+}
+
+impl Claim {
+    pub fn lease(&self) -> Option<Nanos> {
+        self.terms.as_ref()?.lease
+    }
+}
+
+/// What few requests have, kept out of line and shared by all claims of the request.
+pub(super) struct Terms {
+    pub label: Option<Box<[u8]>>,
+    pub lease: Option<Nanos>,
+    /// A hold is taken away whole, so each claim can find the others.
+    pub places: Places,
+}
+
+/// A waiting request, shared by all its claims.
+pub(super) struct Wait {
+    pub places: Places,
+    /// Who cannot run until it is granted. Empty if it is timed: a timed wait lets them go.
+    pub suspends: SmallVec<[Actor; 2]>,
+    pub timed: bool,
+    pub callback: Callback,
+}

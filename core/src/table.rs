@@ -1,0 +1,241 @@
+//! The state machine behind locks, one for each shard.
+//!
+//! Every change first locks all the shards that it may touch, in rising order, so changes are
+//! atomic and the shard locks cannot deadlock. Most need one. A change takes them all when it may
+//! grant a request for several keys, or has to look for a deadlock.
+//!
+//! No foreign code runs under a shard lock: callbacks are run and dropped after it is released.
+
+use smallvec::SmallVec;
+
+use crate::clock;
+use crate::state::{
+    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Refusal, Revoked, SHARDS,
+    Shard, Ticket, Wakeups, shard_of,
+};
+use crate::sync::{Mutex, MutexGuard};
+
+/// What holds for every key of a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Settings {
+    pub max_waiters: usize,
+    pub detect_deadlocks: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { max_waiters: usize::MAX, detect_deadlocks: true }
+    }
+}
+
+/// Keeps each shard's lock off its neighbours' cache lines.
+#[derive(Default)]
+#[cfg_attr(not(target_family = "wasm"), repr(align(64)))]
+struct Slot(Mutex<Shard>);
+
+/// Keys are bytes here, and callers have checked their sizes.
+pub struct Table {
+    slots: [Slot; SHARDS],
+    hasher: ahash::RandomState,
+    settings: Settings,
+}
+
+/// A set of shards, one bit each.
+type Mask = u32;
+const EVERY_SHARD: Mask = Mask::MAX;
+
+fn mask(hashes: impl Iterator<Item = u64>) -> Mask {
+    hashes.fold(0, |mask, hash| mask | 1 << shard_of(hash))
+}
+
+fn mask_of(ticket: &Ticket) -> Mask {
+    mask(ticket.places.iter().map(|place| place.hash))
+}
+
+impl Table {
+    #[cfg(not(target_family = "wasm"))]
+    pub fn new(settings: Settings) -> Self {
+        use std::hash::{BuildHasher, RandomState};
+        // Loom replays a test many times, and needs the keys in the same shards each time.
+        let seed = |part: u64| if cfg!(loom) { part } else { RandomState::new().hash_one(part) };
+        Self::with_seed(settings, [seed(0), seed(1)])
+    }
+
+    /// The seed must be secret, or keys can be chosen to collide.
+    pub fn with_seed(settings: Settings, [a, b]: [u64; 2]) -> Self {
+        let hasher = ahash::RandomState::with_seeds(a, b, a.rotate_left(32), b.rotate_left(32));
+        Self { slots: Default::default(), hasher, settings }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    /// Holds the keys if that needs no wait.
+    #[inline]
+    pub fn try_hold(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
+        if let ([key], None, None) = (keys, ask.label, ask.lease) {
+            let (key, now) = (self.hash(key), clock::roughly_now());
+            if let Some(ticket) = self.shard(key.hash).hold_idle(key, ask, now) {
+                return Some(ticket);
+            }
+        }
+        self.try_hold_slow(keys, ask)
+    }
+
+    fn try_hold_slow(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
+        let (keys, shards) = self.hash_all(keys);
+        self.with_board(shards, |board| board.try_hold(&keys, ask)).0
+    }
+
+    /// Holds the keys or joins their queues. Call [`Table::try_hold`] first: it is cheaper.
+    pub fn request(
+        &self,
+        keys: &[&[u8]],
+        ask: &Ask,
+        patience: &Patience,
+    ) -> Result<Entry, Refusal> {
+        let (keys, shards) = self.hash_all(keys);
+        let watched = self.settings.detect_deadlocks && !patience.timed;
+        let suspends = if watched { patience.suspends } else { &[] };
+        let patience = Patience { suspends, callback: patience.callback.clone(), ..*patience };
+        let shards = if suspends.is_empty() { shards } else { EVERY_SHARD };
+        let (entry, wakeups) = self.with_board(shards, |board| match board.try_hold(&keys, ask) {
+            Some(ticket) => Ok(Entry::Held(ticket)),
+            None => {
+                board.enqueue(&keys, ask, &patience, self.settings.max_waiters).map(Entry::Waiting)
+            }
+        });
+        wakeups.run();
+        entry
+    }
+
+    /// Releases a hold or withdraws a wait, and wakes whoever is granted as a result.
+    #[inline]
+    pub fn leave(&self, ticket: Ticket) {
+        if !self.leave_sole(&ticket) {
+            self.leave_slow(ticket).1.run();
+        }
+    }
+
+    /// Like [`Table::leave`], but the caller wakes. Also says whether the claims were still there.
+    #[inline]
+    pub fn leave_quietly(&self, ticket: Ticket) -> (bool, Wakeups) {
+        if self.leave_sole(&ticket) { (true, Wakeups::default()) } else { self.leave_slow(ticket) }
+    }
+
+    #[inline]
+    fn leave_sole(&self, ticket: &Ticket) -> bool {
+        matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
+    }
+
+    fn leave_slow(&self, ticket: Ticket) -> (bool, Wakeups) {
+        let leave =
+            |board: &mut Board| (!board.reaches_further(&ticket)).then(|| board.leave(&ticket));
+        match self.with_board(mask_of(&ticket), leave) {
+            (Some(whole), wakeups) => (whole, wakeups),
+            (None, _) => self.with_board(EVERY_SHARD, |board| board.leave(&ticket)),
+        }
+    }
+
+    /// Changes who must run for a granted request to be released.
+    pub fn assign(&self, ticket: &Ticket, owner: Owner) {
+        self.with_board(mask_of(ticket), |board| board.assign(ticket, owner)).1.run();
+    }
+
+    /// Takes away the holds in a waiter's way that have outlived their leases.
+    pub fn expire(&self, waiter: &Ticket) -> (Revoked, Wakeups) {
+        self.with_board(EVERY_SHARD, |board| board.expire(waiter))
+    }
+
+    /// How long until a waiter should call [`Table::expire`]; `None` for never.
+    pub fn next_expiry(&self, waiter: &Ticket) -> Option<Nanos> {
+        self.with_board(mask_of(waiter), |board| board.next_expiry(waiter)).0
+    }
+
+    /// Takes `key` from its holders, ahead of its queue.
+    pub fn steal(&self, key: &[u8], ask: &Ask) -> ((Ticket, Revoked), Wakeups) {
+        let key = self.hash(key);
+        self.with_board(EVERY_SHARD, |board| board.steal(key, ask))
+    }
+
+    pub fn is_locked(&self, key: &[u8]) -> bool {
+        let key = self.hash(key);
+        self.shard(key.hash).is_held(key)
+    }
+
+    /// Whether a request is granted, and none of its keys has been taken away.
+    pub fn is_held(&self, ticket: &Ticket) -> bool {
+        self.with_board(mask_of(ticket), |board| board.is_held(ticket)).0
+    }
+
+    /// Whether a waiter of `thread` stands behind a claim of another thread.
+    pub fn waits_for_others(&self, thread: Actor) -> bool {
+        self.with_board(EVERY_SHARD, |board| board.waits_for_others(thread)).0
+    }
+
+    /// Every live key at one instant, in no order.
+    pub fn snapshot(&self) -> Vec<KeyInfo> {
+        self.with_board(EVERY_SHARD, |board| board.snapshot()).0
+    }
+
+    /// The first few claims on each of `keys`.
+    pub fn claims_on(&self, keys: &[&[u8]]) -> Vec<KeyInfo> {
+        let (keys, shards) = self.hash_all(keys);
+        self.with_board(shards, |board| board.blockers(&keys, None)).0
+    }
+
+    /// The first few claims ahead of a waiter, on each of its keys.
+    pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
+        self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0
+    }
+
+    /// Empties the table in a forked child. The callbacks belong to threads that exist only in the
+    /// parent, so they are neither run nor dropped.
+    pub fn forget_all(&self) {
+        self.slots.iter().for_each(|slot| std::mem::forget(slot.0.lock().reset()));
+    }
+
+    #[inline]
+    fn hash<'a>(&self, key: &'a [u8]) -> Hashed<'a> {
+        Hashed { hash: self.hasher.hash_one(key), key }
+    }
+
+    /// Hashes keys, drops repeats, and finds their shards.
+    fn hash_all<'a>(&self, keys: &[&'a [u8]]) -> (SmallVec<[Hashed<'a>; 4]>, Mask) {
+        let mut hashed = SmallVec::<[Hashed; 4]>::with_capacity(keys.len());
+        let mut seen = hashbrown::HashTable::<usize>::new();
+        for key in keys.iter().map(|key| self.hash(key)) {
+            let repeat = match keys.len() {
+                ..=16 => hashed.contains(&key),
+                _ => seen.find(key.hash, |index| hashed[*index] == key).is_some(),
+            };
+            if !repeat {
+                hashed.push(key);
+                if keys.len() > 16 {
+                    seen.insert_unique(key.hash, hashed.len() - 1, |index| hashed[*index].hash);
+                }
+            }
+        }
+        let shards = mask(hashed.iter().map(|key| key.hash));
+        (hashed, shards)
+    }
+
+    #[inline]
+    fn shard(&self, hash: u64) -> MutexGuard<'_, Shard> {
+        self.slots[shard_of(hash)].0.lock()
+    }
+
+    /// Runs `change` with `shards` locked. The wakeups outlive the locks.
+    fn with_board<R>(&self, shards: Mask, change: impl FnOnce(&mut Board) -> R) -> (R, Wakeups) {
+        let now = clock::now();
+        let mut guards = self.lock(shards);
+        let mut board = Board::new(guards.each_mut().map(|guard| guard.as_deref_mut()), now);
+        let result = change(&mut board);
+        (result, board.wakeups)
+    }
+
+    fn lock(&self, shards: Mask) -> [Option<MutexGuard<'_, Shard>>; SHARDS] {
+        std::array::from_fn(|index| (shards & 1 << index != 0).then(|| self.slots[index].0.lock()))
+    }
+}
