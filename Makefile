@@ -1,0 +1,107 @@
+# Each target sets up what it needs, in ignored folders. docs/contributing.md has the details.
+PYTHON ?= python3
+VENV := .tools/venv
+BIN := $(VENV)/bin
+PYTHONS := 3.10 3.14t
+RUST := Cargo.toml Cargo.lock $(shell find core -path '*/src/*' -o -name Cargo.toml)
+PYTHON_SOURCES := pyproject.toml $(shell find bindings-python/src bindings-python/python -type f -not -name '*.pyc')
+JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
+	$(shell find bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
+
+# Nothing here may phone home or look for a cloud.
+export CHECKPOINT_DISABLE := 1
+export AWS_EC2_METADATA_DISABLED := true
+export DENO_NO_UPDATE_CHECK := 1
+export DO_NOT_TRACK := 1
+
+.PHONY: test quick lint fmt demo bench soak dist clean
+.PHONY: test-rust test-loom test-python test-node test-runtimes test-packages test-soak
+.DELETE_ON_ERROR:
+
+test: lint test-rust test-loom test-python test-node test-runtimes test-packages test-soak
+
+quick: $(VENV)/keylatch lib/index.mjs
+	cargo test --package keylatch --test api --test scenarios
+	$(BIN)/pytest bindings-python/tests
+	node --test bindings-node/tests/*.test.mjs
+
+lint: $(VENV)/keylatch lib/index.mjs
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --all-features -- -D warnings
+	RUSTFLAGS="--cfg loom" cargo clippy --package keylatch --test loom --target-dir target/loom -- -D warnings
+	node scripts/lint-wasm.mjs
+	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --no-deps --all-features
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy bindings-python/python
+	$(BIN)/python -m mypy.stubtest keylatch._native
+	npx biome ci --error-on-warnings
+	npx tsc --noEmit
+
+fmt: $(VENV)/ready node_modules/.ready
+	cargo fmt --all
+	$(BIN)/ruff check --fix --exit-zero --quiet
+	$(BIN)/ruff format
+	npx biome check --write
+
+test-rust:
+	cargo test --package keylatch --all-features
+
+test-loom:
+	RUSTFLAGS="--cfg loom" cargo test --package keylatch --test loom --target-dir target/loom
+
+test-python: $(PYTHONS:%=.tools/venv%/keylatch)
+	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest bindings-python/tests || exit; done
+
+test-node: lib/index.mjs
+	for node in node20 node24; do \
+		bin=$$(scripts/tool.sh $$node) && $$bin/node --test bindings-node/tests/*.test.mjs || exit; done
+
+clean:
+	rm -rf .tools build dist lib target node_modules tests/node_modules bindings-wasm/generated
+
+# Builds
+
+lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready
+	node scripts/build-npm.mjs
+
+build/wheel/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready
+	rm -rf $(@D)
+	$(BIN)/maturin build --release --out $(@D) --interpreter $(BIN)/python
+	touch $@
+
+build/wheel3.14t/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready .tools/venv3.14t/ready
+	rm -rf $(@D)
+	$(BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
+		--target-dir target/free-threaded
+	touch $@
+
+# Set-up
+
+$(VENV)/keylatch .tools/venv3.10/keylatch: %/keylatch: %/ready build/wheel/ready
+	$*/bin/pip install --quiet --force-reinstall --no-index build/wheel/*.whl
+	touch $@
+
+.tools/venv3.14t/keylatch: .tools/venv3.14t/ready build/wheel3.14t/ready
+	$(@D)/bin/pip install --quiet --force-reinstall --no-index build/wheel3.14t/*.whl
+	touch $@
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group test --group build --group lint --group demo
+	touch $@
+
+$(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml
+	bin=$$(scripts/tool.sh python$*) && $$bin/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pip>=25.1'
+	$(@D)/bin/pip install --quiet --group test
+	touch $@
+
+node_modules/.ready: package-lock.json
+	npm ci --ignore-scripts
+	touch $@
+
+tests/node_modules/.ready: tests/package-lock.json
+	cd tests && npm ci --ignore-scripts
+	touch $@

@@ -1,0 +1,249 @@
+//! Everything that one copy of the JavaScript package, on one thread, has open.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use hashbrown::HashTable;
+use keylatch::Owner;
+use keylatch::raw::{Actor, Ask, Callback, Entry, Patience, Revoked, Table, Ticket, Wakeups};
+
+use crate::handles::Handles;
+use crate::inbox::{self, Doorbell, Inbox, Notice};
+use crate::json::Json;
+use crate::wire::{BLOCKS, EXPLAIN, Options, REENTRANT, Request, STEAL, TIMED, TRY};
+
+/// Sets threads apart from requests, which are the other actors.
+pub const THREAD_BIT: u64 = 1 << 62;
+
+pub struct Client {
+    thread: Actor,
+    tables: Handles<Open>,
+    /// Request ids are never used twice in a process, so late news cannot reach the wrong request.
+    ids: Range<u64>,
+    notices: VecDeque<Notice>,
+    inbox: Arc<Inbox>,
+    refusal: Json,
+}
+
+struct Open {
+    table: Arc<Table>,
+    tickets: HashTable<(u64, Ticket)>,
+}
+
+fn spread(id: u64) -> u64 {
+    id.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl Open {
+    fn ticket(&self, id: f64) -> Option<&Ticket> {
+        Some(&self.tickets.find(spread(id as u64), |entry| entry.0 == id as u64)?.1)
+    }
+
+    #[inline]
+    fn keep(&mut self, id: u64, ticket: Ticket) -> f64 {
+        self.tickets.insert_unique(spread(id), (id, ticket), |entry| spread(entry.0));
+        id as f64
+    }
+}
+
+impl Client {
+    pub fn new(thread_id: u32, doorbell: Option<Doorbell>) -> Self {
+        Self {
+            thread: Actor::new(THREAD_BIT | u64::from(thread_id)).unwrap_or(Actor::MAX),
+            tables: Handles::default(),
+            ids: 0..0,
+            notices: VecDeque::new(),
+            inbox: Inbox::new(doorbell),
+            refusal: Json::default(),
+        }
+    }
+
+    pub fn open(&mut self, table: Arc<Table>) -> u32 {
+        self.tables.open(Open { table, tickets: HashTable::new() })
+    }
+
+    /// Forgets a private table that JavaScript can no longer reach.
+    pub fn close(&mut self, table: u32) {
+        self.tables.close(table);
+    }
+
+    /// Gives up every hold and wait, because the thread is ending.
+    pub fn shut_down(&mut self) {
+        self.inbox.close();
+        for Open { table, tickets } in self.tables.iter() {
+            let mut tickets: Vec<_> = tickets.drain().collect();
+            // Newest first, so that it does not grant its own waits on the way out.
+            tickets.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(*id));
+            tickets.into_iter().for_each(|(_, ticket)| table.leave(ticket));
+        }
+    }
+
+    /// [`Client::request`] for one key and no options.
+    #[inline]
+    pub fn take(&mut self, table: u32, key: &[u8]) -> f64 {
+        let (id, owner) = self.next_request();
+        let Some(open) = self.tables.get(table) else { return 0.0 };
+        let ask = Ask { owner, ..Ask::PLAIN };
+        match open.table.try_hold(&[key], &ask) {
+            Some(ticket) => open.keep(id, ticket),
+            None => self.queue(table, id, &[key], &ask, &[], false),
+        }
+    }
+
+    /// The request's id if it holds, minus that if it waits, and zero if it was refused.
+    pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
+        let Request { within, label, keys } = Request::read(bytes, options);
+        let (id, owner) = self.next_request();
+        let Some(open) = self.tables.get(table) else { return 0.0 };
+        let reenters = if options.has(REENTRANT) { &within[..] } else { &[] };
+        let ask = Ask { limit: options.limit(), owner, label, lease: options.lease(), reenters };
+
+        if let (true, [key]) = (options.has(STEAL), &keys[..]) {
+            let ((ticket, revoked), wakeups) = open.table.steal(key, &ask);
+            open.keep(id, ticket);
+            self.spread_news(table, revoked, wakeups);
+            return id as f64;
+        }
+        if let Some(ticket) = open.table.try_hold(&keys, &ask) {
+            return open.keep(id, ticket);
+        }
+        if options.has(EXPLAIN) {
+            self.refusal.refusal(Ok(&open.table.claims_on(&keys)));
+        }
+        if options.has(TRY) {
+            return 0.0;
+        }
+        let thread = [self.thread];
+        let suspends = if options.has(BLOCKS) { &thread[..] } else { &within };
+        self.queue(table, id, &keys, &ask, suspends, options.has(TIMED))
+    }
+
+    #[inline(never)]
+    fn queue(&mut self, table: u32, id: u64, keys: &[&[u8]], ask: &Ask, suspends: &[Actor], timed: bool) -> f64 {
+        let Some(open) = self.tables.get(table) else { return 0.0 };
+        let callback = Callback { target: self.inbox.clone(), token: id };
+        match open.table.request(keys, ask, &Patience { suspends, timed, callback }) {
+            Ok(Entry::Held(ticket)) => open.keep(id, ticket),
+            Ok(Entry::Waiting(ticket)) => -open.keep(id, ticket),
+            Err(refusal) => {
+                self.refusal.refusal(Err(&refusal));
+                0.0
+            }
+        }
+    }
+
+    /// Releases or withdraws. Returns the first notice, or -1 if the hold had been taken away.
+    #[inline]
+    pub fn release(&mut self, table: u32, id: f64) -> f64 {
+        let Some(Open { table: core, tickets }) = self.tables.get(table) else { return 0.0 };
+        let id = id as u64;
+        let Ok(entry) = tickets.find_entry(spread(id), |entry| entry.0 == id) else { return 0.0 };
+        let ((_, ticket), _) = entry.remove();
+        if tickets.capacity() > 8 * tickets.len() + 64 {
+            tickets.shrink_to(2 * tickets.len(), |entry| spread(entry.0));
+        }
+        let (whole, wakeups) = core.leave_quietly(ticket);
+        self.wake(wakeups);
+        if whole { self.pop_notice() } else { -1.0 }
+    }
+
+    /// The next notice, plus one if there are more; zero if there is none.
+    pub fn next_notice(&mut self) -> f64 {
+        self.inbox.take().into_iter().for_each(|notice| self.notices.push_back(notice));
+        self.pop_notice()
+    }
+
+    /// With `take`, takes away the expired holds in a waiter's way. Returns the milliseconds until
+    /// it should ask again.
+    pub fn expire(&mut self, table: u32, id: f64, take: bool) -> f64 {
+        let Some(open) = self.tables.get(table) else { return f64::INFINITY };
+        let Some(ticket) = open.ticket(id) else { return f64::INFINITY };
+        let news = take.then(|| open.table.expire(ticket));
+        let next = open.table.next_expiry(ticket);
+        if let Some((revoked, wakeups)) = news {
+            self.spread_news(table, revoked, wakeups);
+        }
+        next.map_or(f64::INFINITY, |nanos| nanos as f64 / 1e6)
+    }
+
+    pub fn is_held(&mut self, table: u32, id: f64) -> bool {
+        let open = self.tables.get(table);
+        open.is_some_and(|open| open.ticket(id).is_some_and(|ticket| open.table.is_held(ticket)))
+    }
+
+    pub fn is_locked(&mut self, table: u32, key: &[u8]) -> bool {
+        self.tables.get(table).is_some_and(|open| open.table.is_locked(key))
+    }
+
+    pub fn waits_for_others(&mut self, table: u32) -> bool {
+        self.tables.get(table).is_some_and(|open| open.table.waits_for_others(self.thread))
+    }
+
+    /// Blocks until another thread has news, for `ms` at most.
+    pub fn sleep(&self, ms: f64) {
+        self.inbox.sleep(Duration::try_from_secs_f64(ms / 1e3).unwrap_or_default());
+    }
+
+    /// The claims ahead of a waiter or, for id zero, all of them.
+    pub fn describe(&mut self, table: u32, id: f64) -> Vec<u8> {
+        let keys = self.tables.get(table).and_then(|open| match id == 0.0 {
+            true => Some(open.table.snapshot()),
+            false => Some(open.table.claims_ahead(open.ticket(id)?)),
+        });
+        let mut json = Json::default();
+        json.keys(&keys.unwrap_or_default());
+        json.finish()
+    }
+
+    /// Why the last request was refused.
+    pub fn refusal(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.refusal).finish()
+    }
+
+    /// Each request is the owner of its own hold, so that others can be made within it.
+    #[inline]
+    fn next_request(&mut self) -> (u64, Owner) {
+        const BLOCK: u64 = 1024;
+        static NEXT_BLOCK: AtomicU64 = AtomicU64::new(1);
+        let id = self.ids.next().unwrap_or_else(|| {
+            let first = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);
+            self.ids = first + 1..first + BLOCK;
+            first
+        });
+        (id, Owner::new(Some(self.thread), Actor::new(id)))
+    }
+
+    /// Losses go first, so that a holder hears of one before the next holder starts.
+    fn spread_news(&mut self, table: u32, revoked: Revoked, wakeups: Wakeups) {
+        for id in revoked.iter().filter_map(|owner| owner.task).map(Actor::get) {
+            match self.tables.get(table).and_then(|open| open.ticket(id as f64)) {
+                Some(_) => self.notices.push_back(inbox::lost(id)),
+                None => Inbox::broadcast(inbox::lost(id)),
+            }
+        }
+        self.wake(wakeups);
+    }
+
+    /// Grants to this client go back with the call that caused them, and not through its inbox.
+    #[inline]
+    fn wake(&mut self, wakeups: Wakeups) {
+        for callback in wakeups.callbacks() {
+            match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(&self.inbox)) {
+                true => self.notices.push_back(inbox::granted(callback.token)),
+                false => callback.run(),
+            }
+        }
+    }
+
+    #[inline]
+    fn pop_notice(&mut self) -> f64 {
+        let Some(notice) = self.notices.pop_front() else { return 0.0 };
+        if self.notices.is_empty() && self.notices.capacity() > 1024 {
+            self.notices = VecDeque::new();
+        }
+        (notice | u64::from(!self.notices.is_empty())) as f64
+    }
+}

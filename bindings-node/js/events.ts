@@ -1,0 +1,44 @@
+import type { Hold } from "./hold.js";
+import { quoted, span } from "./report.js";
+import type { LockEvent } from "./types.js";
+
+const VERBS = {
+  waiting: "waiting for",
+  acquired: "acquired",
+  released: "released",
+  gaveUp: "gave up on",
+  slow: "still waiting for",
+  lost: "lost",
+};
+
+let listening = false;
+
+/** Requests that a listener makes are never reported, or each report would cause the next. */
+export function inListener(): boolean {
+  return listening;
+}
+
+export function emit(hold: Hold, type: LockEvent["type"], durationMs: number, why = ""): void {
+  const { keys, table } = hold;
+  const { label } = hold.ask;
+  const { platform } = table.runtime;
+  const subject = `${quoted(keys)}${label === null ? "" : ` as ${JSON.stringify(label)}`}`;
+  const time = type === "waiting" ? "" : ` after ${span(durationMs)}`;
+  const message = `${VERBS[type]} ${subject}${time}${why && `: ${why}`}`;
+  const event = { type, keys, label, durationMs, message };
+  const warn = (text: string): void => (platform.warn ?? console.warn)(`keylatch: ${text}`);
+  const failed = (error: unknown): void => console.error("keylatch: a listener failed:", error);
+
+  const outer = listening;
+  listening = true;
+  try {
+    if (type === "slow") warn(message);
+    platform.channel?.publish(event);
+    const result: unknown = table.onEvent?.(event);
+    if (result !== undefined) Promise.resolve(result).catch(failed);
+  } catch (error) {
+    failed(error);
+  } finally {
+    listening = outer;
+  }
+}

@@ -1,0 +1,51 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { threadId } from "node:worker_threads";
+import type { Engine } from "../engine.js";
+
+type Threads = NonNullable<Engine["threads"]>;
+
+interface NativeEngine extends Omit<Engine, "scratch" | "take" | "release" | "threads">, Threads {
+  hotFunctions(): [Engine["take"], Engine["release"]];
+  useScratch(scratch: Uint8Array): void;
+}
+
+export interface Addon {
+  Engine: new (threadId: number, onMail: () => void) => NativeEngine;
+}
+
+/** Throws if there is no addon for this platform, or if it may not or cannot be loaded. */
+export function loadAddon(): Addon {
+  const target = `${process.platform}-${process.arch}`;
+  const folder = join(__dirname, "../../../../addons");
+  // Linux has a build for each C library, and the wrong one fails to load.
+  const files = [target, `${target}-musl`].map((name) => join(folder, `${name}.node`));
+  let failure: unknown;
+  for (const file of files.filter((file) => existsSync(file))) {
+    try {
+      // Not `require`, which bundlers would follow and jest would intercept.
+      const addon = { exports: {} };
+      process.dlopen(addon, file);
+      return addon.exports as Addon;
+    } catch (error) {
+      failure ??= error;
+    }
+  }
+  throw failure ?? new Error(`${files[0]} does not exist`);
+}
+
+export function nativeEngine(addon: Addon, onMail: () => void): Engine {
+  const native = new addon.Engine(threadId, onMail);
+  const [take, release] = native.hotFunctions();
+  const scratch = (size: number): Uint8Array => {
+    const bytes = new Uint8Array(new ArrayBuffer(size));
+    native.useScratch(bytes);
+    return bytes;
+  };
+  return Object.defineProperties(native, {
+    take: { value: take },
+    release: { value: release },
+    scratch: { value: scratch },
+    threads: { value: native },
+  }) as NativeEngine & Engine;
+}

@@ -1,0 +1,80 @@
+// Turns the engine's JSON into snapshots and errors.
+
+import { DeadlockError, LockTimeoutError, QueueFullError } from "./errors.js";
+import type { Claim, KeyInfo } from "./types.js";
+
+type RawClaim = [label: string | null, limit: number, thread: number, ageMicros: number];
+type RawKey = [key: string, holders: RawClaim[], waiters: RawClaim[]];
+type RawStep = [key: string, claim: RawClaim, holding: number];
+type Refusal = ["busy", RawKey[]] | ["full", string] | ["deadlock", RawStep[]];
+
+const quote = JSON.stringify;
+
+function claim([label, limit, thread, age]: RawClaim): Claim {
+  const owner = thread === 0 ? "the main thread" : `worker ${thread}`;
+  return { label, limit: limit || null, owner, ageMs: age / 1000 };
+}
+
+function keyInfo([key, holders, waiters]: RawKey): KeyInfo {
+  return { key, holders: holders.map(claim), waiters: waiters.map(claim) };
+}
+
+function claimInWords({ label, limit, owner, ageMs }: Claim): string {
+  const mode = limit === 1 ? "" : limit === null ? " (shared)" : ` (limit ${limit})`;
+  return `${label === null ? "a request" : quote(label)} on ${owner}${mode} for ${span(ageMs)}`;
+}
+
+function inWords(keys: readonly KeyInfo[], within: string, between: string): string {
+  const parts = ({ key, holders, waiters }: KeyInfo): string[] => [
+    quote(key),
+    ...holders.map((holder) => `held by ${claimInWords(holder)}`),
+    ...waiters.map((waiter) => `awaited by ${claimInWords(waiter)}`),
+  ];
+  return keys.map((entry) => parts(entry).join(within)).join(between);
+}
+
+export function span(ms: number): string {
+  return `${(ms / 1000).toFixed(3)} s`;
+}
+
+export function quoted(keys: readonly string[]): string {
+  const shown = keys.slice(0, 8).map((key) => quote(key));
+  return (shown.join(", ") || "no keys") + (keys.length > 8 ? ` and ${keys.length - 8} more` : "");
+}
+
+export function readKeys(json: string): KeyInfo[] {
+  return (JSON.parse(json) as RawKey[]).map(keyInfo);
+}
+
+export function snapshot(json: string): KeyInfo[] {
+  const keys = readKeys(json).sort((a, b) => (a.key < b.key ? -1 : 1));
+  const value = (): string => inWords(keys, "\n  ", "\n") || "no key is held";
+  return Object.defineProperty(keys, "toString", { value });
+}
+
+export function inOneLine(ahead: readonly KeyInfo[]): string {
+  return inWords(ahead, ", ", "; ") || "it came free too late";
+}
+
+export function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]): Error {
+  const message = `timed out after ${span(ms)} waiting for ${quoted(keys)}: ${inOneLine(ahead)}`;
+  const holders = ahead.flatMap((entry) => entry.holders);
+  return new LockTimeoutError(message, keys, holders);
+}
+
+export function refused(keys: readonly string[], json: string): Error {
+  const [kind, detail] = JSON.parse(json) as Refusal;
+  if (kind === "busy") return timedOut(keys, 0, detail.map(keyInfo));
+  if (kind === "full") {
+    const message = `the queue for ${quote(detail)} is full; retry later or raise maxWaiters`;
+    return new QueueFullError(message, [detail]);
+  }
+  const chain = detail.map(([key, raw, holding]) => {
+    return `${quote(key)}, ${holding ? "held" : "awaited"} by ${claimInWords(claim(raw))}`;
+  });
+  return new DeadlockError(
+    `deadlock: this request needs ${[...chain, "this request to finish"].join(", which needs ")}. ` +
+      "Ask for the keys in one request, or pass reentrant to re-enter your own hold",
+    [...new Set(detail.map(([key]) => key))],
+  );
+}

@@ -1,0 +1,130 @@
+// The W3C Web Locks API, on the same core.
+
+import { offAbort, onAbort } from "./abort.js";
+import { PLAIN } from "./ask.js";
+import { checkFunction, checkSignal, wrongType } from "./check.js";
+import { STEAL, TRY } from "./engine.js";
+import type { Hold } from "./hold.js";
+import { readKeys } from "./report.js";
+import type { LazyRuntime } from "./runtime.js";
+import { Table } from "./table.js";
+import type { Claim } from "./types.js";
+import type * as web from "./web-locks-types.js";
+
+const SHARED = { ...PLAIN, limit: Infinity };
+
+/** `nextTask` resolves in a later task, and in the order of the calls. */
+export function createLockManager(runtime: LazyRuntime, nextTask: () => Promise<unknown>): web.LockManager {
+  const realm = Math.random().toString(36).slice(2);
+  let opened: Table | undefined;
+
+  function table(): Table {
+    // Programs elect a leader by waiting for ever, so a long wait is no cause for a warning.
+    const settings = { maxWaiters: Number.NaN, warnAfterMs: Infinity, onEvent: undefined };
+    opened ??= new Table(runtime.get(), settings, "web locks");
+    return opened;
+  }
+
+  async function request(args: unknown[]): Promise<unknown> {
+    const { name, mode, ifAvailable, steal, signal, callback } = readArguments(args);
+    if (signal?.aborted) throw signal.reason;
+    const ask = mode === "shared" ? SHARED : PLAIN;
+    const hold = ifAvailable
+      ? table().request(name, ask, TRY)
+      : table().request(name, ask, steal ? STEAL : undefined);
+    if (!hold) {
+      await nextTask();
+      return callback(null);
+    }
+    return new Promise((resolve, reject) => {
+      hold.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
+      use(hold, signal, reject, () => callback(Object.freeze({ name, mode }))).then(resolve, reject);
+    });
+  }
+
+  async function use(
+    hold: Hold,
+    signal: AbortSignal | undefined,
+    reject: (reason: unknown) => void,
+    callback: () => unknown,
+  ): Promise<unknown> {
+    const { wait } = hold;
+    const abortable = {
+      fail(reason: unknown): void {
+        reject(reason);
+        // A request that is already granted keeps the lock until its task comes up.
+        if (wait?.queued) wait.fail(reason);
+      },
+    };
+    try {
+      if (signal) onAbort(signal, abortable);
+      try {
+        if (wait) await wait.settled();
+        wait?.finish();
+        await nextTask();
+      } finally {
+        if (signal) offAbort(signal, abortable);
+      }
+      if (signal?.aborted) throw signal.reason;
+      return await callback();
+    } finally {
+      hold.release();
+    }
+  }
+
+  const manager = {
+    request(...args: unknown[]): Promise<unknown> {
+      const released = request(args);
+      runtime.platform.keepAlive?.(released);
+      return released;
+    },
+
+    async query(): Promise<web.LockManagerSnapshot> {
+      const { id, runtime, spansThreads } = table();
+      const keys = readKeys(runtime.engine.describe(id, 0));
+      const info = (name: string, { limit, owner }: Claim): web.LockInfo => ({
+        name,
+        mode: limit === 1 ? "exclusive" : "shared",
+        clientId: spansThreads ? owner.replaceAll(" ", "-") : realm,
+      });
+      await nextTask();
+      return {
+        held: keys.flatMap(({ key, holders }) => holders.map((claim) => info(key, claim))),
+        pending: keys.flatMap(({ key, waiters }) => waiters.map((claim) => info(key, claim))),
+      };
+    },
+  };
+  return manager as web.LockManager;
+}
+
+interface Arguments {
+  name: string;
+  mode: web.LockMode;
+  ifAvailable: boolean;
+  steal: boolean;
+  signal: AbortSignal | undefined;
+  callback: (lock: web.Lock | null) => unknown;
+}
+
+/** Converts as Web IDL does, which is more lenient than the rest of keylatch, and then checks. */
+function readArguments(args: unknown[]): Arguments {
+  const name = `${args[0]}`;
+  const options = (args.length > 2 ? args[1] : null) ?? {};
+  if (Object(options) !== options) throw wrongType("options", "an object", options);
+  const { ifAvailable, mode: given = "exclusive", signal, steal } = options as web.LockOptions;
+  const mode = `${given}`;
+  if (mode !== "exclusive" && mode !== "shared") {
+    throw new TypeError(`mode must be "exclusive" or "shared", not ${JSON.stringify(mode)}`);
+  }
+  checkSignal(signal);
+  const callback = args[args.length > 2 ? 2 : 1] as Arguments["callback"];
+  checkFunction("callback", callback);
+
+  let problem: string | undefined;
+  if (name.startsWith("-")) problem = 'Names that start with "-" are reserved';
+  else if (steal && ifAvailable) problem = "steal and ifAvailable cannot be combined";
+  else if (steal && mode !== "exclusive") problem = "steal needs the exclusive mode";
+  else if (signal && (steal || ifAvailable)) problem = "signal cannot go with steal or ifAvailable";
+  if (problem) throw new DOMException(problem, "NotSupportedError");
+  return { name, mode, ifAvailable: !!ifAvailable, steal: !!steal, signal, callback };
+}

@@ -1,0 +1,153 @@
+"""The bookkeeping of `map` and `map_async`, apart from how they run things.
+
+An item asks for its keys only while a worker is free, and waits for them without one. If its grant
+comes when every worker is busy, it gives the keys back: a running item might need them.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from ._errors import KeylatchError
+from ._native import Pending, Plan, Table, queue
+
+Job = Callable[[], None]
+
+
+class Batch:
+    """Only the coordinating thread or task changes it. Others `post` jobs for that one to run."""
+
+    def __init__(
+        self,
+        locks: Table,
+        fn: Callable[[Any], Any],
+        items: Iterable[Any],
+        key: Callable[[Any], str | Iterable[str]],
+        limit: int,
+        concurrency: int,
+        return_exceptions: bool,
+        progress: Callable[[int, int], object] | None,
+    ) -> None:
+        for name, value in (("fn", fn), ("key", key), ("progress", progress)):
+            if not callable(value) and (name, value) != ("progress", None):
+                raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+        if not isinstance(return_exceptions, bool):
+            raise TypeError("return_exceptions must be True or False")
+        self.fn = fn
+        self.items = list(items)
+        self._requests = [locks.lock(key(item), limit=limit) for item in self.items]
+        self._plan = Plan(self._requests, limit, concurrency)
+        self.concurrency = self._plan.concurrency
+        self._return_exceptions = return_exceptions
+        self._progress = progress
+        self._results: list[Any] = [None] * len(self.items)
+        self._finished = 0
+        self._asked: dict[int, Pending] = {}
+        self._warn_at: dict[int, float] = {}
+        self._running: set[int] = set()
+        self._error: BaseException | None = None
+        self.stopped = False
+
+    def bind(
+        self, post: Callable[[Job], None], start: Callable[[int, Pending], None], task: int | None
+    ) -> None:
+        self._post, self._start, self._task = post, start, task
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running) or not (self.stopped or self._finished == len(self.items))
+
+    def advance(self) -> float | None:
+        """Starts what can start. Returns the seconds after which to call it again, at the latest."""
+        while not self.stopped and len(self._running) < self.concurrency:
+            if (index := self._plan.take()) is None:
+                break
+            self._ask(index)
+        while self._warn_at:
+            index, due = next(iter(self._warn_at.items()))
+            if (left := due - time.monotonic()) > 0:
+                return left
+            del self._warn_at[index]
+            self._asked[index].warn()
+        return None
+
+    def stop(self, error: BaseException) -> None:
+        """Starts nothing more. A cancel or an interrupt outranks an item's failure."""
+        self.stopped = True
+        if self._error is None or not isinstance(error, Exception):
+            self._error = error
+        self._warn_at.clear()
+        while self._asked:
+            self._asked.popitem()[1].abandon()
+
+    def results(self) -> list[Any]:
+        if self._error is not None:
+            raise self._error
+        return self._results
+
+    def _ask(self, index: int) -> None:
+        heard = False
+
+        def hear(grant: Pending) -> None:
+            nonlocal heard
+            if not heard:
+                heard = True
+                self._granted(index, grant)
+
+        def wake(grant: Pending) -> None:
+            self._post(partial(hear, grant))
+
+        try:
+            pending = queue(self._requests[index], wake, self._task, scoped=True, batch=True)
+        except KeylatchError as error:
+            self._plan.started(index)
+            self._record(index, error, failed=True)
+            return
+        self._asked[index] = pending
+        if pending.held_at_once:
+            self._granted(index, pending)
+        elif pending.warn_after is not None:
+            self._warn_at[index] = time.monotonic() + pending.warn_after
+
+    def _granted(self, index: int, grant: Pending) -> None:
+        if self.stopped:
+            return
+        self._warn_at.pop(index, None)
+        if len(self._running) < self.concurrency:
+            self._start(index, grant)
+            self._running.add(index)
+        else:
+            self._asked.pop(index).abandon()
+            self._plan.put_back(index)
+
+    # Workers call these three, on their own threads.
+
+    def report_start(self, index: int) -> None:
+        self._post(partial(self._plan.started, index))
+
+    def report_failure(self, error: BaseException) -> None:
+        """Call before releasing the keys, so that nothing starts in between."""
+        if not (self._return_exceptions and isinstance(error, Exception)):
+            self.stopped = True
+
+    def report_end(self, index: int, outcome: tuple[Any, bool] | None) -> None:
+        """`outcome` is the value or error, and whether it failed; `None` if it never started."""
+        self._post(partial(self._ended, index, outcome))
+
+    def _ended(self, index: int, outcome: tuple[Any, bool] | None) -> None:
+        self._running.discard(index)
+        self._asked.pop(index, None)
+        if outcome is not None:
+            self._record(index, *outcome)
+
+    def _record(self, index: int, value: Any, failed: bool) -> None:
+        self._plan.finished(index)
+        self._results[index] = value
+        self._finished += 1
+        if failed and not (self._return_exceptions and isinstance(value, Exception)):
+            self.stop(value)
+        if self._progress is not None:
+            self._progress(self._finished, len(self.items))

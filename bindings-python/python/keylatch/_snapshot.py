@@ -1,0 +1,66 @@
+"""What `Locks.snapshot` returns. Plain classes, because importing `dataclasses` is slow."""
+
+from __future__ import annotations
+
+
+class Claim:
+    """A holder or a waiter."""
+
+    __module__ = "keylatch"
+    __slots__ = ("age", "label", "limit", "owner")
+
+    def __init__(self, label: str | None, limit: int | None, owner: str | None, age: float) -> None:
+        self.label = label
+        self.limit = limit
+        """The most holders that it accepts; `None` if it is shared."""
+        self.owner = owner
+        """The thread or task that has to run for it to end, in words; `None` if anyone may."""
+        self.age = age
+        """The seconds for which it has held, or waited."""
+
+    def __str__(self) -> str:
+        names = [repr(self.label)] if self.label is not None else []
+        names += [self.owner] if self.owner else []
+        mode = {1: "", None: " (shared)"}.get(self.limit, f" (limit {self.limit})")
+        return f"{' in '.join(names) or 'an unlabelled guard'}{mode} for {self.age:.3f} s"
+
+    def __repr__(self) -> str:
+        return f"<Claim {self}>"
+
+
+class KeyInfo:
+    """A key with its holders, in the order they were granted, and its queue."""
+
+    __module__ = "keylatch"
+    __slots__ = ("holders", "key", "waiters")
+
+    def __init__(self, key: str, holders: list[Claim], waiters: list[Claim]) -> None:
+        self.key = key
+        self.holders = holders
+        self.waiters = waiters
+
+    def __str__(self) -> str:
+        return "\n  ".join(self._parts())
+
+    def __repr__(self) -> str:
+        return f"<KeyInfo {', '.join(self._parts())}>"
+
+    def _parts(self) -> list[str]:
+        return [
+            repr(self.key),
+            *(f"held by {holder}" for holder in self.holders),
+            *(f"awaited by {waiter}" for waiter in self.waiters),
+        ]
+
+
+class Snapshot(list[KeyInfo]):
+    """A list of the live keys that prints as a report."""
+
+    __module__ = "keylatch"
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "no key is held"
+
+
+def in_one_line(snapshot: Snapshot) -> str:
+    return "; ".join(", ".join(entry._parts()) for entry in snapshot)

@@ -1,0 +1,33 @@
+"""A task's request: at once if the keys are free, and otherwise in its library's way."""
+
+from __future__ import annotations
+
+import sys
+from asyncio import _get_running_loop, current_task
+
+from . import _asyncio_wait, _owners
+from ._native import Guard, Request, try_as_task
+
+
+def on_asyncio() -> bool:
+    # Trio can run as a guest on an asyncio loop, so the loop alone does not tell.
+    loop = _get_running_loop()
+    if loop is not None and current_task(loop) is not None:
+        return True
+    if "trio" in sys.modules and _owners.current_task():
+        return False
+    raise RuntimeError("keylatch can be awaited only in an asyncio or trio task")
+
+
+async def hold(request: Request, scoped: bool = True) -> Guard:
+    loop = _get_running_loop()
+    task = None if loop is None else current_task(loop)
+    if loop is not None and task is not None:
+        number = _owners.task_number(task)
+        guard = try_as_task(request, number, scoped)
+        return guard or await _asyncio_wait.wait(loop, request, number, scoped)
+
+    on_asyncio()
+    from . import _trio_wait
+
+    return await _trio_wait.hold(request, _owners.current_task(), scoped)

@@ -1,0 +1,74 @@
+//! Telling Python code of a grant.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use keylatch::raw::{Callback, Notify, Table, Ticket};
+use pyo3::prelude::*;
+
+use crate::pending::{Pending, Queued};
+
+struct Wake {
+    queued: Arc<Queued>,
+    wake: Py<PyAny>,
+}
+
+pub fn callback(queued: Arc<Queued>, wake: Py<PyAny>) -> Callback {
+    Callback::to(Arc::new(Wake { queued, wake }))
+}
+
+thread_local! {
+    /// `Some` while this thread delivers grants. A grant to a closed loop passes on at once, and a
+    /// long queue of those must be a loop here, not a recursion.
+    static BACKLOG: RefCell<Option<VecDeque<Wake>>> = const { RefCell::new(None) };
+    /// An exception from a signal handler that ran during a delivery.
+    static INTERRUPT: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+/// Hands a ticket back and wakes those it lets in.
+#[inline]
+pub fn leave(core: &Table, ticket: Ticket) -> PyResult<()> {
+    let (_, wakeups) = core.leave_quietly(ticket);
+    if wakeups.callbacks().next().is_none() {
+        return Ok(());
+    }
+    wakeups.run();
+    let outermost = BACKLOG.with_borrow(Option::is_none);
+    outermost.then(|| INTERRUPT.take()).flatten().map_or(Ok(()), Err)
+}
+
+impl Notify for Wake {
+    fn granted(&self, _: u64) {
+        self.queued.woken.store(true, SeqCst);
+        Python::try_attach(|py| {
+            let mut next = Some(Self { queued: self.queued.clone(), wake: self.wake.clone_ref(py) });
+            BACKLOG.with_borrow_mut(|backlog| match backlog {
+                Some(backlog) => backlog.extend(next.take()),
+                None => *backlog = Some(VecDeque::new()),
+            });
+            if next.is_some() {
+                while let Some(wake) = next {
+                    wake.deliver(py);
+                    next = BACKLOG.with_borrow_mut(|backlog| backlog.as_mut()?.pop_front());
+                }
+                BACKLOG.set(None);
+            }
+        });
+    }
+}
+
+impl Wake {
+    /// `wake` may be cut short by Ctrl-C, so it is tried again and must bear being called twice.
+    /// If it cannot deliver, it lets go of the handle, and the grant passes on.
+    fn deliver(self, py: Python) {
+        let Ok(handle) = Py::new(py, Pending(self.queued)) else { return };
+        for _ in 0..3 {
+            match self.wake.call1(py, (&handle,)) {
+                Ok(_) => return,
+                Err(error) => drop(INTERRUPT.replace(Some(error))),
+            }
+        }
+    }
+}

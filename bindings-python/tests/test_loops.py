@@ -1,0 +1,60 @@
+"""Event loops that stop or close while their tasks wait."""
+
+import asyncio
+import gc
+
+import pytest
+
+
+def leave_waiting(loop, locks, count):
+    loop.set_exception_handler(lambda loop, context: None)
+    tasks = [loop.create_task(locks.acquire_async("k")) for _ in range(count)]
+    loop.run_until_complete(asyncio.sleep(0))
+    return tasks
+
+
+@pytest.mark.parametrize("closes_first", [True, False])
+def test_a_grant_to_a_closed_loop_passes_on(locks, loop, spawn, queued, closes_first):
+    guard = locks.acquire("k")
+    tasks = leave_waiting(loop, locks, 5000)
+    last = spawn(locks.acquire, "k")
+    queued(locks, 5001)
+    for step in (loop.close, guard.release) if closes_first else (guard.release, loop.close):
+        step()
+    last.result().release()
+    del tasks
+    gc.collect()
+
+
+def test_a_stopped_loop_keeps_its_grant(locks, loop):
+    with locks.acquire("k"):
+        [task] = leave_waiting(loop, locks, 1)
+    assert locks.try_acquire("k") is None
+    loop.run_until_complete(task).release()
+
+
+def test_asyncios_own_timeouts_and_cancel_messages_work(locks, loop):
+    async def main():
+        with locks.acquire("k"):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(locks.acquire_async("k"), 0.01)
+            seen = []
+
+            async def wait():
+                try:
+                    await locks.acquire_async("k")
+                except asyncio.CancelledError as error:
+                    seen.extend(error.args)
+
+            task = asyncio.create_task(wait())
+            await asyncio.sleep(0)
+            task.cancel("enough")
+            await task
+            assert seen == ["enough"]
+
+    loop.run_until_complete(main())
+
+
+def test_awaiting_outside_a_task_is_explained(locks):
+    with pytest.raises(RuntimeError, match="asyncio or trio"):
+        locks.acquire_async("k").send(None)

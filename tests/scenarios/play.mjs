@@ -1,0 +1,60 @@
+// Plays one scenario. It uses nothing but the language, so every JavaScript runtime can run it.
+
+const FAILURES = {
+  LockTimeoutError: "timeout",
+  QueueFullError: "queueFull",
+  RangeError: "invalid",
+  TypeError: "invalid",
+};
+
+export function same(actual, expected) {
+  const [a, b] = [actual, expected].map((value) => JSON.stringify(value));
+  if (a !== b) throw new Error(`expected ${b}, got ${a}`);
+}
+
+/** Lets promises that are already settled reach their handlers, and no timer fire. */
+export async function settle() {
+  for (let turn = 0; turn < 20; turn++) await undefined;
+}
+
+export async function play({ Locks }, scenario) {
+  const locks = new Locks({ maxWaiters: scenario.maxWaiters });
+  const requests = new Map();
+  for (const step of scenario.steps) {
+    const label = step.request ?? step.try;
+    if (label) {
+      const abort = new AbortController();
+      const options = { label, shared: step.shared, limit: step.limit };
+      const ask = async () =>
+        step.try
+          ? locks.tryAcquire(step.keys, options)
+          : locks.acquire(step.keys, { ...options, timeoutMs: step.timeoutMs, signal: abort.signal });
+      const request = { abort };
+      request.done = ask().then(
+        (guard) => Object.assign(request, guard ? { guard } : { failure: "busy" }),
+        (error) => Object.assign(request, { failure: FAILURES[error.name] ?? error }),
+      );
+      requests.set(label, request);
+      await settle();
+      same(request.failure, step.fails);
+    }
+    if (step.release) requests.get(step.release).guard.release();
+    if (step.cancel) {
+      requests.get(step.cancel).abort.abort("cancelled");
+      same((await requests.get(step.cancel).done).failure, "cancelled");
+    }
+    if (step.timesOut) same((await requests.get(step.timesOut).done).failure, "timeout");
+    await settle();
+    if (step.expect) {
+      const table = locks.snapshot().map(({ key, holders, waiters }) => {
+        const [holding, waiting] = [holders, waiters].map((claims) => claims.map((c) => c.label));
+        for (const name of holding) same(requests.get(name).guard.keys.includes(key), true);
+        for (const name of waiting) same(requests.get(name).guard, undefined);
+        same(locks.locked(key), holding.length > 0);
+        return [key, [...holding, "|", ...waiting].join(" ")];
+      });
+      same(table, Object.entries(step.expect).sort(([a], [b]) => (a < b ? -1 : 1)));
+    }
+  }
+  same(locks.snapshot(), []);
+}
