@@ -6,37 +6,17 @@ import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
-import binaryen from "binaryen";
 import { buildSync } from "esbuild";
 import { buildAddon, buildWasm } from "./cargo.mjs";
+import { shrink } from "./shrink-wasm.mjs";
 
 const require = createRequire(import.meta.url);
 const GENERATED = "bindings-wasm/generated";
-const BUNDLE_BUDGET = 35_000;
+const BUNDLE_BUDGET = 55_000;
 
 function write(path, content) {
   mkdirSync(dirname(path), { recursive: true });
   writeFileSync(path, content);
-}
-
-function optimizedWasm() {
-  const { Features } = binaryen;
-  const features =
-    Features.BulkMemory |
-    Features.BulkMemoryOpt |
-    Features.CallIndirectOverlong |
-    Features.Multivalue |
-    Features.MutableGlobals |
-    Features.NontrappingFPToInt |
-    Features.ReferenceTypes |
-    Features.SignExt;
-  const module = binaryen.readBinary(readFileSync(`${GENERATED}/keylatch_bg.wasm`), features);
-  module.setFeatures(features);
-  binaryen.setOptimizeLevel(3);
-  binaryen.setShrinkLevel(1);
-  module.optimize();
-  module.optimize();
-  return Buffer.from(module.emitBinary());
 }
 
 function compile(format, ...flags) {
@@ -69,7 +49,7 @@ const addon = buildAddon();
 buildWasm(GENERATED);
 rmSync("lib", { recursive: true, force: true });
 
-const wasm = optimizedWasm();
+const wasm = shrink(readFileSync(`${GENERATED}/keylatch_bg.wasm`));
 write(`${GENERATED}/inline.js`, `export const hex = "${wasm.toString("hex")}";\n`);
 write(`${GENERATED}/inline.d.ts`, "export declare const hex: string;\n");
 

@@ -10,6 +10,10 @@ use keylatch::raw::{Settings, Table, set_now};
 use keylatch_engine::{Client, Options, Plans};
 use wasm_bindgen::prelude::*;
 
+/// A fifth of the size of the default allocator.
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 struct State {
     client: Client,
     plans: Plans,

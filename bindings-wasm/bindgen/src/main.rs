@@ -6,6 +6,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
     bindgen.input_path(input).out_name("keylatch").web(true)?.typescript(true);
-    bindgen.omit_default_module_path(true).remove_name_section(true).remove_producers_section(true);
+    bindgen.omit_default_module_path(true).remove_producers_section(true);
     Ok(bindgen.generate(out)?)
 }
