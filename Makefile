@@ -8,6 +8,9 @@ PYTHON_SOURCES := pyproject.toml $(shell find bindings-python/src bindings-pytho
 JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
+TESTS_JS := tests/node_modules/keylatch/.ready
+EXAMPLES_JS := examples/node_modules/keylatch/.ready
+
 # Nothing here may phone home or look for a cloud.
 export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
@@ -57,13 +60,28 @@ test-node: lib/index.mjs
 	for node in node20 node24; do \
 		bin=$$(scripts/tool.sh $$node) && $$bin/node --test bindings-node/tests/*.test.mjs || exit; done
 
+test-runtimes: $(TESTS_JS)
+	bin=$$(scripts/tool.sh chromium) && CHROMIUM=$$bin/chromium node --test tests/runtimes/*.test.mjs
+
+demo: $(VENV)/keylatch build/examples/ready
+	@$(BIN)/python examples/security-groups/demo.py
+
 clean:
-	rm -rf .tools build dist lib target node_modules tests/node_modules bindings-wasm/generated
+	rm -rf .tools build dist lib target node_modules tests/node_modules examples/node_modules bindings-wasm/generated
 
 # Builds
 
 lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready
 	node scripts/build-npm.mjs
+
+build/npm/ready: lib/index.mjs README.md
+	rm -rf $(@D) && mkdir -p $(@D)
+	npm pack --ignore-scripts --silent --pack-destination $(@D)
+	touch $@
+
+build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
+	npx tsc --project examples
+	mkdir -p $(@D) && touch $@
 
 build/wheel/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready
 	rm -rf $(@D)
@@ -102,6 +120,12 @@ node_modules/.ready: package-lock.json
 	npm ci --ignore-scripts
 	touch $@
 
-tests/node_modules/.ready: tests/package-lock.json
-	cd tests && npm ci --ignore-scripts
+tests/node_modules/.ready examples/node_modules/.ready: %/node_modules/.ready: %/package-lock.json
+	cd $* && npm ci --ignore-scripts
+	touch $@
+
+# The tests and examples get the package as users do, from the tarball.
+$(TESTS_JS) $(EXAMPLES_JS): %/keylatch/.ready: %/.ready build/npm/ready
+	rm -rf $(@D) && mkdir $(@D)
+	tar -xzf build/npm/*.tgz -C $(@D) --strip-components 1
 	touch $@

@@ -23,7 +23,7 @@ function compile(format, ...flags) {
   const tsc = join(dirname(require.resolve("typescript/package.json")), "bin/tsc");
   const args = [tsc, "--declaration", "--outDir", `lib/${format}`, ...flags];
   execFileSync(process.execPath, args, { stdio: "inherit" });
-  const entryPoints = ["keylatch.js", "inline.js"].map((name) => `${GENERATED}/${name}`);
+  const entryPoints = [`${GENERATED}/inline.js`];
   const outdir = `lib/${format}/${GENERATED}`;
   buildSync({ entryPoints, format, outdir, logLevel: "error" });
 }

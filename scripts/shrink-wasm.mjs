@@ -24,6 +24,8 @@ export function shrink(bytes, keepNames = false) {
     const { name, body } = binaryen.getFunctionInfo(func);
     if (body && PANICS.test(name)) binaryen._BinaryenFunctionSetBody(func, module.unreachable());
   }
+  // These set up the passing of objects, which the engine does not use.
+  for (const name of ["__wbindgen_start", "__wbindgen_externrefs"]) module.removeExport(name);
   binaryen.setDebugInfo(keepNames);
   binaryen.setOptimizeLevel(2);
   binaryen.setShrinkLevel(2);

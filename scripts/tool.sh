@@ -27,6 +27,9 @@ case $name in
   rust-wasm) from_conda rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
   python3.10) from_conda python=3.10 ;;
   python3.14t) from_conda python-freethreading=3.14 ;;
+  terraform) from_conda terraform=1.11.4 terraform-provider-null terraform-provider-restapi ;;
+  opentofu) from_conda opentofu ;;
+  actionlint) from_conda actionlint ;;
   node20 | node24)
     case $(node --version) in
       "v${name#node}".*) dirname "$(command -v node)" ;;

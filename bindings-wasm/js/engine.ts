@@ -1,9 +1,10 @@
 import type { Engine } from "../../bindings-node/js/engine.js";
-import { initSync } from "../generated/keylatch.js";
+import type { InitOutput } from "../generated/keylatch.js";
 
 export function wasmEngine(module: WebAssembly.Module): Engine {
-  // The exports take and return numbers only, so they are called without wrappers.
-  const wasm = initSync({ module });
+  // The exports take and return numbers only, so they need none of wasm-bindgen's wrappers, whose
+  // loader also refuses a module from another realm, as edge emulators supply.
+  const wasm = new WebAssembly.Instance(module).exports as unknown as InitOutput;
   const secret = seed();
   const view = (at: number, length: number): Uint8Array =>
     new Uint8Array(wasm.memory.buffer, at >>> 0, length);

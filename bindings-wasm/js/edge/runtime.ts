@@ -1,6 +1,7 @@
 import { lazyRuntime } from "../../../bindings-node/js/runtime.js";
 import wasm from "../../generated/keylatch.wasm?module";
 import { wasmEngine } from "../engine.js";
+import { forRequests } from "../requests.js";
 
 interface RequestContext {
   get?(): { waitUntil?(work: Promise<unknown>): void } | undefined;
@@ -10,11 +11,9 @@ interface RequestContext {
 const CONTEXT = Symbol.for("@vercel/request-context");
 
 export const runtime = lazyRuntime({
+  ...forRequests((work) => {
+    (globalThis as { [CONTEXT]?: RequestContext })[CONTEXT]?.get?.()?.waitUntil?.(work);
+  }),
   name: "wasm",
   load: () => wasmEngine(wasm),
-  heartbeatMs: 1000,
-  keepAlive(work) {
-    const context = (globalThis as { [CONTEXT]?: RequestContext })[CONTEXT];
-    context?.get?.()?.waitUntil?.(work.catch(() => {}));
-  },
 });

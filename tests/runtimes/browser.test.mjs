@@ -1,0 +1,121 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import { extname, join } from "node:path";
+import { after, before, test } from "node:test";
+import { promisify } from "node:util";
+import { chromium } from "playwright-core";
+import { build } from "vite";
+import webpack from "webpack";
+import { fixture, passed, ROOT, scratch } from "./support.mjs";
+
+const TYPES = { ".html": "text/html", ".json": "application/json", ".css": "text/css" };
+const FIXTURES = "/tests/runtimes/fixtures";
+const bundles = scratch();
+let server;
+let browser;
+
+before(async () => {
+  server = createServer(async (request, response) => {
+    const { pathname, searchParams: query } = new URL(request.url, "http://127.0.0.1");
+    if (query.has("csp")) response.setHeader("content-security-policy", query.get("csp"));
+    response.setHeader("content-type", TYPES[extname(pathname) || ".html"] ?? "text/javascript");
+    const script = query.has("src") ? `<script type="module" src="${query.get("src")}"></script>` : "";
+    if (!extname(pathname)) return response.end(`<!doctype html>${script}`);
+    const file = pathname.startsWith("/bundles/") ? join(bundles, pathname.slice(9)) : join(ROOT, pathname);
+    response.end(await readFile(file).catch(() => ""));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-quic"] });
+});
+
+after(async () => {
+  await browser?.close();
+  server.close();
+});
+
+/** Opens a page. `printed` is its first log line, or its first uncaught error. */
+async function open(path, query = {}) {
+  const page = await browser.newPage();
+  const printed = new Promise((resolve) => {
+    page.on("console", (message) => message.type() === "log" && resolve(message.text()));
+    page.on("pageerror", resolve);
+  });
+  await page.goto(`http://127.0.0.1:${server.address().port}${path}?${new URLSearchParams(query)}`);
+  return { page, printed };
+}
+
+const printedBy = async (src, query) => (await open("/", { src, ...query })).printed;
+
+test("a plain module script, under a strict Content-Security-Policy", async () => {
+  const src = `${FIXTURES}/unbundled.mjs`;
+  const csp = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'";
+  assert.equal(await printedBy(src, { csp }), passed("wasm"));
+  assert.match(await printedBy(src, { csp: "default-src 'self'" }), /must allow 'wasm-unsafe-eval'/);
+});
+
+test("a Web Worker", async () => {
+  const { page, printed } = await open("/");
+  await page.evaluate((url) => void new Worker(url, { type: "module" }), `${FIXTURES}/unbundled.mjs`);
+  assert.equal(await printed, passed("wasm"));
+});
+
+test("Vite, with no plug-in", async () => {
+  const rollupOptions = { input: fixture("print.mjs"), output: { entryFileNames: "vite.js" } };
+  const options = { outDir: bundles, emptyOutDir: false, rollupOptions };
+  await build({ configFile: false, logLevel: "warn", build: options });
+  assert.equal(await printedBy("/bundles/vite.js"), passed("wasm", "wasm"));
+});
+
+test("webpack, with no plug-in", async () => {
+  const output = { path: bundles, filename: "webpack.js" };
+  const stats = await promisify(webpack)({ mode: "production", entry: fixture("print.mjs"), output });
+  assert.deepEqual([...stats.compilation.errors, ...stats.compilation.warnings], []);
+  assert.equal(await printedBy("/bundles/webpack.js"), passed("wasm", "wasm"));
+});
+
+test("Chromium's own Web Locks pass our reading of the specification", async () => {
+  const { page } = await open("/");
+  const check = async (url) => (await import(url)).checkWebLocks(navigator.locks).then(() => "passed");
+  assert.equal(await page.evaluate(check, `${FIXTURES}/web-locks-spec.mjs`), "passed");
+});
+
+test("random Web Locks programs see the same events as on Chromium's own", async () => {
+  const { page } = await open("/");
+  async function both([fixtures, seed]) {
+    const { observe } = await import(`${fixtures}/web-locks-random.mjs`);
+    const ours = await import("/tests/node_modules/keylatch/lib/esm/bindings-wasm/js/browser/web-locks.js");
+    return [await observe(ours.locks, seed), await observe(navigator.locks, seed)];
+  }
+  // When a waiting writer aborts, the specification lets in the readers behind it. Chromium does
+  // not, so a program is compared only up to that point.
+  const strandsReader = ({ names }) =>
+    names.some(([, held, pending]) => held[0] === "shared" && pending[0] === "shared");
+  let steps = 0;
+  let seen = "";
+  for (let seed = 1; seed <= 200; seed++) {
+    const [ours, theirs] = await page.evaluate(both, [FIXTURES, seed]);
+    assert.equal(ours.findIndex(strandsReader), -1);
+    const stranded = theirs.findIndex(strandsReader);
+    if (stranded >= 0) {
+      assert.match(theirs[stranded].settled.join(), /aborted/);
+      ours.length = theirs.length = stranded;
+    }
+    assert.deepEqual(ours, theirs, `seed ${seed}`);
+    steps += ours.length;
+    seen += JSON.stringify(ours);
+  }
+  assert.ok(steps > 4500, `only ${steps} of 5000 steps were compared`);
+  for (const outcome of ["AbortError", "aborted", "null", "ended"]) assert.ok(seen.includes(outcome));
+});
+
+test("the timeline example loses rules only with no lock", async () => {
+  const { page } = await open("/examples/timeline/index.html");
+  for (const [way, kept] of [["No lock", 4], ["One lock", 16], ["A lock per key", 16]]) {
+    await page.getByLabel(way).check();
+    assert.match(await page.getByText("rules kept").textContent(), new RegExp(`, ${kept} of 16`));
+    assert.equal(await page.locator("main .racing").count(), kept === 16 ? 0 : 16);
+  }
+  if (process.env.SCREENSHOT) await page.locator("body").screenshot({ path: process.env.SCREENSHOT });
+});

@@ -1,0 +1,17 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+export const ROOT = join(import.meta.dirname, "../..");
+export const fixture = (name) => join(import.meta.dirname, "fixtures", name);
+
+const COUNT = JSON.parse(readFileSync(join(ROOT, "tests/scenarios/scenarios.json"))).length;
+
+/** What the suite prints after passing on these engines. */
+export const passed = (...engines) => engines.map((name) => `${name}: ${COUNT} scenarios`).join(", ");
+
+export function scratch() {
+  const folder = mkdtempSync(join(tmpdir(), "keylatch-"));
+  process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}

@@ -1,0 +1,109 @@
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { build } from "esbuild";
+import { fixture, passed, scratch } from "./support.mjs";
+
+const CONFIG = `using Workerd = import "/workerd/workerd.capnp";
+const config :Workerd.Config = (
+  services = [
+    (name = "main", worker = (
+      modules = [
+        (name = "worker.js", esModule = embed "worker.js"),
+        (name = "keylatch.wasm", wasm = embed "keylatch.wasm"),
+      ],
+      compatibilityDate = "2025-09-01",
+    )),
+    (name = "internet", network = (allow = [])),
+  ],
+  sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "main")],
+);`;
+
+let workerd;
+let port;
+
+before(async () => {
+  const outdir = scratch();
+  // As wrangler bundles.
+  await build({
+    entryPoints: [fixture("worker.mjs")],
+    conditions: ["workerd", "worker", "browser"],
+    external: ["cloudflare:workers"],
+    loader: { ".wasm": "copy" },
+    assetNames: "[name]",
+    format: "esm",
+    bundle: true,
+    outdir,
+  });
+  writeFileSync(join(outdir, "config.capnp"), CONFIG);
+  const args = ["serve", join(outdir, "config.capnp"), "--control-fd=3"];
+  const stdio = ["ignore", "ignore", "ignore", "pipe"];
+  workerd = spawn(createRequire(import.meta.url)("workerd").default, args, { stdio });
+  port = JSON.parse(await once(workerd.stdio[3], "data")).port;
+});
+
+after(() => workerd.kill("SIGKILL"));
+
+async function get(path, signal = AbortSignal.timeout(30_000)) {
+  const response = await fetch(`http://127.0.0.1:${port}/${path}`, { signal });
+  return response.ok ? response.json() : response.status;
+}
+
+async function until(key, holders, waiters) {
+  for (let tries = 0; tries < 5000; tries++) {
+    const { entry } = await get(`state/${key}`);
+    if (entry?.holders.length === holders && entry.waiters.length === waiters) return;
+  }
+  assert.fail(`${key} never had ${holders} holders and ${waiters} waiters`);
+}
+
+test("the shared scenarios", async () => {
+  assert.equal(await get("suite"), passed("wasm", "wasm"));
+});
+
+test("with a promise chain, the second request is cancelled as hung", async () => {
+  const answers = ["first", "second"].map((name) => get(`chained/control/${name}`));
+  while ((await get("state/control")).log.filter((entry) => entry === "chained").length < 2);
+  await get("open/control");
+  assert.ok((await Promise.all(answers)).includes(500));
+});
+
+test("two requests on one key both answer", async () => {
+  const first = get("run/two/first");
+  await until("two", 1, 0);
+  const second = get("run/two/second");
+  await until("two", 1, 1);
+  await get("open/two");
+  assert.deepEqual([await first, await second], ["first", "second"]);
+});
+
+test("a holder and a waiter that respond early, or are hung up on, leave nothing stuck", async () => {
+  await get("early/early/holder");
+  await get("early/early/waiter");
+  const abort = new AbortController();
+  const hungUp = get("run/early/hung-up", abort.signal).catch(() => {});
+  await until("early", 1, 2);
+  abort.abort();
+  await hungUp;
+  await get("open/early");
+  assert.equal(await get("run/early/last"), "last");
+  const { log, entry } = await get("state/early");
+  assert.deepEqual([log.slice(-4), entry], [["holder", "waiter", "hung-up", "last"], undefined]);
+});
+
+test("a lease frees the key of a request that is gone", async () => {
+  await get("dead/dead");
+  await get("open/dead");
+  assert.equal(await get("run/dead/next"), "next");
+});
+
+test("a live holder hears in its own request that it lost the key", async () => {
+  const holder = get("leased/live");
+  await until("live", 1, 0);
+  await get("open/live");
+  assert.deepEqual([await get("run/live/next"), await holder], ["next", "LockLostError"]);
+});
