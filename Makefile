@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .tools/venv
 BIN := $(VENV)/bin
 PYTHONS := 3.10 3.14t
-RUST := Cargo.toml Cargo.lock $(shell find core -path '*/src/*' -o -name Cargo.toml)
+RUST := Cargo.toml Cargo.lock $(shell find core terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml $(shell find bindings-python/src bindings-python/python -type f -not -name '*.pyc')
 JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
@@ -107,7 +107,7 @@ $(VENV)/keylatch .tools/venv3.10/keylatch: %/keylatch: %/ready build/wheel/ready
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --group test --group build --group lint --group demo
+	$(BIN)/pip install --quiet --group test --group build --group lint --group demo --group cdktf --group bench
 	touch $@
 
 $(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml

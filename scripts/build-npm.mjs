@@ -2,7 +2,7 @@
 // module. `npm install` runs this when the package comes from a git URL.
 
 import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
@@ -65,5 +65,10 @@ for (const only of ["browser", "edge", "workerd"]) {
 
 const musl = process.platform === "linux" && !process.report.getReport().header.glibcVersionRuntime;
 cpSync(addon, `lib/addons/${process.platform}-${process.arch}${musl ? "-musl" : ""}.node`);
-for (const name of ["index", "wasm", "web-locks"]) wrapForImport(name);
+for (const name of ["index", "wasm", "web-locks", "cdktf"]) wrapForImport(name);
+for (const name of ["keylatch", "keylatch-terraform"]) {
+  const call = `require("../cjs/bindings-node/js/node/command.js").runCommand("${name}");`;
+  write(`lib/bin/${name}.js`, `#!/usr/bin/env node\n${call}\n`);
+  chmodSync(`lib/bin/${name}.js`, 0o755);
+}
 checkBundleSize();

@@ -17,7 +17,7 @@ from_conda() {
       fail "$name comes from conda-forge and needs micromamba: see https://mamba.readthedocs.io"
     rm -rf "${tools:?}/$name"
     micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/$name" \
-      --override-channels --channel conda-forge "$@" >&2
+      --override-channels --channel conda-forge "$@" >&2 || fail "micromamba could not install $*"
     touch "$tools/$name/.complete"
   fi
   echo "$tools/$name/bin"
@@ -27,7 +27,7 @@ case $name in
   rust-wasm) from_conda rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
   python3.10) from_conda python=3.10 ;;
   python3.14t) from_conda python-freethreading=3.14 ;;
-  terraform) from_conda terraform=1.11.4 terraform-provider-null terraform-provider-restapi ;;
+  terraform) from_conda terraform=1.15.5 terraform-provider-null terraform-provider-restapi ;;
   opentofu) from_conda opentofu ;;
   actionlint) from_conda actionlint ;;
   node20 | node24)

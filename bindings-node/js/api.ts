@@ -1,7 +1,7 @@
 import { checkAsk, TRY_OPTIONS } from "./ask.js";
 import { checkCount, checkFunction, checkKeys, checkOptions, checkSpan, checkString } from "./check.js";
 import { TRY } from "./engine.js";
-import { NotLockedError } from "./errors.js";
+import { LockDirectoryError, NotLockedError } from "./errors.js";
 import { map } from "./map.js";
 import { quoted, snapshot } from "./report.js";
 import { acquire, run, runSync } from "./run.js";
@@ -52,6 +52,22 @@ export function createApi(runtime: LazyRuntime): Api {
       }
       named.set(name, entry);
       return entry.locks;
+    }
+
+    static inDirectory(path?: string, options: api.LocksOptions = {}): Locks {
+      if (path !== undefined) checkString("path", path);
+      checkOptions(options, ["warnAfterMs", "onEvent"]);
+      const settings = checkSettings(options);
+      const { threads } = runtime.get().engine;
+      if (!threads) {
+        const why = "Locks.inDirectory needs the native engine, which runs on Node and Bun";
+        throw runtime.platform.missingAddon ?? new Error(why);
+      }
+      try {
+        return adopt(new Table(runtime.get(), settings, threads.openDirectory(path)));
+      } catch (error) {
+        throw new LockDirectoryError((error as Error).message);
+      }
     }
 
     run<T>(keys: api.Keys, body: (guard: api.Guard) => T, options?: api.LockOptions): Promise<Awaited<T>> {

@@ -9,7 +9,7 @@ export interface Engine {
   close(table: number): void;
   /** `request` for one key and no options. */
   take(table: number, length: number): number | undefined;
-  /** The request's id if it holds, minus that if it waits, and falsy if it was refused. */
+  /** The request's id if it holds, minus that if it waits, 0 if it was refused, NaN if busy. */
   request(table: number, length: number, limit: number, flags: number, leaseMs: number): number;
   /**
    * Releases or withdraws. Returns a notice, or -1 if the hold had been taken away.
@@ -32,6 +32,9 @@ export interface Engine {
   threads?: {
     /** -1 if it exists with another `maxWaiters`. NaN accepts any. */
     openNamed(length: number, maxWaiters: number): number;
+    openDirectory(path: string | undefined): number;
+    /** Whether a wait in a directory ended in a grant. If not, there is a refusal. */
+    confirm(table: number, id: number): boolean;
     waitsForOthers(table: number): boolean;
     /** Blocks until another thread has a notice for this one, for `ms` at most. */
     sleep(ms: number): void;

@@ -48,3 +48,15 @@ export class LockLostError extends KeylatchError {
   override name = "LockLostError";
   override readonly code = "KEYLATCH_LOCK_LOST";
 }
+
+/** The lock directory cannot be used: it is read-only, full, or of a newer format. */
+export class LockDirectoryError extends KeylatchError {
+  override name = "LockDirectoryError";
+  override readonly code = "KEYLATCH_DIRECTORY";
+}
+
+/** A stack's resources cannot be ordered as asked. */
+export class OrderError extends KeylatchError {
+  override name = "OrderError";
+  override readonly code = "KEYLATCH_ORDER";
+}

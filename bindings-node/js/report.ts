@@ -1,18 +1,18 @@
 // Turns the engine's JSON into snapshots and errors.
 
-import { DeadlockError, LockTimeoutError, QueueFullError } from "./errors.js";
+import { DeadlockError, LockDirectoryError, LockTimeoutError, QueueFullError } from "./errors.js";
 import type { Claim, KeyInfo } from "./types.js";
 
-type RawClaim = [label: string | null, limit: number, thread: number, ageMicros: number];
+type RawClaim = [label: string | null, limit: number, thread: number, micros: number, pid: number];
 type RawKey = [key: string, holders: RawClaim[], waiters: RawClaim[]];
 type RawStep = [key: string, claim: RawClaim, holding: number];
-type Refusal = ["busy", RawKey[]] | ["full", string] | ["deadlock", RawStep[]];
+type Refusal = ["busy", RawKey[]] | ["full", string] | ["directory", string] | ["deadlock", RawStep[]];
 
 const quote = JSON.stringify;
 
-function claim([label, limit, thread, age]: RawClaim): Claim {
-  const owner = thread === 0 ? "the main thread" : `worker ${thread}`;
-  return { label, limit: limit || null, owner, ageMs: age / 1000 };
+function claim([label, limit, thread, age, pid]: RawClaim): Claim {
+  const owner = pid ? `process ${pid}` : thread === 0 ? "the main thread" : `worker ${thread}`;
+  return { label, limit: limit || null, owner, ageMs: age / 1000, pid: pid || null };
 }
 
 function keyInfo([key, holders, waiters]: RawKey): KeyInfo {
@@ -65,6 +65,7 @@ export function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]):
 export function refused(keys: readonly string[], json: string): Error {
   const [kind, detail] = JSON.parse(json) as Refusal;
   if (kind === "busy") return timedOut(keys, 0, detail.map(keyInfo));
+  if (kind === "directory") return new LockDirectoryError(detail, keys);
   if (kind === "full") {
     const message = `the queue for ${quote(detail)} is full; retry later or raise maxWaiters`;
     return new QueueFullError(message, [detail]);

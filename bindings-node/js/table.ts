@@ -21,6 +21,7 @@ export interface Settings {
 export class Table {
   readonly id: number;
   readonly spansThreads: boolean;
+  readonly inDirectory: boolean;
   readonly warnAfterMs: number;
   readonly onEvent: Settings["onEvent"];
   readonly watch = new Watch(this);
@@ -29,22 +30,25 @@ export class Table {
   constructor(
     readonly runtime: Runtime,
     { maxWaiters, warnAfterMs, onEvent }: Settings,
-    name?: string,
+    /** A name, or the engine's number for a directory. */
+    shared?: string | number,
   ) {
     const { engine, wire, platform } = runtime;
+    if (shared !== undefined && platform.missingAddon) throw platform.missingAddon;
     this.warnAfterMs = warnAfterMs;
     this.onEvent = onEvent;
-    if (name !== undefined && platform.missingAddon) throw platform.missingAddon;
-    if (name !== undefined && engine.threads) {
-      this.id = engine.threads.openNamed(wire.key(name), maxWaiters);
-      this.spansThreads = true;
+    this.inDirectory = typeof shared === "number";
+    this.spansThreads = shared !== undefined && engine.threads !== undefined;
+    // Another thread may have taken one.
+    this.hasLeases = this.spansThreads && !this.inDirectory;
+    if (typeof shared === "number") {
+      this.id = shared;
+    } else if (shared !== undefined && engine.threads) {
+      this.id = engine.threads.openNamed(wire.key(shared), maxWaiters);
     } else {
       this.id = engine.open(Number.isNaN(maxWaiters) ? Infinity : maxWaiters);
-      this.spansThreads = false;
       runtime.tables?.register(this, this.id);
     }
-    // Another thread may have taken one.
-    this.hasLeases = this.spansThreads;
   }
 
   /** Takes a place in line. The hold has a `wait` if it is not granted yet; a failed try has none. */
@@ -55,6 +59,9 @@ export class Table {
     const { engine, wire } = runtime;
     const { within, timeoutMs, signal, leaseMs } = ask;
     if (signal?.aborted) throw signal.reason;
+    if (leaseMs < Infinity && this.inDirectory) {
+      throw new TypeError("leaseMs cannot take a hold from another process; leave it out");
+    }
     const outer = within?.live ? [within, ...within.outer] : OUTERMOST;
 
     let flags = mode;
@@ -74,7 +81,7 @@ export class Table {
       id = engine.request(this.id, length, ask.limit, flags, leaseMs);
     }
     if (!id) {
-      if (mode === TRY) return null;
+      if (Number.isNaN(id)) return null;
       throw refused(typeof keys === "string" ? [keys] : [...new Set(keys)], engine.refusal());
     }
 

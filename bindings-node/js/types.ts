@@ -69,8 +69,10 @@ export interface Claim {
   label: string | null;
   /** The most holders that it accepts; `null` if it is shared. */
   limit: number | null;
-  /** The thread that made the request, in words. */
+  /** The thread or process that made the request, in words. */
   owner: string;
+  /** Its process, if it is a claim in a lock directory. */
+  pid: number | null;
   /** How long it has held, or waited. */
   ageMs: number;
 }
@@ -135,6 +137,11 @@ export interface LocksConstructor {
    * the process. The first call may pass options; later calls pass the same ones, or none.
    */
   named(name: string, options?: LocksOptions): Locks;
+  /**
+   * The same table for every process on this machine that gives this directory. The default is that
+   * of `keylatch run`: `$KEYLATCH_DIR`, or `~/.keylatch/locks`. It needs the native engine.
+   */
+  inDirectory(path?: string, options?: Omit<LocksOptions, "maxWaiters">): Locks;
 }
 
 /** A mutex for every key, in the manner of Terraform's `MutexKV`. */

@@ -3,7 +3,7 @@ import { DeadlockError } from "./errors.js";
 import { emit } from "./events.js";
 import type { Hold } from "./hold.js";
 import { LONGEST_TIMER } from "./platform.js";
-import { inOneLine, quoted, readKeys, timedOut } from "./report.js";
+import { inOneLine, quoted, readKeys, refused, timedOut } from "./report.js";
 import type { KeyInfo } from "./types.js";
 
 /** A worker cannot be terminated while it is inside the addon, so it blocks in slices. */
@@ -68,7 +68,12 @@ export class Wait {
 
   /** Cleans up, and throws unless the keys are held. */
   finish(): void {
-    const { hold, failure } = this;
+    const { hold } = this;
+    const { engine } = hold.table.runtime;
+    if (hold.table.inDirectory && !engine.threads?.confirm(hold.table.id, hold.id)) {
+      this.fail(refused(hold.keys, engine.refusal()));
+    }
+    const { failure } = this;
     hold.wait = undefined;
     if (this.timer !== undefined) clearTimeout(this.timer);
     if (hold.ask.signal) offAbort(hold.ask.signal, this);
@@ -78,7 +83,7 @@ export class Wait {
     }
     if (failure) throw failure.error;
     const { table, loss } = hold;
-    if (loss && !table.runtime.engine.isHeld(table.id, hold.id)) hold.lose();
+    if (loss && !engine.isHeld(table.id, hold.id)) hold.lose();
     if (loss?.error) throw loss.error;
   }
 

@@ -73,6 +73,18 @@ impl Engine {
     }
 
     #[napi(catch_unwind)]
+    pub fn open_directory(&self, path: Option<String>) -> Result<u32> {
+        let opened = keylatch::raw::open_directory(path.as_deref().map(std::path::Path::new));
+        let (_, table) = opened.map_err(|error| Error::from_reason(error.to_string()))?;
+        Ok(self.0.borrow_mut().client.open_shared(table))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn confirm(&self, table: u32, id: f64) -> bool {
+        self.0.borrow_mut().client.confirm(table, id)
+    }
+
+    #[napi(catch_unwind)]
     pub fn close(&self, table: u32) {
         self.0.borrow_mut().client.close(table);
     }
@@ -143,6 +155,16 @@ impl Engine {
     pub fn release(&self, table: u32, id: f64) -> f64 {
         self.0.borrow_mut().client.release(table, id)
     }
+}
+
+#[napi(catch_unwind)]
+pub fn run_command(program: String, args: Vec<String>) -> i32 {
+    keylatch_cli::main(&program, args.into_iter().map(Into::into).collect())
+}
+
+#[napi(catch_unwind)]
+pub fn answer(question: String) -> String {
+    keylatch_cli::answer(&question)
 }
 
 fn settings(max_waiters: f64) -> Settings {

@@ -85,7 +85,7 @@ each("a snapshot describes holders and waiters", async ({ locks }) => {
     "  awaited by a request on the main thread",
   ]);
   const [{ ageMs, ...holder }] = locks.snapshot()[0].holders;
-  assert.deepEqual(holder, { label: "read", limit: null, owner: "the main thread" });
+  assert.deepEqual(holder, { label: "read", limit: null, owner: "the main thread", pid: null });
   assert.ok(ageMs >= 0);
   open.open();
   await Promise.all(runs);

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use crate::guard::Guard;
 use crate::pending::Queued;
 use crate::request::{Caller, Spec};
-use crate::table::FORKS;
+use crate::fork::FORKS;
 use crate::{caller, report};
 
 /// Python runs signal handlers only on the main thread, and only when that thread asks.

@@ -13,7 +13,8 @@ use pyo3::types::{PyIterator, PyString, PyTuple};
 
 use crate::args::Keys;
 use crate::request::Spec;
-use crate::table::{FORKS, Table};
+use crate::fork::FORKS;
+use crate::table::Table;
 use crate::{events, report, wake};
 
 /// Holds keys until `release` is called or its `with` block ends, on any thread.

@@ -6,7 +6,9 @@
 mod args;
 mod blocking;
 mod caller;
+mod commands;
 mod events;
+mod fork;
 mod guard;
 mod pending;
 mod plan;
@@ -20,11 +22,13 @@ mod _native {
     #[pymodule_export]
     use crate::{
         caller::interlude,
+        commands::{answer, run_command},
+        fork::after_fork,
         guard::Guard,
         pending::{Pending, queue},
         plan::Plan,
         request::{Request, try_as_task},
-        table::{Table, after_fork},
+        table::{Directory, Table},
     };
 
     #[pymodule_export]

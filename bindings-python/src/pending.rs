@@ -41,6 +41,9 @@ impl Queued {
         let Spec { table, keys, timeout, label, .. } = &self.spec;
         let core = &table.get().core;
         if timeout.is_some_and(|timeout| timeout.is_zero()) {
+            if self.try_outside(py, caller)? {
+                return Ok(true);
+            }
             let ahead = keys.with_bytes(py, |keys| core.claims_on(keys))?;
             return Err(report::timed_out(py, keys, 0.0, &ahead)?);
         }
@@ -58,11 +61,24 @@ impl Queued {
         Ok(held)
     }
 
+    /// Finishes a try that the fast path could not decide. Returns whether it holds.
+    pub fn try_outside(&self, py: Python, caller: &Caller) -> PyResult<bool> {
+        let core = &self.spec.table.get().core;
+        match self.spec.with_ask(py, caller.owner, &caller.reenters, |keys, ask| core.try_outside(keys, ask))? {
+            Ok(ticket) => Ok(ticket.map(|ticket| *self.ticket.lock() = Some(ticket)).is_some()),
+            Err(refusal) => Err(report::refused(py, refusal)?),
+        }
+    }
+
     /// The guard of a granted request, unless it was abandoned. `owner` replaces the one it had.
     pub fn collect(&self, py: Python, owner: Option<Owner>) -> PyResult<Option<Guard>> {
         let debugging = events::debugging(py)?;
         let Some(ticket) = self.ticket.lock().take() else { return Ok(None) };
         let core = &self.spec.table.get().core;
+        if let Err(refusal) = core.confirm(&ticket) {
+            wake::leave(core, ticket)?;
+            return Err(report::refused(py, refusal)?);
+        }
         if let Some(owner) = owner {
             core.assign(&ticket, owner);
         }

@@ -18,7 +18,7 @@ pub fn module(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
 fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyAny>> {
     let label = claim.label_bytes().map(|label| decode(py, label)).transpose()?;
     let [thread, task] = [claim.owner.thread, claim.owner.task].map(|id| id.map(u64::from));
-    Ok((label, claim.limit, thread, task, claim.age.as_secs_f64()).into_pyobject(py)?.into_any())
+    Ok((label, claim.limit, thread, task, claim.pid, claim.age.as_secs_f64()).into_pyobject(py)?.into_any())
 }
 
 /// A `Snapshot` of these keys.
@@ -43,6 +43,7 @@ pub fn timed_out(py: Python, keys: &Keys, timeout: f64, ahead: &[KeyInfo]) -> Py
 
 pub fn refused(py: Python, refusal: Refusal) -> PyResult<PyErr> {
     match refusal {
+        Refusal::Unavailable(why) => error(py, "unavailable", (why,)),
         Refusal::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),
         Refusal::Deadlock(cycle) => {
             let steps = PyList::empty(py);

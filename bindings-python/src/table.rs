@@ -1,17 +1,17 @@
 //! The base class of `Locks`.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use keylatch::raw::{self, Settings};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::args::{self, Arg, Keys};
 use crate::guard::Guard;
+use crate::pending::Queued;
 use crate::request::{Request, Spec};
-use crate::{blocking, report};
+use crate::{blocking, fork, report};
 
 #[pyclass(frozen, subclass, module = "keylatch._native")]
 pub struct Table {
@@ -19,29 +19,24 @@ pub struct Table {
     pub warn_after: Option<Duration>,
 }
 
-/// Every table, for [`after_fork`].
-static TABLES: Mutex<Vec<Weak<raw::Table>>> = Mutex::new(Vec::new());
-
-/// How many times this process, or an ancestor, was the child of a fork.
-pub static FORKS: AtomicU64 = AtomicU64::new(0);
-
-/// A child starts with empty tables: the threads that would have released its keys are gone.
-#[pyfunction]
-pub fn after_fork() {
-    FORKS.fetch_add(1, Relaxed);
-    TABLES.lock().iter().filter_map(Weak::upgrade).for_each(|table| table.forget_all());
+/// An opened lock directory, for the constructor.
+#[pyclass(frozen, module = "keylatch._native")]
+pub struct Directory {
+    #[pyo3(get)]
+    path: PathBuf,
+    core: Arc<raw::Table>,
 }
 
-fn register(table: raw::Table) -> Arc<raw::Table> {
-    let table = Arc::new(table);
-    let mut tables = TABLES.lock();
-    if tables.len() == tables.capacity() {
-        tables.retain(|table| table.strong_count() > 0);
-        let live = tables.len();
-        tables.reserve(live);
+#[pymethods]
+impl Directory {
+    #[new]
+    fn new(py: Python, path: Option<PathBuf>) -> PyResult<Self> {
+        fork::guard_lock_files();
+        match raw::open_directory(path.as_deref()) {
+            Ok((path, core)) => Ok(Self { path, core }),
+            Err(error) => Err(report::error(py, "unavailable", (error.to_string(),))?),
+        }
     }
-    tables.push(Arc::downgrade(&table));
-    table
 }
 
 /// Tells an argument that was left out from `None`.
@@ -62,10 +57,10 @@ impl<'py> FromPyObject<'_, 'py> for Given<'py> {
 impl Table {
     #[new]
     #[pyo3(
-        signature = (*, max_waiters=None, warn_after=Given::Default, detect_deadlocks=None),
-        text_signature = "(*, max_waiters=None, warn_after=60.0, detect_deadlocks=True)"
+        signature = (*, max_waiters=None, warn_after=Given::Default, detect_deadlocks=None, _directory=None),
+        text_signature = "(*, max_waiters=None, warn_after=60.0, detect_deadlocks=True, _directory=None)"
     )]
-    fn new(max_waiters: Arg, warn_after: Given, detect_deadlocks: Arg) -> PyResult<Self> {
+    fn new(max_waiters: Arg, warn_after: Given, detect_deadlocks: Arg, _directory: Option<&Directory>) -> PyResult<Self> {
         let settings = Settings {
             max_waiters: max_waiters.map_or(Ok(usize::MAX), |n| args::count("max_waiters", n, 0))?,
             detect_deadlocks: detect_deadlocks.is_none()
@@ -75,7 +70,8 @@ impl Table {
             Given::Default => Some(Duration::from_secs(60)),
             Given::Value(value) => args::seconds("warn_after", value.as_ref())?,
         };
-        Ok(Self { core: register(raw::Table::new(settings)), warn_after })
+        let core = _directory.map_or_else(|| Arc::new(raw::Table::new(settings)), |open| open.core.clone());
+        Ok(Self { core: fork::register(core), warn_after })
     }
 
     /// Hold `keys` for the length of a `with` or `async with` block.
@@ -134,7 +130,13 @@ impl Table {
         reentrant: Arg,
     ) -> PyResult<Option<Guard>> {
         let request = Self::lock(slf, keys, shared, limit, None, label, reentrant)?;
-        request.spec.try_hold(slf.py(), &request.spec.as_thread(slf.py(), false)?)
+        let (py, spec) = (slf.py(), &request.spec);
+        let caller = spec.as_thread(py, false)?;
+        if let Some(guard) = spec.try_hold(py, &caller)? {
+            return Ok(Some(guard));
+        }
+        let queued = Queued::new(py, spec, &caller);
+        if queued.try_outside(py, &caller)? { queued.collect(py, None) } else { Ok(None) }
     }
 
     /// Whether `key` has a holder.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::state::Refusal;
 use crate::{ClaimInfo, CycleStep, Key, KeyInfo, MAX_KEY_BYTES, MAX_KEYS};
 
 /// Why a request failed. A failed request holds nothing and waits for nothing.
@@ -48,6 +49,8 @@ pub enum Error {
     },
     /// An option has a value that makes no sense. The text names the option.
     InvalidOption(&'static str),
+    /// The lock directory cannot be used. The text says why.
+    Unavailable(String),
 }
 
 impl fmt::Display for Error {
@@ -76,11 +79,22 @@ impl fmt::Display for Error {
                 write!(f, "keys has {count} entries; the most is {MAX_KEYS}")
             }
             Self::InvalidOption(why) => f.write_str(why),
+            Self::Unavailable(why) => f.write_str(why),
         }
     }
 }
 
 impl std::error::Error for Error {}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::QueueFull(key) => Self::QueueFull { key },
+            Refusal::Deadlock(cycle) => Self::Deadlock { cycle },
+            Refusal::Unavailable(why) => Self::Unavailable(why),
+        }
+    }
+}
 
 impl fmt::Display for ClaimInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,6 +104,9 @@ impl fmt::Display for ClaimInfo {
         }
         if let Some(thread) = self.owner.thread {
             write!(f, " on thread {thread}")?;
+        }
+        if let Some(pid) = self.pid {
+            write!(f, " in process {pid}")?;
         }
         match self.limit {
             Some(1) => {}

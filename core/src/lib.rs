@@ -29,6 +29,11 @@ mod sync;
 mod table;
 // Waiting for a grant.
 mod wait;
+// Reaching beyond the process.
+#[cfg(not(target_family = "wasm"))]
+mod directory;
+#[cfg_attr(target_family = "wasm", allow(dead_code))]
+mod reach;
 
 mod error;
 mod key;

@@ -1,6 +1,8 @@
 //! What the language bindings are built on. Exempt from semantic versioning.
 
 pub use crate::clock::*;
+#[cfg(not(target_family = "wasm"))]
+pub use crate::directory::{ForkGuard, before_fork, open_directory, share_with_children};
 pub use crate::key::{check_key, check_key_count};
 pub use crate::plan::Plan;
 pub use crate::state::{

@@ -9,8 +9,10 @@
 use smallvec::SmallVec;
 
 use crate::clock;
+use crate::Key;
+use crate::reach::Seam;
 use crate::state::{
-    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Refusal, Revoked, SHARDS,
+    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal, Revoked, SHARDS,
     Shard, Ticket, Wakeups, shard_of,
 };
 use crate::sync::{Mutex, MutexGuard};
@@ -38,6 +40,7 @@ pub struct Table {
     slots: [Slot; SHARDS],
     hasher: ahash::RandomState,
     settings: Settings,
+    seam: Option<Box<Seam>>,
 }
 
 /// A set of shards, one bit each.
@@ -64,16 +67,52 @@ impl Table {
     /// The seed must be secret, or keys can be chosen to collide.
     pub fn with_seed(settings: Settings, [a, b]: [u64; 2]) -> Self {
         let hasher = ahash::RandomState::with_seeds(a, b, a.rotate_left(32), b.rotate_left(32));
-        Self { slots: Default::default(), hasher, settings }
+        Self { slots: Default::default(), hasher, settings, seam: None }
     }
 
     pub fn settings(&self) -> Settings {
         self.settings
     }
 
-    /// Holds the keys if that needs no wait.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn reaching(self, seam: Seam) -> Self {
+        Self { seam: Some(Box::new(seam)), ..self }
+    }
+
+    #[inline]
+    fn seam(&self) -> Option<&Seam> {
+        self.seam.as_deref().filter(|_| cfg!(not(target_family = "wasm")))
+    }
+
+    /// The fast path: holds the keys if that needs no wait and no I/O. On `None`, go on with
+    /// [`Table::request`], or with [`Table::try_outside`] if the caller will not wait.
     #[inline]
     pub fn try_hold(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
+        self.seam().is_none().then(|| self.try_hold_here(keys, ask))?
+    }
+
+    /// The try that [`Table::try_hold`] leaves undone on a table that reaches beyond the process.
+    pub fn try_outside(&self, keys: &[&[u8]], ask: &Ask) -> Result<Option<Ticket>, Refusal> {
+        self.seam().map_or(Ok(None), |seam| seam.try_hold(self, keys, ask))
+    }
+
+    /// Holds the keys or joins their queues. After the callback, call [`Table::confirm`].
+    pub fn request(&self, keys: &[&[u8]], ask: &Ask, patience: &Patience) -> Result<Entry, Refusal> {
+        match self.seam() {
+            Some(seam) => seam.request(self, keys, ask, patience),
+            None => self.request_here(keys, ask, patience),
+        }
+    }
+
+    /// Whether a wait ended in a grant. Outside the process it can also end in a failure, and then
+    /// the ticket must be handed back.
+    #[inline]
+    pub fn confirm(&self, ticket: &Ticket) -> Result<(), Refusal> {
+        self.seam().map_or(Ok(()), |seam| seam.confirm(ticket).map_err(Refusal::Unavailable))
+    }
+
+    #[inline]
+    pub(crate) fn try_hold_here(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
         if let ([key], None, None) = (keys, ask.label, ask.lease) {
             let (key, now) = (self.hash(key), clock::roughly_now());
             if let Some(ticket) = self.shard(key.hash).hold_idle(key, ask, now) {
@@ -88,8 +127,7 @@ impl Table {
         self.with_board(shards, |board| board.try_hold(&keys, ask)).0
     }
 
-    /// Holds the keys or joins their queues. Call [`Table::try_hold`] first: it is cheaper.
-    pub fn request(
+    pub(crate) fn request_here(
         &self,
         keys: &[&[u8]],
         ask: &Ask,
@@ -126,16 +164,27 @@ impl Table {
 
     #[inline]
     fn leave_sole(&self, ticket: &Ticket) -> bool {
-        matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
+        self.seam().is_none() && matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
     }
 
     fn leave_slow(&self, ticket: Ticket) -> (bool, Wakeups) {
         let leave =
             |board: &mut Board| (!board.reaches_further(&ticket)).then(|| board.leave(&ticket));
-        match self.with_board(mask_of(&ticket), leave) {
+        let left = match self.with_board(mask_of(&ticket), leave) {
             (Some(whole), wakeups) => (whole, wakeups),
             (None, _) => self.with_board(EVERY_SHARD, |board| board.leave(&ticket)),
+        };
+        if let Some(seam) = self.seam() {
+            // A claim that others have re-entered is still there.
+            seam.left(ticket.places.iter().copied().filter(|place| self.keys_at(&[*place]).is_empty()));
         }
+        left
+    }
+
+    /// The keys of those claims that are still there.
+    pub(crate) fn keys_at(&self, places: &[Place]) -> Vec<Key> {
+        let keys = |board: &mut Board| places.iter().filter_map(|place| board.key_at(*place)).collect();
+        self.with_board(mask(places.iter().map(|place| place.hash)), keys).0
     }
 
     /// Changes who must run for a granted request to be released.
@@ -160,6 +209,9 @@ impl Table {
     }
 
     pub fn is_locked(&self, key: &[u8]) -> bool {
+        if self.seam().is_some() {
+            return self.claims_on(&[key]).iter().any(|entry| !entry.holders.is_empty());
+        }
         let key = self.hash(key);
         self.shard(key.hash).is_held(key)
     }
@@ -176,24 +228,33 @@ impl Table {
 
     /// Every live key at one instant, in no order.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
-        self.with_board(EVERY_SHARD, |board| board.snapshot()).0
+        let here = self.with_board(EVERY_SHARD, |board| board.snapshot()).0;
+        match self.seam() {
+            Some(seam) => seam.snapshot(here),
+            None => here,
+        }
     }
 
     /// The first few claims on each of `keys`.
     pub fn claims_on(&self, keys: &[&[u8]]) -> Vec<KeyInfo> {
+        if self.seam().is_some() {
+            return self.snapshot().into_iter().filter(|entry| keys.contains(&entry.key.as_bytes())).collect();
+        }
         let (keys, shards) = self.hash_all(keys);
         self.with_board(shards, |board| board.blockers(&keys, None)).0
     }
 
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
-        self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0
+        let outside = self.seam().and_then(|seam| seam.ahead(waiter));
+        outside.unwrap_or_else(|| self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0)
     }
 
     /// Empties the table in a forked child. The callbacks belong to threads that exist only in the
     /// parent, so they are neither run nor dropped.
     pub fn forget_all(&self) {
         self.slots.iter().for_each(|slot| std::mem::forget(slot.0.lock().reset()));
+        self.seam().into_iter().for_each(Seam::forget_all);
     }
 
     #[inline]

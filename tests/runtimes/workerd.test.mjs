@@ -65,11 +65,11 @@ test("the shared scenarios", async () => {
   assert.equal(await get("suite"), passed("wasm", "wasm"));
 });
 
-test("with a promise chain, the second request is cancelled as hung", async () => {
-  const answers = ["first", "second"].map((name) => get(`chained/control/${name}`));
-  while ((await get("state/control")).log.filter((entry) => entry === "chained").length < 2);
+test("control: a promise chain is stuck once its holder has responded early", async () => {
+  await get("chainedEarly/control/holder");
   await get("open/control");
-  assert.ok((await Promise.all(answers)).includes(500));
+  const next = get("chained/control/next", AbortSignal.timeout(1000));
+  assert.notEqual(await next.catch(() => "no answer"), "next");
 });
 
 test("two requests on one key both answer", async () => {

@@ -65,6 +65,11 @@ impl Client {
         self.tables.open(Open { table, tickets: HashTable::new() })
     }
 
+    /// A table that is never closed gets one handle, however often it is opened.
+    pub fn open_shared(&mut self, table: Arc<Table>) -> u32 {
+        self.tables.find(|open| Arc::ptr_eq(&open.table, &table)).unwrap_or_else(|| self.open(table))
+    }
+
     /// Forgets a private table that JavaScript can no longer reach.
     pub fn close(&mut self, table: u32) {
         self.tables.close(table);
@@ -94,6 +99,7 @@ impl Client {
     }
 
     /// The request's id if it holds, minus that if it waits, and zero if it was refused.
+    /// A try that finds its keys busy gives NaN, unless it asked for an explanation.
     pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
         let Request { within, label, keys } = Request::read(bytes, options);
         let (id, owner) = self.next_request();
@@ -110,10 +116,13 @@ impl Client {
         if let Some(ticket) = open.table.try_hold(&keys, &ask) {
             return open.keep(id, ticket);
         }
-        if options.has(EXPLAIN) {
-            self.refusal.refusal(Ok(&open.table.claims_on(&keys)));
-        }
         if options.has(TRY) {
+            match open.table.try_outside(&keys, &ask) {
+                Ok(Some(ticket)) => return open.keep(id, ticket),
+                Ok(None) if !options.has(EXPLAIN) => return f64::NAN,
+                Ok(None) => self.refusal.refusal(Ok(&open.table.claims_on(&keys))),
+                Err(refusal) => self.refusal.refusal(Err(&refusal)),
+            }
             return 0.0;
         }
         let thread = [self.thread];
@@ -172,6 +181,12 @@ impl Client {
     pub fn is_held(&mut self, table: u32, id: f64) -> bool {
         let open = self.tables.get(table);
         open.is_some_and(|open| open.ticket(id).is_some_and(|ticket| open.table.is_held(ticket)))
+    }
+
+    /// Whether a wait in a lock directory ended in a grant, and not in a refusal.
+    pub fn confirm(&mut self, table: u32, id: f64) -> bool {
+        let failure = self.tables.get(table).and_then(|open| open.table.confirm(open.ticket(id)?).err());
+        failure.inspect(|refusal| self.refusal.refusal(Err(refusal))).is_none()
     }
 
     pub fn is_locked(&mut self, table: u32, key: &[u8]) -> bool {

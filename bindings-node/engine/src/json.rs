@@ -26,12 +26,16 @@ impl Json {
         self.close();
     }
 
-    /// `["busy", keys]`, `["full", key]` or `["deadlock", [[key, claim, holding]...]]`
+    /// `["busy", keys]`, `["full", key]`, `["directory", why]` or `["deadlock", [[key, claim, holding]...]]`
     pub fn refusal(&mut self, refusal: Result<&[KeyInfo], &Refusal>) {
         match refusal {
             Ok(keys) => {
                 self.raw("[\"busy\",");
                 self.keys(keys);
+            }
+            Err(Refusal::Unavailable(why)) => {
+                self.raw("[\"directory\",");
+                self.string(why.as_bytes());
             }
             Err(Refusal::QueueFull(key)) => {
                 self.raw("[\"full\",");
@@ -58,7 +62,7 @@ impl Json {
         self.0
     }
 
-    /// `[label, limit or 0, thread, age in microseconds]`
+    /// `[label, limit or 0, thread, age in microseconds, process or 0]`
     fn claim(&mut self, claim: &ClaimInfo) {
         self.raw("[");
         match claim.label_bytes() {
@@ -68,6 +72,7 @@ impl Json {
         self.number(claim.limit.unwrap_or(0).into());
         self.number(claim.owner.thread.map_or(0, |thread| thread.get() & !THREAD_BIT));
         self.number(claim.age.as_secs() * 1_000_000 + u64::from(claim.age.subsec_micros()));
+        self.number(claim.pid.unwrap_or(0).into());
         self.close();
     }
 

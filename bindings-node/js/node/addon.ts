@@ -12,10 +12,28 @@ interface NativeEngine extends Omit<Engine, "scratch" | "take" | "release" | "th
 
 export interface Addon {
   Engine: new (threadId: number, onMail: () => void) => NativeEngine;
+  runCommand(program: string, args: string[]): number;
+  answer(question: string): string;
 }
 
-/** Throws if there is no addon for this platform, or if it may not or cannot be loaded. */
+let loaded: Addon | undefined;
+
+/** Throws, with the reason, if there is no addon for this platform or it cannot be loaded. */
 export function loadAddon(): Addon {
+  try {
+    loaded ??= open();
+    return loaded;
+  } catch (cause) {
+    throw new Error(
+      `this needs keylatch's native addon, which did not load: ${(cause as Error).message}. ` +
+        "Reinstall keylatch, or leave it out of your bundle. " +
+        'To lock within one thread only, use new Locks() or "keylatch/wasm"',
+      { cause },
+    );
+  }
+}
+
+function open(): Addon {
   const target = `${process.platform}-${process.arch}`;
   const folder = join(__dirname, "../../../../addons");
   // Linux has a build for each C library, and the wrong one fails to load.

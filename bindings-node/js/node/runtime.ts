@@ -7,16 +7,10 @@ function choosePlatform(): Platform {
   try {
     const addon = loadAddon();
     return { ...services, name: "native", load: (onMail) => nativeEngine(addon, onMail) };
-  } catch (cause) {
-    const missingAddon = new Error(
-      "keylatch needs its native addon to lock across threads or processes, and it did not load: " +
-        `${(cause as Error).message}. Reinstall keylatch, or leave it out of your bundle; ` +
-        'to lock within one thread only, use new Locks() or "keylatch/wasm"',
-      { cause },
-    );
+  } catch (error) {
     // Loaded only here, because it carries the whole WASM module.
     const { load } = require("../../../bindings-wasm/js/inline.js") as Pick<Platform, "load">;
-    return { ...services, name: "wasm", load, missingAddon };
+    return { ...services, name: "wasm", load, missingAddon: error as Error };
   }
 }
 

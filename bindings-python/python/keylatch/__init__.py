@@ -3,9 +3,11 @@
 from ._errors import (
     DeadlockError,
     KeylatchError,
+    LockDirectoryError,
     LockLostError,
     LockTimeoutError,
     NotLockedError,
+    OrderError,
     QueueFullError,
 )
 from ._locks import Locks
@@ -22,11 +24,13 @@ __all__ = [
     "Guard",
     "KeyInfo",
     "KeylatchError",
+    "LockDirectoryError",
     "LockLostError",
     "LockTimeoutError",
     "Locks",
     "MutexKV",
     "NotLockedError",
+    "OrderError",
     "QueueFullError",
     "Request",
     "Snapshot",

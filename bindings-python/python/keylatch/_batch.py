@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ._errors import KeylatchError
-from ._native import Pending, Plan, Table, queue
+from ._native import Guard, Pending, Plan, Table, queue
 
 Job = Callable[[], None]
 
@@ -123,21 +123,8 @@ class Batch:
             self._asked.pop(index).abandon()
             self._plan.put_back(index)
 
-    # Workers call these three, on their own threads.
-
-    def report_start(self, index: int) -> None:
-        self._post(partial(self._plan.started, index))
-
-    def report_failure(self, error: BaseException) -> None:
-        """Call before releasing the keys, so that nothing starts in between."""
-        if not (self._return_exceptions and isinstance(error, Exception)):
-            self.stopped = True
-
-    def report_end(self, index: int, outcome: tuple[Any, bool] | None) -> None:
+    def ended(self, index: int, outcome: tuple[Any, bool] | None) -> None:
         """`outcome` is the value or error, and whether it failed; `None` if it never started."""
-        self._post(partial(self._ended, index, outcome))
-
-    def _ended(self, index: int, outcome: tuple[Any, bool] | None) -> None:
         self._running.discard(index)
         self._asked.pop(index, None)
         if outcome is not None:
@@ -151,3 +138,41 @@ class Batch:
             self.stop(value)
         if self._progress is not None:
             self._progress(self._finished, len(self.items))
+
+
+class Turn:
+    """One item, on its worker. Whatever its block raises is the item's outcome."""
+
+    def __init__(self, batch: Batch, index: int, grant: Pending, task: int | None) -> None:
+        self._batch, self._index, self._grant, self._task = batch, index, grant, task
+        self._guard: Guard | None = None
+        self._outcome: tuple[Any, bool] | None = None
+
+    def __enter__(self) -> Turn:
+        return self
+
+    def begin(self) -> bool:
+        """Takes up the grant, unless the batch has stopped."""
+        if not self._batch.stopped:
+            try:
+                self._guard = self._grant.adopt(self._task)
+            finally:
+                self._batch._post(partial(self._batch._plan.started, self._index))
+        return self._guard is not None
+
+    def succeed(self, value: Any) -> None:
+        self._outcome = value, False
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        batch = self._batch
+        if error is not None:
+            self._outcome = error, True
+            # Before the release, so that nothing starts in between.
+            if not (batch._return_exceptions and isinstance(error, Exception)):
+                batch.stopped = True
+        try:
+            if self._guard is not None:
+                self._guard.release()
+        finally:
+            batch._post(partial(batch.ended, self._index, self._outcome))
+        return not isinstance(error, GeneratorExit)

@@ -53,3 +53,17 @@ class LockLostError(KeylatchError):
 
     __module__ = "keylatch"
     code = "KEYLATCH_LOCK_LOST"
+
+
+class LockDirectoryError(KeylatchError, OSError):
+    """The lock directory cannot be used: it is read-only, full, or of a newer format."""
+
+    __module__ = "keylatch"
+    code = "KEYLATCH_DIRECTORY"
+
+
+class OrderError(KeylatchError):
+    """A stack's resources cannot be ordered as asked."""
+
+    __module__ = "keylatch"
+    code = "KEYLATCH_ORDER"

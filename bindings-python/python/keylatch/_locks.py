@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ._native import Guard, Request, Table, after_fork
+from ._native import Directory, Guard, Request, Table, after_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Locks(Table):
 
     __module__ = "keylatch"
     _name: str | None = None
+    _path: str | None = None
 
     @staticmethod
     def named(name: str, **settings: Any) -> Locks:
@@ -49,6 +50,21 @@ class Locks(Table):
         locks = _named.setdefault(name, wanted)
         if settings and locks._settings != wanted._settings:
             raise ValueError(f"the table named {name!r} exists with other settings; pass none")
+        return locks
+
+    @staticmethod
+    def in_directory(
+        path: str | os.PathLike[str] | None = None, *, warn_after: float | None = 60.0
+    ) -> Locks:
+        """The same table for every process on this machine that gives this directory.
+
+        The default is that of `keylatch run`: `$KEYLATCH_DIR`, or `~/.keylatch/locks`.
+        """
+        if path is not None and not isinstance(path, (str, os.PathLike)):
+            raise TypeError(f"path must be a str or a path, not {type(path).__name__}")
+        directory = Directory(path)
+        locks = Locks(warn_after=warn_after, _directory=directory)
+        locks._path = str(directory.path)
         return locks
 
     async def acquire_async(
@@ -192,6 +208,10 @@ class Locks(Table):
         return await run(batch)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._path is not None:
+            from functools import partial
+
+            return partial(Locks.in_directory, warn_after=self._settings[1]), (self._path,)
         if self._name is None:
             raise TypeError(
                 "cannot pickle or copy a private Locks: the copy would not exclude the original. "
@@ -200,4 +220,6 @@ class Locks(Table):
         return Locks.named, (self._name,)
 
     def __repr__(self) -> str:
+        if self._path is not None:
+            return f"keylatch.Locks.in_directory({self._path!r})"
         return "keylatch.Locks()" if self._name is None else f"keylatch.Locks.named({self._name!r})"

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from ._batch import Batch, Job
+from ._batch import Batch, Job, Turn
 from ._native import Pending
 from ._owners import current_task
 from ._tasks import on_asyncio
@@ -38,16 +38,11 @@ async def _coordinate(
             batch.stop(error)
 
 
-async def _work(batch: Batch, index: int, grant: Pending, outcome: list[tuple[Any, bool]]) -> None:
-    if (guard := None if batch.stopped else grant.adopt(current_task())) is not None:
-        with guard:
-            batch.report_start(index)
-            try:
-                value = batch.fn(batch.items[index])
-                outcome.append((await value if inspect.isawaitable(value) else value, False))
-            except BaseException as error:
-                batch.report_failure(error)
-                outcome.append((error, True))
+async def _work(batch: Batch, index: int, grant: Pending) -> None:
+    with Turn(batch, index, grant, current_task()) as turn:
+        if turn.begin():
+            value = batch.fn(batch.items[index])
+            turn.succeed(await value if inspect.isawaitable(value) else value)
 
 
 async def _on_asyncio(batch: Batch) -> None:
@@ -72,10 +67,9 @@ async def _on_asyncio(batch: Batch) -> None:
             tasks.discard(task)
             if task.cancelled():  # From outside, before its first step.
                 batch.stop(asyncio.CancelledError())
-            batch.report_end(index, outcome[0] if outcome else None)
+                post(lambda: batch.ended(index, None))
 
-        outcome: list[tuple[Any, bool]] = []
-        task = loop.create_task(_work(batch, index, grant, outcome))
+        task = loop.create_task(_work(batch, index, grant))
         tasks.add(task)
         task.add_done_callback(ended)
 
@@ -105,12 +99,8 @@ async def _on_trio(batch: Batch) -> None:
             token.run_sync_soon(sleepers.unpark)
 
     async def work(index: int, grant: Pending) -> None:
-        outcome: list[tuple[Any, bool]] = []
-        try:
-            with trio.CancelScope(shield=True):
-                await _work(batch, index, grant, outcome)
-        finally:
-            batch.report_end(index, outcome[0] if outcome else None)
+        with trio.CancelScope(shield=True):
+            await _work(batch, index, grant)
 
     async def nap(patience: float | None) -> None:
         with trio.move_on_after(math.inf if patience is None else patience, shield=batch.stopped):

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ._batch import Batch, Job
+from ._batch import Batch, Job, Turn
 from ._native import Pending, interlude
 from ._synchronized import refuse_coroutine
 
@@ -42,16 +42,6 @@ def run(batch: Batch) -> list[Any]:
 
 
 def _work(batch: Batch, index: int, grant: Pending) -> None:
-    outcome = None
-    try:
-        if (guard := None if batch.stopped else grant.adopt(None)) is not None:
-            with guard:
-                batch.report_start(index)
-                try:
-                    value = batch.fn(batch.items[index])
-                    outcome = refuse_coroutine(value, "use map_async"), False
-                except BaseException as error:
-                    batch.report_failure(error)
-                    outcome = error, True
-    finally:
-        batch.report_end(index, outcome)
+    with Turn(batch, index, grant, None) as turn:
+        if turn.begin():
+            turn.succeed(refuse_coroutine(batch.fn(batch.items[index]), "use map_async"))

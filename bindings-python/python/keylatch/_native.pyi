@@ -1,4 +1,6 @@
 from collections.abc import Awaitable, Callable, Iterable
+from os import PathLike
+from pathlib import Path
 from types import TracebackType
 from typing import TypeVar, final
 
@@ -9,20 +11,29 @@ from ._snapshot import Snapshot
 
 __all__ = [
     "VERSION",
+    "Directory",
     "Guard",
     "Pending",
     "Plan",
     "Request",
     "Table",
     "after_fork",
+    "answer",
     "interlude",
     "queue",
+    "run_command",
     "try_as_task",
 ]
 
 _T = TypeVar("_T")
 
 VERSION: str
+
+@final
+class Directory:
+    def __new__(cls, path: str | PathLike[str] | None) -> Self: ...
+    @property
+    def path(self) -> Path: ...
 
 @disjoint_base
 class Table:
@@ -32,6 +43,7 @@ class Table:
         max_waiters: int | None = None,
         warn_after: float | None = 60.0,
         detect_deadlocks: bool = True,
+        _directory: Directory | None = None,
     ) -> Self: ...
     def lock(
         self,
@@ -132,6 +144,8 @@ class Plan:
     def finished(self, index: int) -> None: ...
 
 def after_fork() -> None: ...
+def answer(question: str) -> str: ...
+def run_command(program: str, args: list[str]) -> int: ...
 def interlude(body: Callable[[], _T]) -> _T: ...
 def queue(
     request: Request,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ._errors import DeadlockError, LockLostError, LockTimeoutError, QueueFullError
+from ._errors import DeadlockError, LockDirectoryError, LockLostError, LockTimeoutError, QueueFullError
 from ._owners import Names
 from ._owners import current_task as current_task
 from ._owners import on_main_thread as on_main_thread
@@ -13,8 +13,8 @@ from ._snapshot import Claim, KeyInfo, Snapshot, in_one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    # Label, limit, thread, task and age.
-    RawClaim = tuple[str | None, int | None, int | None, int | None, float]
+    # Label, limit, thread, task, process and age.
+    RawClaim = tuple[str | None, int | None, int | None, int | None, int | None, float]
 
 
 def quoted(keys: tuple[str, ...]) -> str:
@@ -23,8 +23,9 @@ def quoted(keys: tuple[str, ...]) -> str:
 
 
 def _claim(names: Names, raw: RawClaim) -> Claim:
-    label, limit, thread, task, age = raw
-    return Claim(label, limit, names.of(thread, task), age)
+    label, limit, thread, task, pid, age = raw
+    owner = names.of(thread, task) if pid is None else f"process {pid}"
+    return Claim(label, limit, owner, age, pid)
 
 
 def snapshot(rows: list[tuple[str, list[RawClaim], list[RawClaim]]]) -> Snapshot:
@@ -59,6 +60,10 @@ def deadlock(steps: list[tuple[str, RawClaim, bool]]) -> DeadlockError:
 def queue_full(key: str) -> QueueFullError:
     message = f"the queue for {key!r} is full; retry later or raise max_waiters"
     return QueueFullError(message, keys=(key,))
+
+
+def unavailable(why: str) -> LockDirectoryError:
+    return LockDirectoryError(why)
 
 
 def forked(keys: tuple[str, ...]) -> LockLostError:

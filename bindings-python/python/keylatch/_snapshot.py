@@ -7,9 +7,9 @@ class Claim:
     """A holder or a waiter."""
 
     __module__ = "keylatch"
-    __slots__ = ("age", "label", "limit", "owner")
+    __slots__ = ("age", "label", "limit", "owner", "pid")
 
-    def __init__(self, label: str | None, limit: int | None, owner: str | None, age: float) -> None:
+    def __init__(self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None) -> None:
         self.label = label
         self.limit = limit
         """The most holders that it accepts; `None` if it is shared."""
@@ -17,6 +17,8 @@ class Claim:
         """The thread or task that has to run for it to end, in words; `None` if anyone may."""
         self.age = age
         """The seconds for which it has held, or waited."""
+        self.pid = pid
+        """Its process, if it is a claim in a lock directory."""
 
     def __str__(self) -> str:
         names = [repr(self.label)] if self.label is not None else []

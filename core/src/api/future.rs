@@ -57,7 +57,7 @@ impl<'a> Future for LockFuture<'a, '_> {
             }
         };
         if queued.signal.poll(cx).is_ready() {
-            return Poll::Ready(Ok(queued.waiting.granted()));
+            return Poll::Ready(queued.waiting.granted());
         }
         if let Poll::Ready(timeout) = queued.poll_alarms(request, cx) {
             return Poll::Ready(Err(timeout));

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::Locks;
 use super::trace::Trace;
+use crate::Error;
 use crate::state::{Ask, Ticket};
 
 /// Holds its keys until it is dropped, on any thread. A panic releases them and poisons nothing.
@@ -19,10 +20,19 @@ pub struct Guard<'a> {
 impl<'a> Guard<'a> {
     #[inline]
     pub(super) fn try_new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Option<Self> {
-        let ticket = locks.table.try_hold(keys, ask)?;
+        Some(Self::new(locks, keys, ask, locks.table.try_hold(keys, ask)?))
+    }
+
+    #[inline]
+    pub(super) fn new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask, ticket: Ticket) -> Self {
         let mut trace = Trace::new(keys, ask.label);
         trace.acquired();
-        Some(Self { locks: Cow::Borrowed(locks), ticket: Some(ticket), trace })
+        Self { locks: Cow::Borrowed(locks), ticket: Some(ticket), trace }
+    }
+
+    /// What follows a failed [`Guard::try_new`] when the caller will not wait.
+    pub(super) fn try_outside(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Result<Option<Self>, Error> {
+        Ok(locks.table.try_outside(keys, ask)?.map(|ticket| Self::new(locks, keys, ask, ticket)))
     }
 
     /// Releases the keys. The same as dropping the guard, and easier to see.

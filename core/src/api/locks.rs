@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Guard, LockFuture, Request};
+use crate::key::check_key;
+use crate::state::Ask;
 use crate::table::{Settings, Table};
 use crate::{Error, KeyInfo};
 
@@ -36,10 +39,28 @@ impl Locks {
         NAMED.lock().entry(name.to_owned()).or_default().clone()
     }
 
+    /// The same table for every process on this machine that gives this directory, which is created
+    /// if need be. A process that dies frees its keys at once.
+    ///
+    /// Deadlocks are detected only within one process.
+    pub fn in_directory(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open(Some(path.as_ref()))
+    }
+
+    /// [`Locks::in_directory`] for `$KEYLATCH_DIR`, or else `.keylatch/locks` in the user's home.
+    pub fn in_default_directory() -> Result<Self, Error> {
+        Self::open(None)
+    }
+
+    fn open(path: Option<&Path>) -> Result<Self, Error> {
+        Ok(Self { table: crate::directory::open_directory(path)?.1, ..Self::new() })
+    }
+
     /// Blocks until `key` is held exclusively. In async code use [`Locks::lock_async`].
     #[inline]
     pub fn lock(&self, key: &str) -> Result<Guard<'_>, Error> {
-        match self.try_lock(key)? {
+        check_key(key.as_bytes())?;
+        match Guard::try_new(self, &[key.as_bytes()], &Ask::PLAIN) {
             Some(guard) => Ok(guard),
             None => self.request([key]).lock(),
         }
@@ -48,8 +69,7 @@ impl Locks {
     /// Holds `key` exclusively if it is free and nobody waits for it.
     #[inline]
     pub fn try_lock(&self, key: &str) -> Result<Option<Guard<'_>>, Error> {
-        crate::key::check_key(key.as_bytes())?;
-        Ok(Guard::try_new(self, &[key.as_bytes()], &crate::state::Ask::PLAIN))
+        self.request([key]).try_lock()
     }
 
     /// Waits until `key` is held exclusively.

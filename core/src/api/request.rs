@@ -68,7 +68,10 @@ impl<'a, 'k> Request<'a, 'k> {
     pub fn try_lock(self) -> Result<Option<Guard<'a>>, Error> {
         let thread = [this_thread()];
         let ask = self.ask(Owner::NOBODY, &thread)?;
-        Ok(Guard::try_new(self.locks, &self.keys, &ask))
+        match Guard::try_new(self.locks, &self.keys, &ask) {
+            None => Guard::try_outside(self.locks, &self.keys, &ask),
+            guard => Ok(guard),
+        }
     }
 
     /// Blocks until the keys are held. The guard can be handed around, so it has no owner.
@@ -110,7 +113,7 @@ impl<'a, 'k> Request<'a, 'k> {
         while !parker.wait(waiting.next_alarm()) {
             waiting.ring(&self)?;
         }
-        Ok(waiting.granted())
+        waiting.granted()
     }
 
     pub(super) fn ask<'s>(&'s self, owner: Owner, caller: &'s [Actor]) -> Result<Ask<'s>, Error> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::trace::Trace;
 use super::{Guard, Request};
-use crate::state::{Actor, Ask, Entry, Patience, Refusal};
+use crate::state::{Actor, Ask, Entry, Patience};
 use crate::wait::Callback;
 use crate::{Error, Key, KeyInfo};
 
@@ -30,14 +30,13 @@ impl<'a> Waiting<'a> {
     ) -> Result<Started<'a>, Error> {
         let Request { locks, keys, timeout, .. } = request;
         if timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(timed_out(request, locks.table.claims_on(keys)));
+            let busy = || timed_out(request, locks.table.claims_on(keys));
+            return Guard::try_outside(locks, keys, ask)?.map(Started::Held).ok_or_else(busy);
         }
         let patience = Patience { suspends, timed: timeout.is_some(), callback };
-        let (ticket, held) = match locks.table.request(keys, ask, &patience) {
-            Ok(Entry::Held(ticket)) => (ticket, true),
-            Ok(Entry::Waiting(ticket)) => (ticket, false),
-            Err(Refusal::QueueFull(key)) => return Err(Error::QueueFull { key }),
-            Err(Refusal::Deadlock(cycle)) => return Err(Error::Deadlock { cycle }),
+        let (ticket, held) = match locks.table.request(keys, ask, &patience)? {
+            Entry::Held(ticket) => (ticket, true),
+            Entry::Waiting(ticket) => (ticket, false),
         };
         let trace = Trace::new(keys, ask.label);
         let guard = Guard { locks: Cow::Borrowed(*locks), ticket: Some(ticket), trace };
@@ -48,7 +47,7 @@ impl<'a> Waiting<'a> {
             warn_at: locks.warn_after.map(from_now),
         };
         if held {
-            return Ok(Started::Held(waiting.granted()));
+            return waiting.granted().map(Started::Held);
         }
         waiting.guard.trace.waiting();
         Ok(Started::Waiting(waiting))
@@ -73,9 +72,10 @@ impl<'a> Waiting<'a> {
         Ok(())
     }
 
-    pub fn granted(mut self) -> Guard<'a> {
+    pub fn granted(mut self) -> Result<Guard<'a>, Error> {
+        self.guard.ticket.iter().try_for_each(|ticket| self.guard.locks.table.confirm(ticket))?;
         self.guard.trace.acquired();
-        self.guard
+        Ok(self.guard)
     }
 }
 

@@ -26,7 +26,7 @@ impl Limit {
         NonZeroU32::new(holders.try_into().unwrap_or(u32::MAX)).map(Self)
     }
 
-    pub(super) fn get(self) -> u32 {
+    pub(crate) fn get(self) -> u32 {
         self.0.get()
     }
 }
@@ -56,7 +56,7 @@ impl Owner {
 }
 
 /// The address of one claim. A shard never repeats a number, so a stale place finds nothing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub hash: u64,
     pub line: u64,
@@ -76,7 +76,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// The request's own claims, and those that it re-entered.
-    pub(super) fn split(&self) -> (&[Place], &[Place]) {
+    pub(crate) fn split(&self) -> (&[Place], &[Place]) {
         self.places.split_at(self.places.len() - self.reentered as usize)
     }
 }

@@ -22,6 +22,7 @@ mod shard;
 
 pub(crate) use board::Board;
 pub use board::Wakeups;
+pub(crate) use claim::Place;
 pub use claim::{Actor, Limit, Nanos, Owner, Ticket};
 pub use cycle::CycleStep;
 pub use report::{ClaimInfo, KeyInfo};

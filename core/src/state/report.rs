@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::board::Board;
-use super::claim::{Actor, Claim, Limit, Nanos, Owner, Ticket};
+use super::claim::{Actor, Claim, Limit, Nanos, Owner, Place, Ticket};
 use super::line::Line;
 use super::request::Hashed;
 use crate::Key;
@@ -29,6 +29,8 @@ pub struct ClaimInfo {
     pub limit: Option<u32>,
     /// Who has to run for it to be released.
     pub owner: Owner,
+    /// Its process, if it is a claim in a lock directory.
+    pub pid: Option<u32>,
     /// How long it has held, or waited. A hold's age may be a few milliseconds over.
     pub age: Duration,
 }
@@ -39,6 +41,7 @@ impl ClaimInfo {
             label: claim.terms.as_ref().and_then(|terms| terms.label.clone()),
             limit: (claim.limit != Limit::SHARED).then_some(claim.limit.get()),
             owner: claim.owner,
+            pid: None,
             age: Duration::from_nanos(now.saturating_sub(claim.since)),
         }
     }
@@ -80,6 +83,11 @@ impl Board<'_> {
             self.line(*place).into_iter().for_each(|line| describe(line, place.claim));
         }
         blockers
+    }
+
+    /// The key of the claim at `place`, if that is still there.
+    pub fn key_at(&self, place: Place) -> Option<Key> {
+        self.claim(place).and(self.line(place)).map(|line| Key::new(&line.key))
     }
 
     /// Whether all of a request's claims are holders.

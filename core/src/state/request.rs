@@ -57,4 +57,6 @@ pub enum Entry {
 pub enum Refusal {
     QueueFull(Key),
     Deadlock(Vec<CycleStep>),
+    /// The lock outside the process cannot be used. The text says why.
+    Unavailable(String),
 }

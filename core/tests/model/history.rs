@@ -119,6 +119,7 @@ impl History {
                 self.waits += 1;
                 ticket
             }
+            Err(Refusal::Unavailable(why)) => panic!("{why}"),
             Err(Refusal::QueueFull(_)) => return assert!(full && !granted),
             Err(Refusal::Deadlock(cycle)) => {
                 assert!(!next.can_end(id), "false alarm: {next:#?}");

@@ -1,0 +1,75 @@
+// Makes resources that share a parent take turns in `terraform apply`, for cdktf and cdktn.
+
+import { checkCount, checkFlag, checkOptions, checkString } from "../check.js";
+import { OrderError } from "../errors.js";
+import { ask, hookFor, libraryOf, stacksIn, type TreeNode, treeOf } from "./cdktf-hook.js";
+
+/** Any construct. keylatch depends on neither `cdktf` nor `cdktn`, so it does not name their types. */
+export interface Construct {
+  readonly node: { readonly path: string };
+}
+
+export type Rule =
+  /** Resources of `type` whose `key` attributes name the same parent run `limit` at a time. */
+  | { type: string; key: string | readonly string[]; limit?: number; enabled?: boolean }
+  /** Switches off the rule for a type. */
+  | { type: string; enabled: false }
+  /** Leaves one resource, by address or construct path, as it is. */
+  | { unordered: string };
+
+export interface SerializeOptions {
+  /** Added to the built-in rules. One for the same type replaces the built-in one. */
+  rules?: readonly Rule[] | undefined;
+  /** Resources to leave as they are. */
+  unordered?: readonly Construct[] | undefined;
+  /** Make stacks that share a key depend on each other, rather than warn. */
+  stackDependencies?: boolean | undefined;
+}
+
+export interface SerializeResourcesOptions {
+  /** Any name for what they share. It ends up in the name of a resource, so keep it fixed. */
+  key: string;
+  /** How many run at once. The default is 1. */
+  limit?: number | undefined;
+  /** Accept modules, although `depends_on` defers their data sources. */
+  allowModules?: boolean | undefined;
+}
+
+/** Orders the resources of a stack, or of every stack that an app has by now, when it is synthesized. */
+export function serialize(scope: Construct, options: SerializeOptions = {}): void {
+  checkOptions(options, ["rules", "unordered", "stackDependencies"]);
+  const { rules = [], unordered = [] } = options;
+  const linked = checkFlag("stackDependencies", options.stackDependencies);
+  ask({ check: rules });
+  const stacks = stacksIn(checkConstruct("scope", scope));
+  if (stacks.length === 0) {
+    throw new OrderError("serialize found no stack; give it a stack, or an app that has its stacks");
+  }
+  const accepted = unordered.map((each) => ({ unordered: checkConstruct("unordered", each).node.path }));
+  treeOf(scope as TreeNode).scopes.push(scope as TreeNode);
+  for (const hook of stacks.map(hookFor)) {
+    hook.rules = [...(hook.rules ?? []), ...rules, ...accepted];
+    hook.linked ||= linked;
+  }
+}
+
+/** Makes these resources take turns, whatever their types. No built-in rule comes with it. */
+export function serializeResources(resources: Iterable<Construct>, options: SerializeResourcesOptions): void {
+  checkOptions(options, ["key", "limit", "allowModules"]);
+  const key = checkString("key", options.key);
+  const limit = Math.min(checkCount("limit", options.limit ?? 1, 1), 2 ** 32 - 1);
+  const allow_modules = checkFlag("allowModules", options.allowModules);
+  for (const resource of [...resources].map((each) => checkConstruct("each resource", each))) {
+    const { TerraformStack, Token } = libraryOf(resource);
+    if (Token.isUnresolved(key)) {
+      throw new TypeError("key must be fixed text, not a token: a token differs on each read");
+    }
+    const members = [resource.node.path];
+    hookFor(TerraformStack.of(resource)).groups.push({ key, limit, allow_modules, members });
+  }
+}
+
+function checkConstruct(name: string, value: Construct): TreeNode {
+  if (typeof value?.node?.path !== "string") throw new TypeError(`${name} must be a construct`);
+  return value as TreeNode;
+}

@@ -1,0 +1,5 @@
+import sys
+
+from ._commands import keylatch
+
+sys.exit(keylatch())

@@ -1,0 +1,71 @@
+"""Makes resources that share a parent take turns in `terraform apply`, for cdktf and cdktn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _cdktf_hook as _hook
+from ._errors import OrderError
+
+__all__ = ["serialize", "serialize_resources"]
+
+
+def serialize(
+    scope: Any,
+    *,
+    rules: Sequence[Mapping[str, Any]] = (),
+    unordered: Iterable[Any] = (),
+    stack_dependencies: bool = False,
+) -> None:
+    """Order the resources of a stack, or of every stack that an app has by now, at synth.
+
+    `rules` are added to the built-in ones, as in `[{"type": "aws_route", "key": "route_table_id"}]`.
+    The resources in `unordered` are left as they are. With `stack_dependencies`, stacks that share
+    a key are made to depend on each other; without it they get a warning.
+    """
+    _check_flag("stack_dependencies", stack_dependencies)
+    _hook.ask({"check": rules})
+    stacks = _hook.stacks_in(scope)
+    if not stacks:
+        raise OrderError("serialize found no stack; give it a stack, or an app that has its stacks")
+    accepted = [{"unordered": _hook.path_of(each)} for each in unordered]
+    _hook.tree_of(scope).scopes.append(scope)
+    for hook in map(_hook.hook_for, stacks):
+        hook.rules = [*(hook.rules or []), *rules, *accepted]
+        hook.linked |= stack_dependencies
+
+
+def serialize_resources(
+    resources: Iterable[Any], *, key: str, limit: int = 1, allow_modules: bool = False
+) -> None:
+    """Make these resources take turns, `limit` at a time, whatever their types.
+
+    `key` is any name for what they share. It ends up in the name of a resource, so keep it fixed.
+    Modules need `allow_modules`, because `depends_on` defers their data sources.
+    """
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a str, not {type(key).__name__}")
+    if not isinstance(limit, int) or isinstance(limit, bool):
+        raise TypeError(f"limit must be an int, not {type(limit).__name__}")
+    if limit < 1:
+        raise ValueError(f"limit must be at least 1, not {limit}")
+    _check_flag("allow_modules", allow_modules)
+    listed = [(each, _hook.path_of(each)) for each in resources]
+    if not listed:
+        return
+    library = _hook.library_of(listed[0][0])
+    if library.Token.is_unresolved(key):
+        raise TypeError("key must be fixed text, not a token: a token differs on each read")
+
+    by_stack: dict[Any, list[str]] = {}
+    for resource, path in listed:
+        by_stack.setdefault(library.TerraformStack.of(resource), []).append(path)
+    group = {"key": key, "limit": min(limit, 2**32 - 1), "allow_modules": allow_modules}
+    for stack, members in by_stack.items():
+        _hook.hook_for(stack).groups.append({**group, "members": members})
+
+
+def _check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")

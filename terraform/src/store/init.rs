@@ -1,0 +1,113 @@
+//! One `terraform init`, with a cache of its own.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use keylatch::Guard;
+use tempfile::TempDir;
+
+use super::config::locked_providers;
+use super::layout::{Store, WHOLE_STORE, link};
+use super::package::{DEPTH, Locked, below, platform};
+
+/// The stack that is being initialised. Both paths are absolute.
+pub struct Stack {
+    pub directory: PathBuf,
+    /// `.terraform`, or what `TF_DATA_DIR` names.
+    pub data: PathBuf,
+    /// With `-upgrade`, Terraform may disregard the lock file, and would write through a link.
+    pub upgrade: bool,
+}
+
+pub struct Init<'a> {
+    store: &'a Store,
+    providers: PathBuf,
+    cache: TempDir,
+    _downloads: Guard<'a>,
+    _not_pruned: Guard<'a>,
+}
+
+impl Store {
+    /// Prepares the private cache. `acquire` takes a request's keys, and can say why it waits.
+    pub fn begin<'a>(
+        &'a self,
+        stack: &Stack,
+        acquire: impl Fn(keylatch::Request<'a, '_>) -> Result<Guard<'a>, keylatch::Error>,
+    ) -> io::Result<Init<'a>> {
+        let label = format!("init in {}", stack.directory.display());
+        let not_pruned = acquire(self.locks.request([WHOLE_STORE]).shared().label(&label)).map_err(io::Error::other)?;
+        let providers = stack.data.join("providers");
+        self.remember(&providers)?;
+        let cache = self.scratch()?;
+
+        let mut unlinked = if stack.upgrade { Vec::new() } else { locked_providers(&stack.directory) };
+        let downloads = loop {
+            // An entry that this lock file cannot vouch for is downloaded again whoever goes first.
+            let missing = self.link_into(cache.path(), &mut unlinked)?;
+            let guard = acquire(self.locks.request(&missing).label(&label)).map_err(io::Error::other)?;
+            if !missing.iter().any(|name| self.has_any(name)) {
+                break guard;
+            }
+        };
+        Ok(Init { store: self, providers, cache, _downloads: downloads, _not_pruned: not_pruned })
+    }
+
+    /// Links the entries that the lock file vouches for, which Terraform will therefore not touch.
+    /// Returns the packages of which the store has no copy at all.
+    fn link_into(&self, cache: &Path, unlinked: &mut Vec<Locked>) -> io::Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for provider in std::mem::take(unlinked) {
+            let name = format!("{}/{}", provider.release, platform());
+            // Asked first, so that an entry that arrives meanwhile is either linked or waited for.
+            let absent = !self.has_any(&name);
+            let release = self.packages().join(&provider.release);
+            let mut linked = false;
+            for entry in below(&release, 2).into_iter().filter(|entry| provider.hashes.iter().any(|hash| entry.ends_with(hash))) {
+                if let (true, Some(platform)) = (self.verify(&release.join(&entry))?, entry.parent()) {
+                    fs::create_dir_all(cache.join(&provider.release))?;
+                    // Without the right to make links, as on Windows, Terraform downloads again.
+                    linked |= link(&release.join(&entry), &cache.join(&provider.release).join(platform)).is_ok();
+                }
+            }
+            if !linked && (absent || !self.has_any(&name)) {
+                missing.push(name);
+                unlinked.push(provider);
+            }
+        }
+        Ok(missing)
+    }
+}
+
+impl Init<'_> {
+    /// The value for `TF_PLUGIN_CACHE_DIR`.
+    pub fn cache(&self) -> &Path {
+        self.cache.path()
+    }
+
+    /// Publishes what Terraform installed, whether or not all went well, and points the stack there.
+    /// Terraform links a package only once it is complete and checked.
+    pub fn finish(mut self) -> io::Result<()> {
+        // If this fails part way, the stack may still need the private cache.
+        self.cache.disable_cleanup(true);
+        for name in below(&self.providers, DEPTH) {
+            let (in_stack, in_cache) = (self.providers.join(&name), self.cache().join(&name));
+            if !fs::read_link(&in_stack).is_ok_and(|target| target.starts_with(self.cache())) {
+                continue;
+            }
+            let target = match fs::read_link(&in_cache) {
+                Ok(_) => in_cache.canonicalize()?,
+                Err(_) => self.store.publish(&in_cache, &name)?,
+            };
+            let staged = in_stack.with_added_extension("keylatch");
+            let _ = fs::remove_file(&staged);
+            link(&target, &staged)?;
+            if cfg!(windows) {
+                fs::remove_dir(&in_stack)?;
+            }
+            fs::rename(&staged, &in_stack)?;
+        }
+        self.cache.disable_cleanup(false);
+        Ok(())
+    }
+}

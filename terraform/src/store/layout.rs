@@ -1,0 +1,116 @@
+//! The store on disk. `docs/provider-cache.md` describes the format.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use keylatch::Locks;
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::package::{self, below};
+
+const FORMAT: &str = "keylatch store 1\n";
+
+/// Every `init` shares this key, and pruning holds it alone.
+pub(super) const WHOLE_STORE: &str = "store";
+
+pub struct Store {
+    root: PathBuf,
+    pub(super) locks: Locks,
+}
+
+impl Store {
+    /// Inside the cache, so that it is on the same file system and goes wherever the cache goes.
+    /// Terraform ignores it there, because its name is no host name.
+    pub fn root_in(cache: &Path) -> PathBuf {
+        cache.join(".keylatch")
+    }
+
+    pub fn open(cache: &Path) -> io::Result<Self> {
+        fs::create_dir_all(Self::root_in(cache))?;
+        let root = Self::root_in(&cache.canonicalize()?);
+        match fs::read_to_string(root.join("format")) {
+            Ok(format) if format == FORMAT => {}
+            Ok(other) => return Err(io::Error::other(format!("its format is {other:?}; upgrade keylatch"))),
+            Err(error) if error.kind() == ErrorKind::NotFound => write_whole(&root.join("format"), FORMAT.as_bytes())?,
+            Err(error) => return Err(error),
+        }
+        ["packages", "stacks", "tmp", "locks"].iter().try_for_each(|name| fs::create_dir_all(root.join(name)))?;
+        Ok(Self { locks: Locks::in_directory(root.join("locks")).map_err(io::Error::other)?, root })
+    }
+
+    pub(super) fn packages(&self) -> PathBuf {
+        self.root.join("packages")
+    }
+
+    pub(super) fn stacks(&self) -> PathBuf {
+        self.root.join("stacks")
+    }
+
+    pub(super) fn tmp(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
+    pub(super) fn scratch(&self) -> io::Result<TempDir> {
+        tempfile::Builder::new().prefix("init-").tempdir_in(self.tmp())
+    }
+
+    /// Records where a stack keeps its provider links, so that pruning can look there.
+    pub(super) fn remember(&self, providers: &Path) -> io::Result<()> {
+        let path = providers.to_str().ok_or_else(|| io::Error::other("the stack's path is not Unicode"))?;
+        let record = self.stacks().join(&crate::hex(&Sha256::digest(path))[..32]);
+        if record.exists() { Ok(()) } else { write_whole(&record, path.as_bytes()) }
+    }
+
+    /// Whether the entry is there and matches the hash in its name. A damaged one is taken out.
+    pub(super) fn verify(&self, entry: &Path) -> io::Result<bool> {
+        let is_sound = || package::hash(entry).is_ok_and(|hash| entry.ends_with(hash));
+        if !entry.exists() || is_sound() {
+            return Ok(entry.exists());
+        }
+        // Under a lock, or this could take out the sound copy that another init has just put in.
+        let key = format!("repair {}", entry.display());
+        let _repairing = self.locks.lock(&key).map_err(io::Error::other)?;
+        if entry.exists() && !is_sound() {
+            self.discard(entry)?;
+        }
+        Ok(entry.exists())
+    }
+
+    /// Moves a downloaded package in, unless the same content is there. Returns its entry.
+    pub(super) fn publish(&self, package: &Path, name: &Path) -> io::Result<PathBuf> {
+        let folder = self.packages().join(name);
+        let entry = folder.join(package::hash(package)?);
+        fs::create_dir_all(&folder)?;
+        if !self.verify(&entry)? {
+            fs::rename(package, &entry).or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })?;
+        }
+        Ok(entry)
+    }
+
+    /// Removes a folder in one step, as far as anyone else can see.
+    pub(super) fn discard(&self, folder: &Path) -> io::Result<()> {
+        fs::rename(folder, self.scratch()?.path().join("discarded"))
+    }
+
+    pub(super) fn has_any(&self, name: &str) -> bool {
+        !below(&self.packages().join(name), 1).is_empty()
+    }
+}
+
+fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content)?;
+    // Others who share the cache have to read it.
+    #[cfg(unix)]
+    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+pub(super) fn link(target: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(windows)]
+    return std::os::windows::fs::symlink_dir(target, link);
+}
