@@ -18,10 +18,10 @@ export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
 .PHONY: test quick lint fmt demo bench soak dist clean
-.PHONY: test-rust test-loom test-python test-node test-runtimes test-packages test-soak
+.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform test-packages test-soak
 .DELETE_ON_ERROR:
 
-test: lint test-rust test-loom test-python test-node test-runtimes test-packages test-soak
+test: lint test-rust test-loom test-python test-node test-runtimes test-terraform test-packages test-soak
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -48,7 +48,7 @@ fmt: $(VENV)/ready node_modules/.ready
 	npx biome check --write
 
 test-rust:
-	cargo test --package keylatch --all-features
+	cargo test --package keylatch --package keylatch-terraform --all-features
 
 test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --package keylatch --test loom --target-dir target/loom
@@ -65,6 +65,28 @@ test-runtimes: $(TESTS_JS)
 
 demo: $(VENV)/keylatch build/examples/ready
 	@$(BIN)/python examples/security-groups/demo.py
+
+test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete .tools/opentofu/.complete
+	node --test tests/cdktf/*.test.mjs
+	$(BIN)/pytest tests/e2e
+
+test-soak: OPERATIONS := 200000
+soak: OPERATIONS := 10000000
+test-soak soak: $(VENV)/keylatch .tools/venv3.14t/keylatch $(TESTS_JS) .tools/terraform/.complete
+	$(BIN)/python tests/soak/soak.py $$(($(OPERATIONS) / 5))
+	.tools/venv3.14t/bin/python tests/soak/soak.py $$(($(OPERATIONS) / 5))
+	node tests/soak/soak.mjs $(OPERATIONS)
+	$(if $(filter soak,$@),STACK_ROUNDS=12 $(BIN)/pytest tests/e2e -k staggered)
+
+# `make bench WRITE=1` also rewrites the table and the chart in docs/.
+bench: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete
+	cargo run --quiet --release --package keylatch-bench >build/bench.jsonl
+	$(BIN)/python tests/bench/in_python.py >>build/bench.jsonl
+	for node in node20 node24; do for engine in native wasm; do bin=$$(scripts/tool.sh $$node) && \
+		$$bin/node --expose-gc tests/bench/in-node.mjs $$engine >>build/bench.jsonl || exit; done; done
+	$(BIN)/python tests/bench/across_processes.py >>build/bench.jsonl
+	$(BIN)/python tests/bench/with_terraform.py >>build/bench.jsonl
+	@$(BIN)/python tests/bench/main.py $(if $(WRITE),--write) <build/bench.jsonl
 
 clean:
 	rm -rf .tools build dist lib target node_modules tests/node_modules examples/node_modules bindings-wasm/generated
@@ -115,6 +137,9 @@ $(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml
 	$(@D)/bin/pip install --quiet 'pip>=25.1'
 	$(@D)/bin/pip install --quiet --group test
 	touch $@
+
+.tools/%/.complete:
+	scripts/tool.sh $*
 
 node_modules/.ready: package-lock.json
 	npm ci --ignore-scripts

@@ -10,8 +10,7 @@ const COUNT = JSON.parse(readFileSync(join(ROOT, "tests/scenarios/scenarios.json
 /** What the suite prints after passing on these engines. */
 export const passed = (...engines) => engines.map((name) => `${name}: ${COUNT} scenarios`).join(", ");
 
-export function scratch() {
-  const folder = mkdtempSync(join(tmpdir(), "keylatch-"));
-  process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
-  return folder;
-}
+const base = mkdtempSync(join(tmpdir(), "keylatch-"));
+process.on("exit", () => rmSync(base, { recursive: true, force: true }));
+
+export const scratch = () => mkdtempSync(join(base, "t"));

@@ -62,8 +62,11 @@ class LockDirectoryError(KeylatchError, OSError):
     code = "KEYLATCH_DIRECTORY"
 
 
-class OrderError(KeylatchError):
-    """A stack's resources cannot be ordered as asked."""
+class OrderError(KeylatchError, RuntimeError):
+    """A stack's resources cannot be ordered as asked.
+
+    Raised during a synth, it passes through Node, and jsii makes it a plain `RuntimeError`.
+    """
 
     __module__ = "keylatch"
     code = "KEYLATCH_ORDER"

@@ -91,10 +91,10 @@ impl Init<'_> {
         // If this fails part way, the stack may still need the private cache.
         self.cache.disable_cleanup(true);
         for name in below(&self.providers, DEPTH) {
-            let (in_stack, in_cache) = (self.providers.join(&name), self.cache().join(&name));
-            if !fs::read_link(&in_stack).is_ok_and(|target| target.starts_with(self.cache())) {
-                continue;
-            }
+            let in_stack = self.providers.join(&name);
+            // The private cache may also be that of an earlier init, which was killed.
+            let is_private = |target: &PathBuf| target.starts_with(self.store.tmp()) && target.exists();
+            let Some(in_cache) = fs::read_link(&in_stack).ok().filter(is_private) else { continue };
             let target = match fs::read_link(&in_cache) {
                 Ok(_) => in_cache.canonicalize()?,
                 Err(_) => self.store.publish(&in_cache, &name)?,

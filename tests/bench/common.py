@@ -1,0 +1,15 @@
+import json
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "e2e"))
+
+
+def row(where, workload, unit, contestants, targets=None, rounds=7):
+    """Runs the contestants in turn, `rounds` times over, and prints one row."""
+    samples = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            samples[name].append(run())
+    fields = {"where": where, "workload": workload, "unit": unit, "samples": samples}
+    print(json.dumps({**fields, "targets": targets or {}}), flush=True)

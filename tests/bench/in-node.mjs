@@ -1,0 +1,127 @@
+// Usage: node --expose-gc in-node.mjs native|wasm
+
+import { execFileSync } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
+import AsyncLock from "async-lock";
+import { Mutex } from "async-mutex";
+import { seeded } from "../scenarios/random.mjs";
+
+const native = process.argv[2] === "native";
+const entry = native ? "keylatch" : "keylatch/wasm";
+const { Locks } = await import(entry);
+const NODE = `Node ${process.versions.node.split(".")[0]}`;
+
+async function row(workload, unit, contestants, targets = {}, rounds = 9, what = native ? "N-API" : "WASM") {
+  const samples = {};
+  // The first round warms up the compiler.
+  for (let round = -1; round < rounds; round++) {
+    for (const [name, run] of Object.entries(contestants)) {
+      gc();
+      const sample = await run();
+      if (round >= 0) samples[name] = [...(samples[name] ?? []), sample];
+    }
+  }
+  console.log(JSON.stringify({ where: `${NODE}, ${what}`, workload, unit, samples, targets }));
+}
+
+/** Half of the keys are resource IDs of 20 characters, and half are ARNs of 70. */
+function key(n) {
+  const id = `sg-${(n * 0x9e3779b9).toString(16).padStart(17, "0")}`;
+  // Through JSON, as from an API, so that the string is in one piece.
+  return JSON.parse(`"${n % 2 ? "arn:aws:ec2:us-east-1:123456789012:security-group/" : ""}${id}"`);
+}
+
+const list = (length, make) => Array.from({ length }, (_, n) => make(n));
+const thousand = list(1000, key);
+const below = seeded(1);
+const skewed = list(50_000, () => thousand[Math.floor(1000 ** (below(1e6) / 1e6))]);
+
+const KINDS = {
+  keylatch(locks = new Locks()) {
+    return (key, body) => locks.run(key, body);
+  },
+  "async-lock"(lock = new AsyncLock({ maxPending: Infinity })) {
+    // It reorders a list of keys in place.
+    return (key, body) => lock.acquire(typeof key === "string" ? key : key.toSorted(), body);
+  },
+  "async-mutex"(mutexes = new Map()) {
+    return (key, body) => (mutexes.get(key) ?? mutexes.set(key, new Mutex()).get(key)).runExclusive(body);
+  },
+};
+
+/** Nanoseconds for each key, with the keys dealt out to tasks. The body is async and empty. */
+async function time(run, keys, tasks) {
+  const body = async () => {};
+  const task = async (first) => {
+    for (let n = first; n < keys.length; n += tasks) await run(keys[n], body);
+  };
+  const start = performance.now();
+  await Promise.all(list(tasks, task));
+  return (1e6 * (performance.now() - start)) / keys.length;
+}
+
+function compare(workload, keys, tasks, target, names = Object.keys(KINDS)) {
+  const contestants = names.map((name) => [name, () => time(KINDS[name](), keys, tasks)]);
+  return row(workload, "ns", Object.fromEntries(contestants), target && { "async-lock": target, "async-mutex": target });
+}
+
+/** Queues waiters on one key, cancels half in random order, and drains the rest. */
+async function queue(count) {
+  const locks = new Locks();
+  const aborts = list(count, () => new AbortController());
+  const order = list(count, (n) => [below(1e9), n]).sort(([a], [b]) => a - b);
+  const start = performance.now();
+  const holder = await locks.acquire("k");
+  const waits = aborts.map(({ signal }) => locks.run("k", () => {}, { signal }).catch(() => {}));
+  for (const [, n] of order.slice(count / 2)) aborts[n].abort(0);
+  holder.release();
+  await Promise.all(waits);
+  return performance.now() - start;
+}
+
+async function batch() {
+  const start = performance.now();
+  await new Locks().map(list(400, (n) => Math.floor(n / 20)), () => sleep(20), { key: String, concurrency: 20 });
+  return (performance.now() - start) / 400;
+}
+
+function inNewProcess(code) {
+  return Number(execFileSync(process.execPath, ["--expose-gc", "-e", code], { cwd: import.meta.dirname }));
+}
+
+const load = `const t = performance.now(); new (require("${entry}").Locks)(); console.log(String(performance.now() - t))`;
+const memory = (request) => `
+  const locks = new (require("${entry}").Locks)();
+  const keys = Array.from({ length: 200000 }, (_, n) => JSON.parse('"sg-' + String(n).padStart(17, 0) + '"'));
+  const used = () => (gc(), process.memoryUsage().rss);
+  const before = used(), kept = keys.map((key) => ${request});
+  console.log(String((used() - before) / kept.length));`;
+
+const hot = list(50_000, () => thousand[0]);
+const uncontended = list(100_000, (n) => thousand[n % 1000]);
+await compare("uncontended, 1,000 keys", uncontended, 1, native ? 1.1 : 1.3);
+await compare("one hot key, 1,000 tasks", hot, 1000, native ? 1 : 1.2);
+await compare("skewed keys, 1,000 tasks", skewed, 1000, native ? 1 : 1.2);
+if (process.argv[3] === "quick") process.exit();
+await compare("a new key each time", list(50_000, key), 1);
+const triples = list(30_000, (n) => [0, 1, 2].map((m) => thousand[(3 * n + m) % 999]));
+await compare("three keys a request", triples, 1, undefined, ["keylatch", "async-lock"]);
+const scaling = async () => (await queue(100_000)) / (await queue(10_000));
+await row("100,000 waiters against 10,000", "times", { keylatch: scaling }, { "at most": 15 }, 3);
+await row("`map` against the ideal", "times", { keylatch: batch }, { "at most": 1.25 }, 3);
+await row("loading, and a first table", "ms", { keylatch: () => inNewProcess(load) }, {}, 5);
+await row("memory for a held key and its guard", "bytes", { keylatch: () => inNewProcess(memory("locks.tryAcquire(key)")) }, {}, 1);
+await row("memory for a waiter", "bytes", { keylatch: () => inNewProcess(memory('locks.acquire("k")')) }, {}, 1);
+
+const builtIn = globalThis.navigator?.locks;
+if (native && builtIn) {
+  const { locks } = await import("keylatch/web-locks");
+  for (const [workload, keys, tasks, target] of [
+    ["uncontended, 1,000 keys", uncontended, 1, 5],
+    ["skewed keys, 1,000 tasks", skewed, 1000, 3],
+  ]) {
+    const on = (manager) => () => time((key, body) => manager.request(key, body), keys.slice(0, 10_000), tasks);
+    const contestants = { keylatch: on(locks), "navigator.locks": on(builtIn) };
+    await row(workload, "ns", contestants, { "navigator.locks": target }, 3, "`keylatch/web-locks`");
+  }
+}

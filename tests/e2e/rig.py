@@ -1,0 +1,118 @@
+"""Real Terraform, cut off from the network. The benchmarks use it too."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools"
+NODE_MODULES = ROOT / "tests/node_modules"
+COMMANDS = {
+    "wheel": {name: Path(sys.executable).parent / name for name in ("keylatch", "keylatch-terraform")},
+    "npm": {name: NODE_MODULES / f"keylatch/lib/bin/{name}.js" for name in ("keylatch", "keylatch-terraform")},
+}
+APPS = {
+    "python": [sys.executable, ROOT / "examples/shared-parent/app.py"],
+    "typescript": ["node", ROOT / "examples/shared-parent/app.js"],
+}
+NULL = "registry.terraform.io/hashicorp/null"
+
+
+def until(condition):
+    deadline = time.monotonic() + 100
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def packed_mirror(folder):
+    """Terraform unpacks into its cache only from a zip; an unpacked mirror it just links to."""
+    plugins = TOOLS / "terraform/plugins"
+    for binary in plugins.glob("*/*/*/*/*/terraform-provider-*"):
+        *source, version, platform, _ = binary.relative_to(plugins).parts
+        target = folder.joinpath(*source, f"terraform-provider-{source[-1]}_{version}_{platform}.zip")
+        target.parent.mkdir(parents=True)
+        with zipfile.ZipFile(target, "w") as archive:
+            archive.write(binary, binary.name)
+    return folder
+
+
+class Rig:
+    def __init__(self, home, mirror):
+        self.home, self.cache = home, home / "cache"
+        self.cache.mkdir()
+        self.config = home / "terraformrc"
+        self.config.write_text(f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n')
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KEYLATCH_"))},
+            "HOME": str(home),
+            "PATH": os.pathsep.join([str(TOOLS / "terraform/bin"), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "CHECKPOINT_DISABLE": "1",
+            "JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION": "1",
+            "RESTAPI_SOURCE": "hashicorp/restapi",
+            "TF_CLI_CONFIG_FILE": str(self.config),
+            "TF_CLI_ARGS_providers_lock": f"-fs-mirror={mirror}",
+            "TF_IN_AUTOMATION": "1",
+            "TF_PLUGIN_CACHE_DIR": str(self.cache),
+        }
+
+    def start(self, cwd, *command, **env):
+        """The command's output, both streams, is in `.stdout`."""
+        env = {name: str(value) for name, value in {**self.env, **env}.items() if value is not None}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(command, cwd=cwd, env=env, text=True, start_new_session=True, **pipes)
+
+    def finish(self, process, ok=True):
+        output = process.communicate(timeout=300)[0]
+        assert (process.returncode == 0) == ok, output
+        return output
+
+    def run(self, cwd, *command, ok=True, **env):
+        return self.finish(self.start(cwd, *command, **env), ok)
+
+    def stack(self, name, lock_file=None):
+        """A stack on the `null` provider. Its apply stays open while a file `hold` is there."""
+        folder = self.home / name
+        folder.mkdir()
+        wait = {"local-exec": {"command": "touch applying; while [ -e hold ]; do sleep 0.02; done"}}
+        config = {"resource": {"null_resource": {"x": {"provisioner": [wait]}}}}
+        (folder / "main.tf.json").write_text(json.dumps(config))
+        if lock_file:
+            (folder / ".terraform.lock.hcl").write_text(lock_file)
+        return folder
+
+    @contextlib.contextmanager
+    def applying(self, stack, terraform):
+        (stack / "hold").touch()
+        apply = self.start(stack, terraform, "apply", "-auto-approve")
+        try:
+            until(lambda: (stack / "applying").exists() or apply.poll() is not None)
+            yield
+            assert apply.poll() is None
+        finally:
+            (stack / "hold").unlink()
+            self.finish(apply)
+
+    def synth(self, app, api, **env):
+        self.run(self.home, *APPS[app], API_URL=api.url, CDKTF_OUTDIR="out", **env)
+        return self.home / "out/stacks/children"
+
+
+@contextlib.contextmanager
+def serving():
+    spec = importlib.util.spec_from_file_location("server", ROOT / "examples/shared-parent/server.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    with module.Api() as api:
+        threading.Thread(target=api.serve_forever).start()
+        try:
+            yield api
+        finally:
+            api.shutdown()

@@ -1,0 +1,154 @@
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+from rig import until
+
+import keylatch
+
+# Prints each signal that it gets, until its input ends.
+LISTENER = """
+import os, signal, sys
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, _: os.write(1, b"signal %d\\n" % number))
+print("tty", sys.stdin.isatty(), flush=True)
+print("read", repr(sys.stdin.readline()), flush=True)
+"""
+
+
+@pytest.fixture
+def locks(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEYLATCH_DIR", str(tmp_path / "locks"))
+    return keylatch.Locks.in_directory()
+
+
+@pytest.fixture
+def start(commands, locks):
+    def start(*args, **options):
+        pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+        return subprocess.Popen([commands["keylatch"], *args], text=True, **pipes, **options)
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    def run(*args, **options):
+        process = start(*args, **options)
+        stdout, stderr = process.communicate("input")
+        return process.returncode, stdout, stderr
+
+    return run
+
+
+def test_streams_arguments_and_exit_pass_through(run, locks):
+    script = 'cat; echo "$1" >&2; exit 7'
+    assert run("run", "a", "b", "--", "sh", "-c", script, "-", "$HOME; *") == (7, "input", "$HOME; *\n")
+    assert run("run", "a", "--", "sh", "-c", "kill -TERM $$")[0] == -signal.SIGTERM
+    assert run("run", "a", "--", "no-such-program")[0] == 127
+    assert locks.snapshot() == []
+
+
+@pytest.mark.parametrize(
+    "args", [["--limit", "0"], ["--limit", "1.5"], ["--timeout", "-1"], ["--timeout", "nan"], ["--shared", "--limit", "2"]]
+)
+def test_bad_options_are_named(run, args):
+    code, stdout, stderr = run("run", *args, "a", "--", "echo", "ran")
+    assert (code, stdout) == (2, "") and args[0] in stderr
+
+
+@pytest.mark.parametrize("subcommand", [[], ["run"], ["status"], ["order"], ["cache"]])
+def test_help_has_an_example_and_version_is_the_packages(run, subcommand):
+    assert "Example:" in run(*subcommand, "--help")[1]
+    assert run(*subcommand, "--version")[1].split()[-1] == keylatch.__version__
+
+
+def test_it_says_for_whom_it_waits_and_times_out_with_75(run, start, locks):
+    with locks.lock("a\n", label="deploy"):
+        for timeout in ("0", "0.01"):
+            code, stdout, stderr = run("run", "--timeout", timeout, "a\n", "--", "echo", "ran")
+            assert (code, stdout) == (75, "") and f'"deploy" in process {os.getpid()}' in stderr
+        waiter, quitter = (start("run", "--shared", "a\n", "--", "echo", "ran") for _ in range(2))
+        assert 'waiting for "a\\n", held by "deploy"' in waiter.stderr.readline()
+        until(lambda: len(locks.snapshot()[0].waiters) == 2 and quitter.stderr.readline())
+        until(lambda: len(locks.snapshot()[0].waiters) == 2)
+        quitter.send_signal(signal.SIGINT)
+        assert (quitter.communicate()[0], quitter.returncode) == ("", -signal.SIGINT)
+        [entry] = json.loads(run("status", "--json")[1])
+        claims = [(c["pid"], c["label"], c["limit"]) for c in entry["holders"] + entry["waiters"]]
+        assert claims == [(os.getpid(), "deploy", 1), (waiter.pid, "echo", None)]
+        assert run("status")[1].startswith('"a\\n"\n  held by "deploy" in process')
+    assert waiter.communicate()[0] == "ran\n"
+
+
+def test_the_key_outlives_a_killed_keylatch_until_the_command_ends(start, locks):
+    process = start("run", "a", "--", sys.executable, "-c", LISTENER)
+    process.stdout.readline()
+    process.kill()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert locks.try_acquire("a") is None
+    process.communicate()
+    locks.acquire("a").release()
+
+
+def test_a_daemon_that_the_command_leaves_behind_does_not_keep_the_key(start, locks):
+    process = start("run", "a", "--", "sh", "-c", "exec 9<&0; cat <&9 >/dev/null 2>&1 &")
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert not locks.locked("a")
+    process.communicate()
+
+
+@pytest.mark.parametrize("program", ["keylatch", "keylatch-terraform"])
+def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(commands, locks, tmp_path, program):
+    listener = tmp_path / "listener"
+    listener.write_text(f"#!{sys.executable}\n{LISTENER}")
+    listener.chmod(0o755)
+    args = ["run", "a", "--", listener] if program == "keylatch" else ["init"]
+    env = {**os.environ, "KEYLATCH_TERRAFORM": str(listener), "TF_PLUGIN_CACHE_DIR": str(tmp_path)}
+    terminal, end = pty.openpty()
+    # The new session takes the first terminal that it opens as its own.
+    session = ["sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(end), commands[program], *args]
+    process = subprocess.Popen(session, env=env, cwd=tmp_path, start_new_session=True)
+    output = b""
+
+    def expect(text, count=1):
+        nonlocal output
+        while output.count(text) < count:
+            output += os.read(terminal, 1000)
+
+    expect(b"tty True")
+    interrupts = [lambda: os.write(terminal, b"\x03"), lambda: os.killpg(process.pid, signal.SIGINT)]
+    for count, interrupt in enumerate(interrupts, 1):
+        interrupt()
+        expect(b"signal 2", count)
+        # This one is for keylatch alone. Once it is passed on, the other has been dealt with.
+        process.terminate()
+        expect(b"signal 15", count)
+    os.write(terminal, b"yes\n")
+    expect(b"read 'yes\\n'")
+    assert (process.wait(), output.count(b"signal 2"), output.count(b"signal 15")) == (0, 2, 2)
+    os.close(terminal)
+    os.close(end)
+
+
+def test_a_full_disk_is_an_error_and_nothing_runs(run, tmp_path):
+    def no_space():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    code, stdout, stderr = run("run", "a", "--", "echo", "ran", preexec_fn=no_space)
+    assert (code, stdout) == (2, "") and "cannot lock in" in stderr
+    assert os.listdir(tmp_path / "locks") == ["keylatch.format"]
+
+
+def test_the_default_directory_is_private(run, tmp_path):
+    env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    assert run("run", "a", "--", "true", env=env)[0] == 0
+    directory = tmp_path / ".keylatch/locks"
+    assert directory.stat().st_mode & 0o777 == 0o700
+    directory.chmod(0o777)
+    assert "others have access" in run("run", "a", "--", "true", env=env)[2]
