@@ -11,14 +11,20 @@ JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
 TESTS_JS := tests/node_modules/keylatch/.ready
 EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
+ifneq ($(MAKECMDGOALS),clean)
+MISSING := $(shell sh scripts/prerequisites.sh $(PYTHON))
+$(if $(MISSING),$(error $(MISSING)))
+endif
+
 # Nothing here may phone home or look for a cloud.
 export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: test quick lint fmt demo bench soak dist clean
-.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform test-packages test-soak
+.PHONY: test quick lint fmt demo bench soak mutants api dist clean
+.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform test-terraform
+.PHONY: test-packages test-install test-soak
 .DELETE_ON_ERROR:
 
 test: lint test-rust test-loom test-python test-node test-runtimes test-terraform test-packages test-soak
@@ -28,7 +34,7 @@ quick: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/pytest bindings-python/tests
 	node --test bindings-node/tests/*.test.mjs
 
-lint: $(VENV)/keylatch lib/index.mjs
+lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.complete
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features -- -D warnings
 	RUSTFLAGS="--cfg loom" cargo clippy --package keylatch --test loom --target-dir target/loom -- -D warnings
@@ -37,9 +43,11 @@ lint: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy bindings-python/python
+	for example in examples/*/*.py; do $(BIN)/mypy $$example || exit; done
 	$(BIN)/python -m mypy.stubtest keylatch._native
 	npx biome ci --error-on-warnings
 	npx tsc --noEmit
+	.tools/actionlint/bin/actionlint .github/workflows/*.yml
 
 fmt: $(VENV)/ready node_modules/.ready
 	cargo fmt --all
@@ -69,6 +77,25 @@ demo: $(VENV)/keylatch build/examples/ready
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete .tools/opentofu/.complete
 	node --test tests/cdktf/*.test.mjs
 	$(BIN)/pytest tests/e2e
+
+test-packages: dist $(VENV)/keylatch $(TESTS_JS)
+	$(BIN)/pytest tests/packages -m 'not from_source'
+
+test-install: dist $(VENV)/keylatch $(TESTS_JS)
+	$(BIN)/pytest tests/packages
+
+# Breaks the core in one way after another, and checks that the suites notice.
+mutants:
+	$(PYTHON) scripts/mutants.py
+
+# Records a change to the public surface in api/.
+api: $(VENV)/keylatch lib/index.mjs
+	$(BIN)/python tests/packages/surface.py
+
+dist: build/wheel/ready build/npm/ready
+	rm -rf dist && mkdir dist
+	cp build/wheel/*.whl build/npm/*.tgz dist
+	$(BIN)/maturin sdist --out dist
 
 test-soak: OPERATIONS := 200000
 soak: OPERATIONS := 10000000

@@ -39,10 +39,17 @@ function wrapForImport(name) {
 function checkBundleSize() {
   const contents = 'export { Locks } from "./lib/esm/bindings-wasm/js/browser/index.js";';
   const stdin = { contents, resolveDir: "." };
-  const { outputFiles } = buildSync({ stdin, bundle: true, minify: true, format: "esm", write: false });
+  const { outputFiles } = buildSync({
+    stdin,
+    bundle: true,
+    minify: true,
+    format: "esm",
+    write: false,
+  });
   const size = gzipSync(outputFiles[0].contents, { level: 9 }).length;
   console.log(`Browser bundle of Locks, WASM included: ${size} bytes gzipped`);
-  if (size > BUNDLE_BUDGET) throw new Error(`the bundle is over its budget of ${BUNDLE_BUDGET} bytes`);
+  if (size > BUNDLE_BUDGET)
+    throw new Error(`the bundle is over its budget of ${BUNDLE_BUDGET} bytes`);
 }
 
 const addon = buildAddon();

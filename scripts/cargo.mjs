@@ -15,9 +15,13 @@ function build(name, args, env = process.env) {
     maxBuffer: 1 << 28,
     stdio: ["ignore", "pipe", "inherit"],
   });
-  if (error) throw new Error(`building keylatch needs Rust, from https://rustup.rs: ${error.message}`);
+  if (error)
+    throw new Error(`building keylatch needs Rust, from https://rustup.rs: ${error.message}`);
   if (status !== 0) throw new Error(`cargo could not build ${name}`);
-  const messages = stdout.trim().split("\n").map((line) => JSON.parse(line));
+  const messages = stdout
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   const last = messages.findLast((message) => message.reason === "compiler-artifact");
   return last.executable ?? last.filenames.find((file) => /\.(so|dylib|dll|wasm)$/.test(file));
 }
@@ -39,7 +43,9 @@ export function wasmEnvironment() {
   };
   if (!hasTarget() && !existsSync(".tools/rust-wasm")) spawnSync("rustup", ["target", "add", WASM]);
   if (hasTarget()) return process.env;
-  const bin = execFileSync("sh", ["scripts/tool.sh", "rust-wasm"], { stdio: ["ignore", "pipe", 2] });
+  const bin = execFileSync("sh", ["scripts/tool.sh", "rust-wasm"], {
+    stdio: ["ignore", "pipe", 2],
+  });
   // A second compiler in the same target folder would rebuild everything, every time.
   const PATH = `${String(bin).trim()}${delimiter}${process.env.PATH}`;
   return { ...process.env, PATH, CARGO_TARGET_DIR: "target/wasm-toolchain" };

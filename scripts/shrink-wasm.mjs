@@ -14,7 +14,8 @@ const FEATURES =
   Features.SignExt;
 
 /** Functions that word a panic and then trap. There is nowhere to print it, so they can just trap. */
-const PANICS = /panicking::|::fmt::|::fmt\b|::(expect|unwrap)_failed|::panic_|_fail(::|$)|handle_alloc_error/;
+const PANICS =
+  /panicking::|::fmt::|::fmt\b|::(expect|unwrap)_failed|::panic_|_fail(::|$)|handle_alloc_error/;
 
 export function shrink(bytes, keepNames = false) {
   const module = binaryen.readBinary(bytes, FEATURES);

@@ -1,5 +1,12 @@
 import { checkAsk, TRY_OPTIONS } from "./ask.js";
-import { checkCount, checkFunction, checkKeys, checkOptions, checkSpan, checkString } from "./check.js";
+import {
+  checkCount,
+  checkFunction,
+  checkKeys,
+  checkOptions,
+  checkSpan,
+  checkString,
+} from "./check.js";
 import { TRY } from "./engine.js";
 import { LockDirectoryError, NotLockedError } from "./errors.js";
 import { map } from "./map.js";
@@ -70,7 +77,11 @@ export function createApi(runtime: LazyRuntime): Api {
       }
     }
 
-    run<T>(keys: api.Keys, body: (guard: api.Guard) => T, options?: api.LockOptions): Promise<Awaited<T>> {
+    run<T>(
+      keys: api.Keys,
+      body: (guard: api.Guard) => T,
+      options?: api.LockOptions,
+    ): Promise<Awaited<T>> {
       return kept(run(this.#table, keys, body, options));
     }
 
@@ -117,7 +128,8 @@ export function createApi(runtime: LazyRuntime): Api {
 
     unlock(key: string): void {
       const guard = this.#held.get(checkString("key", key));
-      if (!guard) throw new NotLockedError(`cannot unlock key ${quoted([key])}: it is not locked`, [key]);
+      if (!guard)
+        throw new NotLockedError(`cannot unlock key ${quoted([key])}: it is not locked`, [key]);
       this.#held.delete(key);
       guard.release();
     }

@@ -1,6 +1,13 @@
 import { offAbort, onAbort } from "./abort.js";
 import { type Ask, checkAsk } from "./ask.js";
-import { checkCount, checkFlag, checkFunction, checkKeys, checkOptions, wrongType } from "./check.js";
+import {
+  checkCount,
+  checkFlag,
+  checkFunction,
+  checkKeys,
+  checkOptions,
+  wrongType,
+} from "./check.js";
 import { CLOSE, FINISHED, PUT_BACK, STARTED, TAKE } from "./engine.js";
 import type { Hold } from "./hold.js";
 import type { Table } from "./table.js";
@@ -15,7 +22,8 @@ export async function map<Item, T>(
   body: (item: Item, index: number, guard: Guard) => T,
   options: MapOptions<Item>,
 ): Promise<unknown[]> {
-  if (typeof iterable?.[Symbol.iterator] !== "function") throw wrongType("items", "iterable", iterable);
+  if (typeof iterable?.[Symbol.iterator] !== "function")
+    throw wrongType("items", "iterable", iterable);
   checkFunction("body", body);
   checkOptions(options, OPTIONS);
   const { key, limit, concurrency = 10, onProgress, signal, within } = options;

@@ -6,7 +6,8 @@ import type { Claim, KeyInfo } from "./types.js";
 type RawClaim = [label: string | null, limit: number, thread: number, micros: number, pid: number];
 type RawKey = [key: string, holders: RawClaim[], waiters: RawClaim[]];
 type RawStep = [key: string, claim: RawClaim, holding: number];
-type Refusal = ["busy", RawKey[]] | ["full", string] | ["directory", string] | ["deadlock", RawStep[]];
+type Refusal =
+  ["busy", RawKey[]] | ["full", string] | ["directory", string] | ["deadlock", RawStep[]];
 
 const quote = JSON.stringify;
 

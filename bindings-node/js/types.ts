@@ -62,7 +62,8 @@ export interface MapOptions<Item> {
   within?: Guard | undefined;
 }
 
-export type Outcome<T> = { status: "fulfilled"; value: T } | { status: "rejected"; reason: unknown };
+export type Outcome<T> =
+  { status: "fulfilled"; value: T } | { status: "rejected"; reason: unknown };
 
 /** A holder or a waiter. */
 export interface Claim {

@@ -29,6 +29,10 @@ export interface LockManagerSnapshot {
 /** The interface of `navigator.locks`. */
 export interface LockManager {
   request<T>(name: string, callback: (lock: Lock) => T): Promise<Awaited<T>>;
-  request<T>(name: string, options: LockOptions, callback: (lock: Lock | null) => T): Promise<Awaited<T>>;
+  request<T>(
+    name: string,
+    options: LockOptions,
+    callback: (lock: Lock | null) => T,
+  ): Promise<Awaited<T>>;
   query(): Promise<LockManagerSnapshot>;
 }

@@ -14,7 +14,10 @@ import type * as web from "./web-locks-types.js";
 const SHARED = { ...PLAIN, limit: Infinity };
 
 /** `nextTask` resolves in a later task, and in the order of the calls. */
-export function createLockManager(runtime: LazyRuntime, nextTask: () => Promise<unknown>): web.LockManager {
+export function createLockManager(
+  runtime: LazyRuntime,
+  nextTask: () => Promise<unknown>,
+): web.LockManager {
   const realm = Math.random().toString(36).slice(2);
   let opened: Table | undefined;
 
@@ -38,7 +41,10 @@ export function createLockManager(runtime: LazyRuntime, nextTask: () => Promise<
     }
     return new Promise((resolve, reject) => {
       hold.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
-      use(hold, signal, reject, () => callback(Object.freeze({ name, mode }))).then(resolve, reject);
+      use(hold, signal, reject, () => callback(Object.freeze({ name, mode }))).then(
+        resolve,
+        reject,
+      );
     });
   }
 

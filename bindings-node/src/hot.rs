@@ -22,7 +22,14 @@ pub fn functions<'env>(env: &'env Env, state: &Rc<RefCell<State>>) -> Result<Vec
         // because the environment's clean-up hook owns a reference to it.
         unsafe {
             let name = c"hot".as_ptr();
-            check_status!(sys::napi_create_function(env.raw(), name, 3, callback, data, &mut function))?;
+            check_status!(sys::napi_create_function(
+                env.raw(),
+                name,
+                3,
+                callback,
+                data,
+                &mut function
+            ))?;
             Unknown::from_napi_value(env.raw(), function)
         }
     };
@@ -66,7 +73,9 @@ unsafe fn call(
         match catch_unwind(AssertUnwindSafe(|| body(&mut state.borrow_mut(), table, number))) {
             Ok(0.0) => 0,
             Ok(value) => sys::napi_create_double(env, value, &mut result),
-            Err(_) => sys::napi_throw_error(env, std::ptr::null(), c"keylatch: internal error".as_ptr()),
+            Err(_) => {
+                sys::napi_throw_error(env, std::ptr::null(), c"keylatch: internal error".as_ptr())
+            }
         };
     }
     result

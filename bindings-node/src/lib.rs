@@ -92,7 +92,9 @@ impl Engine {
     #[napi(catch_unwind)]
     pub fn request(&self, table: u32, length: u32, limit: f64, flags: u32, lease_ms: f64) -> f64 {
         let options = Options { limit, flags, lease_ms };
-        self.0.borrow_mut().with_scratch(length, |client, bytes| client.request(table, bytes, options))
+        self.0
+            .borrow_mut()
+            .with_scratch(length, |client, bytes| client.request(table, bytes, options))
     }
 
     #[napi(catch_unwind)]

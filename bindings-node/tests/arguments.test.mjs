@@ -29,16 +29,19 @@ const BAD = [
   ["a", new AbortController().signal, TypeError, /options/],
 ];
 
-each("bad input is named, holds nothing, and is a rejection where a promise is due", async ({ locks }) => {
-  for (const [keys, options, { name }, message] of BAD) {
-    await assert.rejects(locks.acquire(keys, options), { name, message });
-    await assert.rejects(locks.run(keys, assert.fail, options), { name, message });
-    assert.throws(() => locks.runSync(keys, assert.fail, options), { name, message });
-  }
-  await assert.rejects(locks.run("a", "body"), /body must be a function/);
-  assert.throws(() => locks.tryAcquire("a", { timeoutMs: 1 }), /"timeoutMs"/);
-  assert.throws(() => locks.locked(["a"]), TypeError);
-});
+each(
+  "bad input is named, holds nothing, and is a rejection where a promise is due",
+  async ({ locks }) => {
+    for (const [keys, options, { name }, message] of BAD) {
+      await assert.rejects(locks.acquire(keys, options), { name, message });
+      await assert.rejects(locks.run(keys, assert.fail, options), { name, message });
+      assert.throws(() => locks.runSync(keys, assert.fail, options), { name, message });
+    }
+    await assert.rejects(locks.run("a", "body"), /body must be a function/);
+    assert.throws(() => locks.tryAcquire("a", { timeoutMs: 1 }), /"timeoutMs"/);
+    assert.throws(() => locks.locked(["a"]), TypeError);
+  },
+);
 
 each("bad settings are named", ({ Locks }) => {
   for (const options of [{ maxWaiters: -1 }, { warnAfterMs: "1" }, { onEvent: 1 }, { size: 1 }]) {
@@ -53,10 +56,23 @@ each("the limits themselves are allowed", async ({ locks }) => {
 });
 
 each("every string is its own key and comes back unchanged", ({ locks }) => {
-  const keys = ["\ud800", "\ud801", "\udc00\ud800", "\ufffd", "😀", "\u07ff", "\u0800", '"\\\n', ""];
+  const keys = [
+    "\ud800",
+    "\ud801",
+    "\udc00\ud800",
+    "\ufffd",
+    "😀",
+    "\u07ff",
+    "\u0800",
+    '"\\\n',
+    "",
+  ];
   const guards = keys.map((key) => locks.tryAcquire(key, { label: key }));
   const seen = locks.snapshot().map(({ key, holders }) => [key, holders[0].label]);
-  assert.deepEqual(seen, keys.toSorted().map((key) => [key, key]));
+  assert.deepEqual(
+    seen,
+    keys.toSorted().map((key) => [key, key]),
+  );
   assert.ok(keys.every((key) => locks.tryAcquire(key) === null));
   for (const guard of guards) guard.release();
 });

@@ -50,7 +50,9 @@ each("requests within one hold may wait for each other", async ({ locks }) => {
 each("a hold further out is seen, and can be re-entered", async ({ locks }) => {
   const inner = (options) =>
     locks.run("a", (a) =>
-      locks.run("b", (b) => locks.run(["a", "c"], () => 1, { within: b, ...options }), { within: a }),
+      locks.run("b", (b) => locks.run(["a", "c"], () => 1, { within: b, ...options }), {
+        within: a,
+      }),
     );
   await assert.rejects(inner(), DEADLOCK);
   assert.equal(await inner({ reentrant: true }), 1);
@@ -68,9 +70,14 @@ each("runSync cannot wait for its own thread", async ({ locks }) => {
   const open = gate();
   const held = locks.run("k", () => open);
   assert.throws(() => locks.runSync("k", assert.fail), DEADLOCK);
-  assert.throws(() => locks.runSync("k", assert.fail, { timeoutMs: 5 }), { name: "LockTimeoutError" });
+  assert.throws(() => locks.runSync("k", assert.fail, { timeoutMs: 5 }), {
+    name: "LockTimeoutError",
+  });
   open.open();
   await held;
   assert.throws(() => locks.runSync("k", () => locks.runSync("k", assert.fail)), DEADLOCK);
-  assert.equal(locks.runSync("k", () => locks.runSync("k", () => 1, { reentrant: true })), 1);
+  assert.equal(
+    locks.runSync("k", () => locks.runSync("k", () => 1, { reentrant: true })),
+    1,
+  );
 });

@@ -29,7 +29,10 @@ each("each long wait warns once and names the holder", async ({ Locks, context }
   const guard = await locks.acquire("k", { label: "deploy" });
   await Promise.allSettled([1, 2].map(() => locks.acquire("k", { timeoutMs: 200 })));
   guard.release();
-  assert.deepEqual(mock.calls.map((call) => /held by "deploy"/.test(call.arguments[0])), [true, true]);
+  assert.deepEqual(
+    mock.calls.map((call) => /held by "deploy"/.test(call.arguments[0])),
+    [true, true],
+  );
 });
 
 each("a listener that throws or takes a lock harms nothing", async ({ Locks, context }) => {

@@ -56,5 +56,8 @@ each("a cycle through a lease is no deadlock", async ({ locks }) => {
   const within = await locks.acquire("k", { leaseMs: 1 });
   assert.equal(await locks.run("k", () => within.signal.aborted, { within }), true);
   await locks.acquire("k", { leaseMs: 0 });
-  assert.equal(locks.runSync("k", () => "through"), "through");
+  assert.equal(
+    locks.runSync("k", () => "through"),
+    "through",
+  );
 });

@@ -15,8 +15,14 @@ each("a sorted batch keeps every key busy", async ({ locks }) => {
   const onProgress = (done, total) => progress.push(done / total);
   const results = await locks.map(new Set(items), body, { key, concurrency: 4, onProgress });
   assert.equal(started.join(), "a1,b1,c1,d1,a2,b2,c2,d2,a3,b3,c3,d3");
-  assert.deepEqual(results, items.map((item, index) => index + key(item)));
-  assert.deepEqual(progress, items.map((_, index) => (index + 1) / 12));
+  assert.deepEqual(
+    results,
+    items.map((item, index) => index + key(item)),
+  );
+  assert.deepEqual(
+    progress,
+    items.map((_, index) => (index + 1) / 12),
+  );
   assert.deepEqual(await locks.map([], assert.fail, { key }), []);
 });
 
@@ -73,7 +79,10 @@ each("after a failure or an abort it starts nothing, and waits for the rest", as
     while (locks.locked("a")) await setImmediate();
     open.open();
     await ended;
-    assert.deepEqual(log.filter((entry) => entry !== "a1"), ["b1", how]);
+    assert.deepEqual(
+      log.filter((entry) => entry !== "a1"),
+      ["b1", how],
+    );
     outside.release();
   }
 });
@@ -95,7 +104,14 @@ each("a batch within a hold of its key is a deadlock", async ({ locks }) => {
 
 each("bad input starts nothing", async ({ locks }) => {
   const long = (item) => (item === "a" ? item : "x".repeat(70_000));
-  for (const bad of [{ key: 1 }, { key: (i) => i }, { key: long }, { limit: 0 }, { concurrency: 1.5 }, { lmit: 1 }]) {
+  for (const bad of [
+    { key: 1 },
+    { key: (i) => i },
+    { key: long },
+    { limit: 0 },
+    { concurrency: 1.5 },
+    { lmit: 1 },
+  ]) {
     const batch = locks.map(["a", 2], assert.fail, { key: String, ...bad });
     await assert.rejects(batch, new RegExp(Object.keys(bad)[0]));
   }

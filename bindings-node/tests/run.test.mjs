@@ -18,17 +18,22 @@ each("the lock cures a lost update", async ({ locks }) => {
   assert.equal(await increments((body) => locks.run("count", body)), 2);
 });
 
-each("a long queue of instant bodies runs in order, each in its caller's context", async ({ locks }) => {
-  const who = new AsyncLocalStorage();
-  const first = await locks.acquire("k");
-  const seen = [];
-  const numbers = Array.from({ length: 50_000 }, (_, number) => number);
-  const runs = numbers.map((n) => who.run(n, () => locks.run("k", () => seen.push(who.getStore()))));
-  first.release();
-  await Promise.all(runs);
-  who.disable();
-  assert.deepEqual(seen, numbers);
-});
+each(
+  "a long queue of instant bodies runs in order, each in its caller's context",
+  async ({ locks }) => {
+    const who = new AsyncLocalStorage();
+    const first = await locks.acquire("k");
+    const seen = [];
+    const numbers = Array.from({ length: 50_000 }, (_, number) => number);
+    const runs = numbers.map((n) =>
+      who.run(n, () => locks.run("k", () => seen.push(who.getStore()))),
+    );
+    first.release();
+    await Promise.all(runs);
+    who.disable();
+    assert.deepEqual(seen, numbers);
+  },
+);
 
 each("a wait starts no work on a libuv thread", async ({ locks }) => {
   const kinds = new Set();
@@ -46,7 +51,10 @@ each("a body that throws, or uses the table, leaves it working", async ({ locks 
   };
   const runs = [locks.run("k", boom), locks.run("k", async () => boom()), locks.run("k", () => 3)];
   const outcomes = await Promise.allSettled(runs);
-  assert.deepEqual(outcomes.map((o) => o.value ?? o.reason.message), ["boom", "boom", 3]);
+  assert.deepEqual(
+    outcomes.map((o) => o.value ?? o.reason.message),
+    ["boom", "boom", 3],
+  );
   assert.throws(() => locks.runSync("k", boom), /boom/);
 });
 
@@ -78,12 +86,17 @@ each("a snapshot describes holders and waiters", async ({ locks }) => {
   const open = gate();
   const options = [{ shared: true, label: "read" }, { limit: 3 }, {}];
   const runs = options.map((each) => locks.run("k", () => open, each));
-  assert.deepEqual(String(locks.snapshot()).replace(/ for .*/g, "").split("\n"), [
-    '"k"',
-    '  held by "read" on the main thread (shared)',
-    "  held by a request on the main thread (limit 3)",
-    "  awaited by a request on the main thread",
-  ]);
+  assert.deepEqual(
+    String(locks.snapshot())
+      .replace(/ for .*/g, "")
+      .split("\n"),
+    [
+      '"k"',
+      '  held by "read" on the main thread (shared)',
+      "  held by a request on the main thread (limit 3)",
+      "  awaited by a request on the main thread",
+    ],
+  );
   const [{ ageMs, ...holder }] = locks.snapshot()[0].holders;
   assert.deepEqual(holder, { label: "read", limit: null, owner: "the main thread", pid: null });
   assert.ok(ageMs >= 0);
@@ -92,7 +105,10 @@ each("a snapshot describes holders and waiters", async ({ locks }) => {
 });
 
 each("runSync refuses a body that returns a promise", ({ locks }) => {
-  assert.equal(locks.runSync("k", () => locks.locked("k")), true);
+  assert.equal(
+    locks.runSync("k", () => locks.locked("k")),
+    true,
+  );
   assert.throws(() => locks.runSync("k", async () => assert.fail()), /promise/);
   assert.throws(() => locks.runSync("k", () => Promise.resolve()), /promise/);
 });

@@ -81,11 +81,16 @@ test("granting to workers as they are terminated aborts nothing and strands noth
 test("runSync blocks for another thread, and sees a cycle across threads", async () => {
   const locks = Locks.named("cycle");
   const guard = await locks.acquire("a");
-  const thread = worker("cycle", ({ locks }) => locks.runSync("b", () => locks.runSync("a", () => 1)));
+  const thread = worker("cycle", ({ locks }) =>
+    locks.runSync("b", () => locks.runSync("a", () => 1)),
+  );
   await queued(locks);
   assert.throws(() => locks.runSync("b", assert.fail), { name: "DeadlockError", keys: ["b", "a"] });
   guard.release();
-  assert.equal(locks.runSync("b", () => 2), 2);
+  assert.equal(
+    locks.runSync("b", () => 2),
+    2,
+  );
   assert.equal(await finish(thread), 1);
 });
 
@@ -110,7 +115,8 @@ test("a named table's queue limit is the same on every thread", async () => {
 });
 
 test("Web Locks span threads, with a client id each", async () => {
-  const job = ({ web }) => web.request("k", () => new Promise(() => {})).catch((error) => error.name);
+  const job = ({ web }) =>
+    web.request("k", () => new Promise(() => {})).catch((error) => error.name);
   const thread = worker("web", job);
   while ((await webLocks.query()).held.length === 0);
   const waiting = webLocks.request("k", () => "granted");

@@ -105,7 +105,9 @@ pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
         (false, None) => Ok(Limit::EXCLUSIVE),
         (true, None) => Ok(Limit::SHARED),
         (true, Some(_)) => Err(PyValueError::new_err("shared and limit cannot be combined")),
-        (false, Some(limit)) => Ok(Limit::new(count("limit", limit, 1)? as u64).unwrap_or(Limit::EXCLUSIVE)),
+        (false, Some(limit)) => {
+            Ok(Limit::new(count("limit", limit, 1)? as u64).unwrap_or(Limit::EXCLUSIVE))
+        }
     }
 }
 
@@ -118,7 +120,8 @@ pub fn count(name: &str, value: &Bound<PyAny>, least: usize) -> PyResult<usize> 
         }
         _ => return Err(wrong_type(name, "an int", value)),
     };
-    let too_small = || PyValueError::new_err(format!("{name} must be at least {least}, not {value}"));
+    let too_small =
+        || PyValueError::new_err(format!("{name} must be at least {least}, not {value}"));
     count.filter(|count| *count >= least).ok_or_else(too_small)
 }
 
@@ -129,12 +132,18 @@ pub fn seconds(name: &str, value: Arg) -> PyResult<Option<Duration>> {
     let seconds = match value.extract::<f64>() {
         Ok(seconds) if !value.is_instance_of::<PyBool>() => seconds,
         Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => {
-            if value.gt(0)? { f64::INFINITY } else { f64::NEG_INFINITY }
+            if value.gt(0)? {
+                f64::INFINITY
+            } else {
+                f64::NEG_INFINITY
+            }
         }
         _ => return Err(wrong_type(name, "a number of seconds or None", value)),
     };
     if seconds.is_nan() || seconds < 0.0 {
-        return Err(PyValueError::new_err(format!("{name} must be 0 or more seconds, not {seconds}")));
+        return Err(PyValueError::new_err(format!(
+            "{name} must be 0 or more seconds, not {seconds}"
+        )));
     }
     Ok(Duration::try_from_secs_f64(seconds).ok().and_then(finite))
 }
@@ -148,7 +157,8 @@ pub fn flag(name: &str, value: Arg) -> PyResult<bool> {
 #[inline]
 pub fn label(value: Arg) -> PyResult<Option<Py<PyString>>> {
     let Some(value) = value else { return Ok(None) };
-    let label = value.cast::<PyString>().map_err(|_| wrong_type("label", "a str or None", value))?;
+    let label =
+        value.cast::<PyString>().map_err(|_| wrong_type("label", "a str or None", value))?;
     Ok(Some(label.clone().unbind()))
 }
 

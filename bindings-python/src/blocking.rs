@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use keylatch::raw::{Callback, Parker};
 use pyo3::prelude::*;
 
+use crate::fork::FORKS;
 use crate::guard::Guard;
 use crate::pending::Queued;
 use crate::request::{Caller, Spec};
-use crate::fork::FORKS;
 use crate::{caller, report};
 
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
@@ -50,7 +50,8 @@ fn park(py: Python, queued: &Queued, parker: &Parker) -> PyResult<()> {
         caller::in_interlude(py, || {
             py.check_signals()?;
             if !granted && takes_signals.is_none() {
-                takes_signals = Some(report::module(py)?.call_method0("on_main_thread")?.is_truthy()?);
+                takes_signals =
+                    Some(report::module(py)?.call_method0("on_main_thread")?.is_truthy()?);
             }
             Ok(())
         })?;

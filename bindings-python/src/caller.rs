@@ -21,7 +21,8 @@ thread_local! {
 #[cold]
 fn new_actor(digest: u64) -> Actor {
     static COUNT: AtomicU64 = AtomicU64::new(0);
-    Actor::new(1 << 63 | COUNT.fetch_add(1, Relaxed) << 24 | digest & 0xff_ffff).unwrap_or(Actor::MAX)
+    Actor::new(1 << 63 | COUNT.fetch_add(1, Relaxed) << 24 | digest & 0xff_ffff)
+        .unwrap_or(Actor::MAX)
 }
 
 #[inline]

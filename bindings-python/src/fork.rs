@@ -53,7 +53,9 @@ pub fn guard_lock_files() {
     }
     static ONCE: std::sync::Once = std::sync::Once::new();
     // SAFETY: the handlers stay valid, because Python never unloads an extension module.
-    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
+    ONCE.call_once(|| {
+        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+    });
 }
 
 #[cfg(not(unix))]

@@ -12,8 +12,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyIterator, PyString, PyTuple};
 
 use crate::args::Keys;
-use crate::request::Spec;
 use crate::fork::FORKS;
+use crate::request::Spec;
 use crate::table::Table;
 use crate::{events, report, wake};
 
@@ -160,7 +160,8 @@ impl Done {
         if slf.get().0.is_some() {
             return Ok(slf.into_any());
         }
-        let spent = SPENT.get_or_try_init(py, || PyTuple::empty(py).try_iter().map(Bound::unbind))?;
+        let spent =
+            SPENT.get_or_try_init(py, || PyTuple::empty(py).try_iter().map(Bound::unbind))?;
         Ok(spent.bind(py).clone().into_any())
     }
 

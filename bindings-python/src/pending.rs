@@ -37,7 +37,13 @@ impl Queued {
     }
 
     /// Returns whether it was granted at once. After an error it must still be abandoned.
-    pub fn join(&self, py: Python, caller: &Caller, suspends: &[Actor], callback: Callback) -> PyResult<bool> {
+    pub fn join(
+        &self,
+        py: Python,
+        caller: &Caller,
+        suspends: &[Actor],
+        callback: Callback,
+    ) -> PyResult<bool> {
         let Spec { table, keys, timeout, label, .. } = &self.spec;
         let core = &table.get().core;
         if timeout.is_some_and(|timeout| timeout.is_zero()) {
@@ -49,11 +55,12 @@ impl Queued {
         }
         let patience = Patience { suspends, timed: timeout.is_some(), callback };
         let request = |keys: &[&[u8]], ask: &Ask| core.request(keys, ask, &patience);
-        let (ticket, held) = match self.spec.with_ask(py, caller.owner, &caller.reenters, request)? {
-            Ok(Entry::Held(ticket)) => (ticket, true),
-            Ok(Entry::Waiting(ticket)) => (ticket, false),
-            Err(refusal) => return Err(report::refused(py, refusal)?),
-        };
+        let (ticket, held) =
+            match self.spec.with_ask(py, caller.owner, &caller.reenters, request)? {
+                Ok(Entry::Held(ticket)) => (ticket, true),
+                Ok(Entry::Waiting(ticket)) => (ticket, false),
+                Err(refusal) => return Err(report::refused(py, refusal)?),
+            };
         *self.ticket.lock() = Some(ticket);
         if !held && caller::in_interlude(py, || events::debugging(py))? {
             events::emit(py, "waiting", (keys.to_tuple(py)?, label))?;
@@ -64,7 +71,10 @@ impl Queued {
     /// Finishes a try that the fast path could not decide. Returns whether it holds.
     pub fn try_outside(&self, py: Python, caller: &Caller) -> PyResult<bool> {
         let core = &self.spec.table.get().core;
-        match self.spec.with_ask(py, caller.owner, &caller.reenters, |keys, ask| core.try_outside(keys, ask))? {
+        match self
+            .spec
+            .with_ask(py, caller.owner, &caller.reenters, |keys, ask| core.try_outside(keys, ask))?
+        {
             Ok(ticket) => Ok(ticket.map(|ticket| *self.ticket.lock() = Some(ticket)).is_some()),
             Err(refusal) => Err(report::refused(py, refusal)?),
         }
@@ -84,7 +94,8 @@ impl Queued {
         }
         let last_owner = (!self.scoped).then_some(Owner::NOBODY);
         if debugging {
-            return Guard::announce(py, &self.spec, ticket, self.since.elapsed(), last_owner).map(Some);
+            return Guard::announce(py, &self.spec, ticket, self.since.elapsed(), last_owner)
+                .map(Some);
         }
         if let Some(owner) = last_owner {
             core.assign(&ticket, owner);
@@ -98,7 +109,11 @@ impl Queued {
         let Spec { table, keys, label, .. } = &self.spec;
         wake::leave(&table.get().core, ticket)?;
         if events::debugging(py)? {
-            events::emit(py, "gave_up", (keys.to_tuple(py)?, label, self.since.elapsed().as_secs_f64()))?;
+            events::emit(
+                py,
+                "gave_up",
+                (keys.to_tuple(py)?, label, self.since.elapsed().as_secs_f64()),
+            )?;
         }
         Ok(())
     }

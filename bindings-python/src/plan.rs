@@ -19,7 +19,11 @@ pub struct Plan {
 #[pymethods]
 impl Plan {
     #[new]
-    fn new(requests: Vec<Bound<Request>>, limit: &Bound<PyAny>, concurrency: &Bound<PyAny>) -> PyResult<Self> {
+    fn new(
+        requests: Vec<Bound<Request>>,
+        limit: &Bound<PyAny>,
+        concurrency: &Bound<PyAny>,
+    ) -> PyResult<Self> {
         let concurrency = args::count("concurrency", concurrency, 1)?;
         let mut numbers = HashMap::new();
         let mut number = |key: &&[u8]| {
@@ -27,7 +31,11 @@ impl Plan {
             *numbers.entry(key.to_vec()).or_insert(next)
         };
         let items = requests.iter().map(|request| {
-            request.get().spec.keys.with_bytes(request.py(), |keys| keys.iter().map(&mut number).collect())
+            request
+                .get()
+                .spec
+                .keys
+                .with_bytes(request.py(), |keys| keys.iter().map(&mut number).collect())
         });
         let items = items.collect::<PyResult<Vec<Vec<u32>>>>()?;
         let order = raw::Plan::new(&items, args::count("limit", limit, 1)?);

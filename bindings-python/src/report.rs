@@ -18,7 +18,9 @@ pub fn module(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
 fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyAny>> {
     let label = claim.label_bytes().map(|label| decode(py, label)).transpose()?;
     let [thread, task] = [claim.owner.thread, claim.owner.task].map(|id| id.map(u64::from));
-    Ok((label, claim.limit, thread, task, claim.pid, claim.age.as_secs_f64()).into_pyobject(py)?.into_any())
+    Ok((label, claim.limit, thread, task, claim.pid, claim.age.as_secs_f64())
+        .into_pyobject(py)?
+        .into_any())
 }
 
 /// A `Snapshot` of these keys.
@@ -48,7 +50,11 @@ pub fn refused(py: Python, refusal: Refusal) -> PyResult<PyErr> {
         Refusal::Deadlock(cycle) => {
             let steps = PyList::empty(py);
             for step in &cycle {
-                steps.append((decode(py, step.key.as_bytes())?, claim(py, &step.claim)?, step.holding))?;
+                steps.append((
+                    decode(py, step.key.as_bytes())?,
+                    claim(py, &step.claim)?,
+                    step.holding,
+                ))?;
             }
             error(py, "deadlock", (steps,))
         }

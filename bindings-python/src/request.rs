@@ -72,7 +72,8 @@ impl Spec {
         let debugging = events::debugging(py)?;
         let owner = if caller.scoped || debugging { caller.owner } else { Owner::NOBODY };
         let core = &self.table.get().core;
-        let ticket = self.with_ask(py, owner, &caller.reenters, |keys, ask| core.try_hold(keys, ask))?;
+        let ticket =
+            self.with_ask(py, owner, &caller.reenters, |keys, ask| core.try_hold(keys, ask))?;
         match ticket {
             Some(ticket) if debugging => {
                 let owner = (!caller.scoped).then_some(Owner::NOBODY);
@@ -102,8 +103,10 @@ fn current_task(py: Python) -> PyResult<Option<Actor>> {
 pub struct Request {
     pub spec: Spec,
     /// The blocks that have been entered and not left, oldest first, each with its task or thread.
-    entered: Mutex<SmallVec<[(Actor, Py<Guard>); 1]>>,
+    entered: Mutex<SmallVec<[Block; 1]>>,
 }
+
+type Block = (Actor, Py<Guard>);
 
 impl Request {
     #[inline]
@@ -131,7 +134,8 @@ impl Request {
         }
         let block = (index < entered.len()).then(|| entered.remove(index));
         drop(entered);
-        let (_, guard) = block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
+        let (_, guard) =
+            block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
         guard.get().release(py)
     }
 }
@@ -180,8 +184,14 @@ impl Request {
 
 /// The fast path of a task's request.
 #[pyfunction]
-pub fn try_as_task(request: &Bound<Request>, task: Actor, scoped: bool) -> PyResult<Option<Py<Guard>>> {
+pub fn try_as_task(
+    request: &Bound<Request>,
+    task: Actor,
+    scoped: bool,
+) -> PyResult<Option<Py<Guard>>> {
     let (py, request) = (request.py(), request.get());
     let guard = request.spec.try_hold(py, &request.spec.as_task(py, task, scoped)?)?;
-    guard.map(|guard| if scoped { request.enter(py, task, guard) } else { Py::new(py, guard) }).transpose()
+    guard
+        .map(|guard| if scoped { request.enter(py, task, guard) } else { Py::new(py, guard) })
+        .transpose()
 }

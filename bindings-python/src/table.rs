@@ -60,9 +60,15 @@ impl Table {
         signature = (*, max_waiters=None, warn_after=Given::Default, detect_deadlocks=None, _directory=None),
         text_signature = "(*, max_waiters=None, warn_after=60.0, detect_deadlocks=True, _directory=None)"
     )]
-    fn new(max_waiters: Arg, warn_after: Given, detect_deadlocks: Arg, _directory: Option<&Directory>) -> PyResult<Self> {
+    fn new(
+        max_waiters: Arg,
+        warn_after: Given,
+        detect_deadlocks: Arg,
+        _directory: Option<&Directory>,
+    ) -> PyResult<Self> {
         let settings = Settings {
-            max_waiters: max_waiters.map_or(Ok(usize::MAX), |n| args::count("max_waiters", n, 0))?,
+            max_waiters: max_waiters
+                .map_or(Ok(usize::MAX), |n| args::count("max_waiters", n, 0))?,
             detect_deadlocks: detect_deadlocks.is_none()
                 || args::flag("detect_deadlocks", detect_deadlocks)?,
         };
@@ -70,7 +76,8 @@ impl Table {
             Given::Default => Some(Duration::from_secs(60)),
             Given::Value(value) => args::seconds("warn_after", value.as_ref())?,
         };
-        let core = _directory.map_or_else(|| Arc::new(raw::Table::new(settings)), |open| open.core.clone());
+        let core = _directory
+            .map_or_else(|| Arc::new(raw::Table::new(settings)), |open| open.core.clone());
         Ok(Self { core: fork::register(core), warn_after })
     }
 

@@ -43,7 +43,8 @@ impl Notify for Wake {
     fn granted(&self, _: u64) {
         self.queued.woken.store(true, SeqCst);
         Python::try_attach(|py| {
-            let mut next = Some(Self { queued: self.queued.clone(), wake: self.wake.clone_ref(py) });
+            let mut next =
+                Some(Self { queued: self.queued.clone(), wake: self.wake.clone_ref(py) });
             BACKLOG.with_borrow_mut(|backlog| match backlog {
                 Some(backlog) => backlog.extend(next.take()),
                 None => *backlog = Some(VecDeque::new()),

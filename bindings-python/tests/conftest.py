@@ -5,9 +5,8 @@ import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import keylatch
+import pytest
 
 
 @pytest.fixture

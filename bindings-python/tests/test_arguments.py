@@ -3,9 +3,8 @@ import enum
 import math
 import pickle
 
-import pytest
-
 import keylatch
+import pytest
 
 
 @pytest.mark.parametrize(

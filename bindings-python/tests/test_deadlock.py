@@ -1,9 +1,8 @@
 import asyncio
 import threading
 
-import pytest
-
 import keylatch
+import pytest
 
 
 def nest(locks, outer, inner, **options):

@@ -2,9 +2,8 @@ import logging
 import sys
 import threading
 
-import pytest
-
 import keylatch
+import pytest
 
 
 @pytest.fixture

@@ -5,9 +5,8 @@ import random
 import threading
 
 import anyio
-import pytest
-
 import keylatch
+import pytest
 
 
 def first(item):

@@ -4,9 +4,8 @@ import asyncio
 import json
 from pathlib import Path
 
-import pytest
-
 import keylatch
+import pytest
 
 SCENARIOS = json.loads((Path(__file__).parents[2] / "tests/scenarios/scenarios.json").read_text())
 FAILURES = {

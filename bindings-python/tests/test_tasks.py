@@ -4,9 +4,8 @@ import contextvars
 import threading
 
 import anyio
-import pytest
-
 import keylatch
+import pytest
 
 pytestmark = pytest.mark.anyio
 

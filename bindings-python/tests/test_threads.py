@@ -2,9 +2,8 @@ import contextlib
 import gc
 import threading
 
-import pytest
-
 import keylatch
+import pytest
 
 
 @pytest.mark.parametrize(("locked", "expected"), [(False, 1), (True, 2)])

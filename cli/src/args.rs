@@ -121,5 +121,6 @@ fn limit(text: &str) -> Result<usize, &'static str> {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-    Ok(Duration::try_from_secs_f64(seconds.ok_or("give a number of seconds, 0 or more")?).unwrap_or(Duration::MAX))
+    Ok(Duration::try_from_secs_f64(seconds.ok_or("give a number of seconds, 0 or more")?)
+        .unwrap_or(Duration::MAX))
 }

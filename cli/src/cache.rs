@@ -8,10 +8,21 @@ use crate::run::acquire;
 
 pub fn main(args: Cache) -> Result<i32, Failure> {
     let cdktf_default = || Some(std::env::home_dir()?.join(".terraform.d").join("plugin-cache"));
-    let cache = args.dir.or_else(configured_cache).or_else(cdktf_default).ok_or("name the cache with --dir")?;
-    let act = |store: Store| if args.action == Action::Prune { store.prune(acquire) } else { store.list() };
-    let packages = if Store::root_in(&cache).exists() { Store::open(&cache).and_then(act) } else { Ok(Vec::new()) };
-    let packages = packages.map_err(|error| format!("cannot use the provider store in {cache:?}: {error}"))?;
+    let cache = args
+        .dir
+        .or_else(configured_cache)
+        .or_else(cdktf_default)
+        .ok_or("name the cache with --dir")?;
+    let act = |store: Store| {
+        if args.action == Action::Prune { store.prune(acquire) } else { store.list() }
+    };
+    let packages = if Store::root_in(&cache).exists() {
+        Store::open(&cache).and_then(act)
+    } else {
+        Ok(Vec::new())
+    };
+    let packages =
+        packages.map_err(|error| format!("cannot use the provider store in {cache:?}: {error}"))?;
     if args.json {
         print(serde_json::to_string_pretty(&packages)?)?;
         return Ok(0);
@@ -20,9 +31,15 @@ pub fn main(args: Cache) -> Result<i32, Failure> {
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
     for Listed { provider, version, platform, bytes, stacks, .. } in &packages {
         let name = format!("{provider} {version} {platform}");
-        print(format_args!("{}  {}  stacks: {}", name.escape_debug(), megabytes(*bytes), stacks.len()))?;
+        print(format_args!(
+            "{}  {}  stacks: {}",
+            name.escape_debug(),
+            megabytes(*bytes),
+            stacks.len()
+        ))?;
     }
-    let (count, size) = (packages.len(), megabytes(packages.iter().map(|package| package.bytes).sum()));
+    let (count, size) =
+        (packages.len(), megabytes(packages.iter().map(|package| package.bytes).sum()));
     let verb = if args.action == Action::Prune { "removed from" } else { "in" };
     print(format_args!("{count} packages, {size}, {verb} {cache:?}"))?;
     Ok(0)

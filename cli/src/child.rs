@@ -11,7 +11,13 @@ const CANNOT_RUN: i32 = 126;
 
 fn not_started(command: &Command, error: io::Error) -> Failure {
     let code = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-    Failure { code, message: format!("cannot run {:?}: {error}; check the name and PATH", command.get_program()) }
+    Failure {
+        code,
+        message: format!(
+            "cannot run {:?}: {error}; check the name and PATH",
+            command.get_program()
+        ),
+    }
 }
 
 pub use os::{become_, mirror, supervise};
@@ -48,12 +54,17 @@ mod os {
         let mut witness = Witness::new();
         // The command starts before the handlers do, so that it inherits what `nohup` ignores.
         let mut child = command.spawn().map_err(|error| not_started(command, error))?;
-        let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+        let mut signals =
+            Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
-            for signal in signals.wait().filter(|signal| *signal != SIGCHLD).filter_map(Signal::from_named_raw) {
+            for signal in signals
+                .wait()
+                .filter(|signal| *signal != SIGCHLD)
+                .filter_map(Signal::from_named_raw)
+            {
                 if !witness.saw(signal) {
                     let _ = kill_process(Pid::from_child(&child), signal);
                 }

@@ -22,7 +22,8 @@ use output::{Failure, note};
 
 /// Runs the command of this name, and returns its exit code.
 pub fn main(program: &str, args: Vec<OsString>) -> i32 {
-    let result = if program == "keylatch-terraform" { terraform::main(args) } else { keylatch(args) };
+    let result =
+        if program == "keylatch-terraform" { terraform::main(args) } else { keylatch(args) };
     result.unwrap_or_else(|Failure { code, message }| {
         note(message);
         code

@@ -15,14 +15,19 @@ const BOM: &str = "\u{feff}";
 pub fn main(args: Order) -> Result<i32, Failure> {
     let file = &args.file;
     let rules = match &args.rules {
-        Some(path) => Rules::parse(read(path)?.trim_start_matches(BOM)).map_err(|error| blame(path, &error))?,
+        Some(path) => Rules::parse(read(path)?.trim_start_matches(BOM))
+            .map_err(|error| blame(path, &error))?,
         None => Rules::parse("[]")?,
     };
     let whole = read(file)?;
     let text = whole.strip_prefix(BOM).unwrap_or(&whole);
-    let json = Json::parse(text).map_err(|error| match file.extension().is_some_and(|end| end == "tf") {
-        true => format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax"),
-        false => blame(file, &error),
+    let json = Json::parse(text).map_err(|error| {
+        match file.extension().is_some_and(|end| end == "tf") {
+            true => {
+                format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax")
+            }
+            false => blame(file, &error),
+        }
     })?;
     let document = Document::read(&json).map_err(|error| blame(file, &error))?;
     let ordering = match order::order(&document, &rules) {
@@ -32,13 +37,17 @@ pub fn main(args: Order) -> Result<i32, Failure> {
             return Ok(FAILED);
         }
     };
-    ordering.warnings.iter().for_each(|warning| note(format_args!("warning: {}", blame(file, warning))));
+    ordering
+        .warnings
+        .iter()
+        .for_each(|warning| note(format_args!("warning: {}", blame(file, warning))));
 
     let rewritten = order::rewrite(&document, &ordering);
     let changes = rewritten != text;
     if args.write && changes {
         let bom = &whole[..whole.len() - text.len()];
-        replace(file, &[bom, &rewritten].concat()).map_err(|error| format!("cannot write {file:?}: {error}"))?;
+        replace(file, &[bom, &rewritten].concat())
+            .map_err(|error| format!("cannot write {file:?}: {error}"))?;
     }
     match args.format {
         Format::Text => print(as_text(&ordering.chains))?,
@@ -69,7 +78,8 @@ fn read(path: &Path) -> Result<String, String> {
     if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)? > MAX_BYTES {
         return Err(too_big());
     }
-    String::from_utf8(bytes).map_err(|error| format!("{path:?} is not UTF-8 ({error}); save it as UTF-8"))
+    String::from_utf8(bytes)
+        .map_err(|error| format!("{path:?} is not UTF-8 ({error}); save it as UTF-8"))
 }
 
 /// Replaces the file in one step, keeping its permissions and any link to it.
@@ -85,8 +95,13 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 fn as_text(chains: &[Chain]) -> String {
     let describe = |chain: &Chain| {
         let mut text = format!("{:?}, {} at a time, behind {}", chain.key, chain.limit, chain.gate);
-        chain.reasons.iter().for_each(|reason| _ = write!(text, "\n  why: {}", reason.escape_debug()));
-        (1..).zip(&chain.members).for_each(|(n, member)| _ = write!(text, "\n  {n}. {}", member.escape_debug()));
+        chain
+            .reasons
+            .iter()
+            .for_each(|reason| _ = write!(text, "\n  why: {}", reason.escape_debug()));
+        (1..)
+            .zip(&chain.members)
+            .for_each(|(n, member)| _ = write!(text, "\n  {n}. {}", member.escape_debug()));
         text
     };
     let text = chains.iter().map(describe).collect::<Vec<_>>().join("\n\n");
@@ -106,7 +121,9 @@ fn as_mermaid(chains: &[Chain]) -> String {
     for (k, chain) in chains.iter().enumerate() {
         let _ = write!(text, "\n  subgraph k{k} [\"key {}\"]\n    g{k}([gate])", label(&chain.key));
         for (m, member) in chain.members.iter().enumerate() {
-            let before = m.checked_sub(chain.limit).map_or(format!("g{k}"), |before| format!("m{k}_{before}"));
+            let before = m
+                .checked_sub(chain.limit)
+                .map_or(format!("g{k}"), |before| format!("m{k}_{before}"));
             let _ = write!(text, "\n    {before} --> m{k}_{m}[\"{}\"]", label(member));
         }
         text.push_str("\n  end");

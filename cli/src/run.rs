@@ -30,7 +30,9 @@ pub fn main(args: Run) -> Result<i32, Failure> {
         request = request.limit(limit);
     }
     let guard = acquire_within(request, args.timeout).map_err(|error| match error {
-        Error::Timeout { .. } => Failure { code: TIMED_OUT, message: format!("{error}; try again, or raise --timeout") },
+        Error::Timeout { .. } => {
+            Failure { code: TIMED_OUT, message: format!("{error}; try again, or raise --timeout") }
+        }
         other => other.into(),
     })?;
     let status = child::supervise(Command::new(&args.command[0]).args(&args.command[1..]))?;
@@ -43,7 +45,10 @@ pub fn acquire<'a>(request: Request<'a, '_>) -> Result<Guard<'a>, Error> {
     acquire_within(request, None)
 }
 
-fn acquire_within<'a>(request: Request<'a, '_>, timeout: Option<Duration>) -> Result<Guard<'a>, Error> {
+fn acquire_within<'a>(
+    request: Request<'a, '_>,
+    timeout: Option<Duration>,
+) -> Result<Guard<'a>, Error> {
     match request.clone().timeout(Duration::ZERO).lock() {
         Err(Error::Timeout { blockers, .. }) if timeout != Some(Duration::ZERO) => {
             blockers.iter().for_each(|key| note(format_args!("waiting for {key}")));

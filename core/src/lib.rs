@@ -21,6 +21,12 @@
 
 #![forbid(unsafe_code)]
 
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
+
 // Who gets a key.
 mod state;
 // Sharing that state between threads.

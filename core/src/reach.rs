@@ -82,11 +82,18 @@ impl Seam {
         Self { reach, stays: Mutex::default() }
     }
 
-    pub fn try_hold(&self, table: &Table, keys: &[&[u8]], ask: &Ask) -> Result<Option<Ticket>, Refusal> {
+    pub fn try_hold(
+        &self,
+        table: &Table,
+        keys: &[&[u8]],
+        ask: &Ask,
+    ) -> Result<Option<Ticket>, Refusal> {
         let Some(ticket) = table.try_hold_here(keys, ask) else { return Ok(None) };
         let stay = self.stay(None);
         let claimed = self.file(table, &ticket, ask, &stay).and_then(|want| match want {
-            Some(want) => Ok(self.reach.try_claim(want)?.is_some_and(|claim| stay.claim.set(claim).is_ok())),
+            Some(want) => {
+                Ok(self.reach.try_claim(want)?.is_some_and(|claim| stay.claim.set(claim).is_ok()))
+            }
             None => Ok(true),
         });
         drop(stay);
@@ -97,13 +104,20 @@ impl Seam {
         claimed.map(|_| None).map_err(Refusal::Unavailable)
     }
 
-    pub fn request(&self, table: &Table, keys: &[&[u8]], ask: &Ask, patience: &Patience) -> Result<Entry, Refusal> {
+    pub fn request(
+        &self,
+        table: &Table,
+        keys: &[&[u8]],
+        ask: &Ask,
+        patience: &Patience,
+    ) -> Result<Entry, Refusal> {
         let stay = self.stay(Some(patience.callback.clone()));
         let callback = Callback::to(Arc::new(Relay(Arc::downgrade(&stay))));
-        let (ticket, granted) = match table.request_here(keys, ask, &Patience { callback, ..*patience })? {
-            Entry::Held(ticket) => (ticket, true),
-            Entry::Waiting(ticket) => (ticket, false),
-        };
+        let (ticket, granted) =
+            match table.request_here(keys, ask, &Patience { callback, ..*patience })? {
+                Entry::Held(ticket) => (ticket, true),
+                Entry::Waiting(ticket) => (ticket, false),
+            };
         let held = self.file(table, &ticket, ask, &stay).and_then(|want| match want {
             Some(_) if granted && stay.go_outside() => self.confirm(&ticket).map(|()| true),
             want => Ok(want.is_none()),
@@ -131,8 +145,11 @@ impl Seam {
 
     /// The outside's claims, followed by those that still wait in this process.
     pub fn snapshot(&self, here: Vec<KeyInfo>) -> Vec<KeyInfo> {
-        let mut keys: HashMap<_, _> = self.reach.snapshot().into_iter().map(|entry| (entry.key.clone(), entry)).collect();
-        for KeyInfo { key, waiters, .. } in here.into_iter().filter(|entry| !entry.waiters.is_empty()) {
+        let mut keys: HashMap<_, _> =
+            self.reach.snapshot().into_iter().map(|entry| (entry.key.clone(), entry)).collect();
+        for KeyInfo { key, waiters, .. } in
+            here.into_iter().filter(|entry| !entry.waiters.is_empty())
+        {
             let new = || KeyInfo { key: key.clone(), holders: Vec::new(), waiters: Vec::new() };
             keys.entry(key.clone()).or_insert_with(new).waiters.extend(waiters);
         }
@@ -150,17 +167,30 @@ impl Seam {
     }
 
     fn stay(&self, callback: Option<Callback>) -> Arc<Stay> {
-        Arc::new(Stay { reach: self.reach.clone(), want: OnceLock::new(), claim: OnceLock::new(), callback })
+        Arc::new(Stay {
+            reach: self.reach.clone(),
+            want: OnceLock::new(),
+            claim: OnceLock::new(),
+            callback,
+        })
     }
 
     /// Ties `stay` to the ticket's own claims. Returns what it wants outside, if anything.
-    fn file<'a>(&self, table: &Table, ticket: &Ticket, ask: &Ask, stay: &'a Arc<Stay>) -> Result<Option<&'a Want>, String> {
+    fn file<'a>(
+        &self,
+        table: &Table,
+        ticket: &Ticket,
+        ask: &Ask,
+        stay: &'a Arc<Stay>,
+    ) -> Result<Option<&'a Want>, String> {
         let (own, reentered) = ticket.split();
-        let want = Want { keys: table.keys_at(own), limit: ask.limit, label: ask.label.map(Box::from) };
+        let want =
+            Want { keys: table.keys_at(own), limit: ask.limit, label: ask.label.map(Box::from) };
         let want = stay.want.get_or_init(|| want);
         let mut stays = self.stays();
         stays.extend(own.iter().map(|place| (*place, stay.clone())));
-        let is_held = |place| stays.get(place).and_then(|host| host.claim.get()?.outcome()) == Some(Ok(()));
+        let is_held =
+            |place| stays.get(place).and_then(|host| host.claim.get()?.outcome()) == Some(Ok(()));
         if !reentered.iter().all(is_held) {
             return Err("cannot re-enter a request that still waits for another process".into());
         }

@@ -8,12 +8,12 @@
 
 use smallvec::SmallVec;
 
-use crate::clock;
 use crate::Key;
+use crate::clock;
 use crate::reach::Seam;
 use crate::state::{
-    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal, Revoked, SHARDS,
-    Shard, Ticket, Wakeups, shard_of,
+    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal, Revoked,
+    SHARDS, Shard, Ticket, Wakeups, shard_of,
 };
 use crate::sync::{Mutex, MutexGuard};
 
@@ -97,7 +97,12 @@ impl Table {
     }
 
     /// Holds the keys or joins their queues. After the callback, call [`Table::confirm`].
-    pub fn request(&self, keys: &[&[u8]], ask: &Ask, patience: &Patience) -> Result<Entry, Refusal> {
+    pub fn request(
+        &self,
+        keys: &[&[u8]],
+        ask: &Ask,
+        patience: &Patience,
+    ) -> Result<Entry, Refusal> {
         match self.seam() {
             Some(seam) => seam.request(self, keys, ask, patience),
             None => self.request_here(keys, ask, patience),
@@ -164,7 +169,8 @@ impl Table {
 
     #[inline]
     fn leave_sole(&self, ticket: &Ticket) -> bool {
-        self.seam().is_none() && matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
+        self.seam().is_none()
+            && matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
     }
 
     fn leave_slow(&self, ticket: Ticket) -> (bool, Wakeups) {
@@ -176,14 +182,17 @@ impl Table {
         };
         if let Some(seam) = self.seam() {
             // A claim that others have re-entered is still there.
-            seam.left(ticket.places.iter().copied().filter(|place| self.keys_at(&[*place]).is_empty()));
+            seam.left(
+                ticket.places.iter().copied().filter(|place| self.keys_at(&[*place]).is_empty()),
+            );
         }
         left
     }
 
     /// The keys of those claims that are still there.
     pub(crate) fn keys_at(&self, places: &[Place]) -> Vec<Key> {
-        let keys = |board: &mut Board| places.iter().filter_map(|place| board.key_at(*place)).collect();
+        let keys =
+            |board: &mut Board| places.iter().filter_map(|place| board.key_at(*place)).collect();
         self.with_board(mask(places.iter().map(|place| place.hash)), keys).0
     }
 
@@ -238,7 +247,11 @@ impl Table {
     /// The first few claims on each of `keys`.
     pub fn claims_on(&self, keys: &[&[u8]]) -> Vec<KeyInfo> {
         if self.seam().is_some() {
-            return self.snapshot().into_iter().filter(|entry| keys.contains(&entry.key.as_bytes())).collect();
+            return self
+                .snapshot()
+                .into_iter()
+                .filter(|entry| keys.contains(&entry.key.as_bytes()))
+                .collect();
         }
         let (keys, shards) = self.hash_all(keys);
         self.with_board(shards, |board| board.blockers(&keys, None)).0
@@ -247,7 +260,9 @@ impl Table {
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
         let outside = self.seam().and_then(|seam| seam.ahead(waiter));
-        outside.unwrap_or_else(|| self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0)
+        outside.unwrap_or_else(|| {
+            self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0
+        })
     }
 
     /// Empties the table in a forked child. The callbacks belong to threads that exist only in the

@@ -11,7 +11,11 @@ use keylatch::{Error, Locks};
 const EMPTY: [&str; 1] = ["keylatch.format"];
 
 fn files(directory: &Path) -> Vec<String> {
-    Vec::from_iter(fs::read_dir(directory).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap()))
+    Vec::from_iter(
+        fs::read_dir(directory)
+            .unwrap()
+            .map(|file| file.unwrap().file_name().into_string().unwrap()),
+    )
 }
 
 /// A claim of process 42 on `keys`, alive until the file is dropped.
@@ -44,7 +48,10 @@ fn the_format_is_pinned() {
     let name = files(directory.path()).into_iter().find(|name| name.ends_with(".claim")).unwrap();
     assert!(name.starts_with("0000000000000001-af63dc4c8601ec8c-"), "{name}");
     let read = |name: &str| fs::read_to_string(directory.path().join(name)).unwrap();
-    assert_eq!(read(&name), format!("pid {}\nlimit 3\nlabel 6869\nkey 61\nend\n", std::process::id()));
+    assert_eq!(
+        read(&name),
+        format!("pid {}\nlimit 3\nlabel 6869\nkey 61\nend\n", std::process::id())
+    );
     assert_eq!(read("keylatch.format"), "keylatch locks 1\n");
     drop(guard);
     assert_eq!(files(directory.path()), EMPTY);
@@ -54,7 +61,8 @@ fn the_format_is_pinned() {
 fn a_dead_holder_frees_its_keys_and_is_swept() {
     let (directory, locks) = open();
     let holder = foreign(directory.path(), 1, 1, "a");
-    let error = locks.request(["a"]).timeout(Duration::from_millis(5)).lock().unwrap_err().to_string();
+    let error =
+        locks.request(["a"]).timeout(Duration::from_millis(5)).lock().unwrap_err().to_string();
     assert!(error.contains(r#"held by "hi" in process 42"#), "{error}");
     assert!(locks.locked("a") && locks.try_lock("a").unwrap().is_none());
     std::thread::scope(|scope| {

@@ -13,10 +13,9 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import Barrier
 
 import boto3
+import keylatch
 from botocore.config import Config
 from botocore.exceptions import ClientError
-
-import keylatch
 
 endpoint, (group_count, jobs_per_group, latency_ms) = sys.argv[1], map(int, sys.argv[2:])
 FIRST_PORT = 8000
@@ -69,7 +68,9 @@ def race(way: str, lock_for: Callable[[str], AbstractContextManager[object]]) ->
     seconds = time.perf_counter() - start
     expected = list(range(FIRST_PORT, FIRST_PORT + jobs_per_group))
     wrong = sum(open_ports(group) != expected for group in groups)
-    print(json.dumps({"way": way, "errors": errors, "wrong": wrong, "seconds": seconds}), flush=True)
+    print(
+        json.dumps({"way": way, "errors": errors, "wrong": wrong, "seconds": seconds}), flush=True
+    )
 
 
 locks = keylatch.Locks()

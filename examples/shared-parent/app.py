@@ -8,7 +8,6 @@ import json
 import os
 
 from cdktf import App, TerraformResource, TerraformStack
-
 from keylatch.cdktf import serialize
 
 app = App()
@@ -19,7 +18,9 @@ stack.add_override("provider.restapi.uri", os.environ["API_URL"])
 
 for parent in range(4):
     for name in os.environ.get("CHILDREN", "a b c d e").split():
-        child = TerraformResource(stack, f"{name}{parent}", terraform_resource_type="restapi_object")
+        child = TerraformResource(
+            stack, f"{name}{parent}", terraform_resource_type="restapi_object"
+        )
         child.add_override("path", f"/parents/{parent}/children")
         child.add_override("data", json.dumps({"id": name}))
         child.add_override("object_id", name)

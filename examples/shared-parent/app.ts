@@ -16,7 +16,9 @@ stack.addOverride("provider.restapi.uri", API_URL);
 
 for (const parent of [0, 1, 2, 3]) {
   for (const name of CHILDREN.split(" ")) {
-    const child = new TerraformResource(stack, name + parent, { terraformResourceType: "restapi_object" });
+    const child = new TerraformResource(stack, name + parent, {
+      terraformResourceType: "restapi_object",
+    });
     child.addOverride("path", `/parents/${parent}/children`);
     child.addOverride("data", JSON.stringify({ id: name }));
     child.addOverride("object_id", name);

@@ -5,7 +5,9 @@ const WORK_MS = [180, 260, 140, 220, 300];
 const [form, main, output] = ["form", "main", "output"].map((tag) => document.querySelector(tag));
 
 function element(parent, tag, className, text = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+  return parent.appendChild(
+    Object.assign(document.createElement(tag), { className, textContent: text }),
+  );
 }
 
 async function run(way) {
@@ -27,7 +29,9 @@ async function run(way) {
 
   async function addRule(job, index) {
     job.began = elapsed();
-    const rivals = jobs.filter((other) => other.group === job.group && other.began >= 0 && !other.ended);
+    const rivals = jobs.filter(
+      (other) => other.group === job.group && other.began >= 0 && !other.ended,
+    );
     if (rivals.length > 1) for (const rival of rivals) rival.bars[1].className = "racing";
     const seen = rules.get(job.group);
     await new Promise((resolve) => setTimeout(resolve, WORK_MS[index % WORK_MS.length]));

@@ -20,7 +20,10 @@ fn run(text: &str, rules: &str) -> Result<(Ordering, String), String> {
 fn chains(config: Value, rules: &str) -> Vec<String> {
     let (ordering, _) = run(&config.to_string(), rules).unwrap();
     let name = |address: &String| address.split_once('.').unwrap().1.to_owned();
-    let names = ordering.chains.iter().map(|chain| Vec::from_iter(chain.members.iter().map(name)).join(" "));
+    let names = ordering
+        .chains
+        .iter()
+        .map(|chain| Vec::from_iter(chain.members.iter().map(name)).join(" "));
     Vec::from_iter(names.collect::<BTreeSet<_>>())
 }
 
@@ -58,7 +61,15 @@ fn key_texts_are_pinned() {
     }});
     let (ordering, _) = run(&config.to_string(), RULE).unwrap();
     let keys: Vec<_> = ordering.chains.iter().map(|chain| &chain.key).collect();
-    let expected = ["${lower(module.m.out)}", "/subscriptions/s/rg", "7", "event bus default", "pre/${pa.x[0]}/${var.v.w}", "r | ", "r | b"];
+    let expected = [
+        "${lower(module.m.out)}",
+        "/subscriptions/s/rg",
+        "7",
+        "event bus default",
+        "pre/${pa.x[0]}/${var.v.w}",
+        "r | ",
+        "r | b",
+    ];
     assert_eq!(keys, expected);
 }
 
@@ -81,8 +92,14 @@ fn every_kind_of_reference_is_respected() {
     assert!(needs(json!({ "lifecycle": { "replace_triggered_by": ["kid.b.id"] } }), json!({})));
     assert!(needs(json!({ "x": "${local.l}" }), json!({ "locals": { "l": [b] } })));
     assert!(needs(json!({ "x": "${module.m.out}" }), json!({ "module": { "m": { "in": b } } })));
-    assert!(needs(json!({ "x": "${data.t.d.id}" }), json!({ "data": { "t": { "d": { "in": b } } } })));
-    assert!(needs(json!({ "provider": "kid.far" }), json!({ "provider": { "kid": [{}, { "alias": "far", "url": b }] } })));
+    assert!(needs(
+        json!({ "x": "${data.t.d.id}" }),
+        json!({ "data": { "t": { "d": { "in": b } } } })
+    ));
+    assert!(needs(
+        json!({ "provider": "kid.far" }),
+        json!({ "provider": { "kid": [{}, { "alias": "far", "url": b }] } })
+    ));
     assert!(needs(json!({}), json!({ "import": [{ "to": "kid.a", "id": b }] })));
     // These only look like references.
     assert!(!needs(json!({ "x": "kid.b.id $${kid.b.id} ${\"kid.b\"}", "//": b }), json!({})));
@@ -109,28 +126,49 @@ fn one_parent_is_one_key_however_it_is_reached() {
 #[test]
 fn what_creates_first_goes_first() {
     let first = json!({ "create_before_destroy": true });
-    let mut config = kids(json!({ "a": { "parent": "p" }, "b": { "parent": "p", "lifecycle": first }, "c": { "parent": "p" } }));
+    let mut config = kids(
+        json!({ "a": { "parent": "p" }, "b": { "parent": "p", "lifecycle": first }, "c": { "parent": "p" } }),
+    );
     config["resource"]["other"] = json!({ "x": { "lifecycle": [first], "in": "${kid.c.id}" } });
     assert_eq!(chains(config.clone(), RULE), ["b c a"]);
     config["resource"]["kid"]["b"]["in"] = json!("${kid.a.id}");
-    assert!(run(&config.to_string(), RULE).unwrap_err().starts_with("kid.b: it has create_before_destroy"));
+    assert!(
+        run(&config.to_string(), RULE)
+            .unwrap_err()
+            .starts_with("kid.b: it has create_before_destroy")
+    );
 }
 
 #[test]
 fn instances_of_one_block_cannot_be_ordered() {
-    let one = |body: Value, rules| run(&kids(json!({ "a": body })).to_string(), rules).map(|(ordering, _)| ordering);
-    assert!(one(json!({ "count": 3, "parent": "p" }), RULE).unwrap_err().contains("a loop in your own language"));
-    let varying = one(json!({ "for_each": "${var.m}", "parent": "${pa.x[each.key].id}" }), RULE).unwrap();
-    assert!(varying.chains.is_empty() && varying.warnings[0].message.contains("differs between instances"));
-    assert_eq!(one(json!({ "count": "${var.on ? 1 : 0}", "parent": "p" }), RULE).unwrap().chains.len(), 1);
+    let one = |body: Value, rules| {
+        run(&kids(json!({ "a": body })).to_string(), rules).map(|(ordering, _)| ordering)
+    };
+    assert!(
+        one(json!({ "count": 3, "parent": "p" }), RULE)
+            .unwrap_err()
+            .contains("a loop in your own language")
+    );
+    let varying =
+        one(json!({ "for_each": "${var.m}", "parent": "${pa.x[each.key].id}" }), RULE).unwrap();
+    assert!(
+        varying.chains.is_empty()
+            && varying.warnings[0].message.contains("differs between instances")
+    );
+    assert_eq!(
+        one(json!({ "count": "${var.on ? 1 : 0}", "parent": "p" }), RULE).unwrap().chains.len(),
+        1
+    );
     let accepted = r#"[{"type": "kid", "key": "parent"}, {"unordered": "kid.a"}]"#;
     assert!(one(json!({ "count": 3, "parent": "p" }), accepted).unwrap().warnings.is_empty());
 }
 
 #[test]
 fn modules_may_feed_each_other() {
-    let mut config = kids(json!({ "a": { "parent": "p", "in": "${module.m.out}" }, "b": { "parent": "p" } }));
-    config["module"] = json!({ "m": { "in": "${module.n.out}" }, "n": { "in": "${module.m.out} ${kid.a.id}" } });
+    let mut config =
+        kids(json!({ "a": { "parent": "p", "in": "${module.m.out}" }, "b": { "parent": "p" } }));
+    config["module"] =
+        json!({ "m": { "in": "${module.n.out}" }, "n": { "in": "${module.m.out} ${kid.a.id}" } });
     assert_eq!(chains(config.clone(), RULE), ["a b"]);
     config["resource"]["kid"]["b"]["in"] = json!("${module.m.out}");
     config["module"]["m"]["also"] = json!("${kid.b.id}");
@@ -140,7 +178,8 @@ fn modules_may_feed_each_other() {
 #[test]
 fn built_in_rules_are_selective_and_can_be_switched_off() {
     let endpoint = |target: &str| json!({ "private_service_connection": [{ "private_connection_resource_id": target }] });
-    let subnet = |kind: &str| json!({ "type": format!("Microsoft.Network/{kind}@2024"), "parent_id": "v" });
+    let subnet =
+        |kind: &str| json!({ "type": format!("Microsoft.Network/{kind}@2024"), "parent_id": "v" });
     let config = json!({ "resource": {
         "azurerm_private_endpoint": {
             "a": endpoint("/subscriptions/s/providers/Microsoft.Databricks/workspaces/W"),
@@ -151,16 +190,26 @@ fn built_in_rules_are_selective_and_can_be_switched_off() {
         "aws_security_group_rule": { "f": { "security_group_id": "sg" }, "g": { "security_group_id": "sg" } },
     }});
     assert_eq!(chains(config.clone(), "[]"), ["a b", "d"]);
-    assert_eq!(chains(config.clone(), r#"[{"type": "azapi_resource", "enabled": false}]"#), ["a b"]);
-    assert_eq!(chains(config, r#"[{"type": "aws_security_group_rule", "key": "security_group_id"}]"#), ["a b", "d", "f g"]);
+    assert_eq!(
+        chains(config.clone(), r#"[{"type": "azapi_resource", "enabled": false}]"#),
+        ["a b"]
+    );
+    assert_eq!(
+        chains(config, r#"[{"type": "aws_security_group_rule", "key": "security_group_id"}]"#),
+        ["a b", "d", "f g"]
+    );
 }
 
 #[test]
 fn mistakes_are_named_with_their_place() {
     let error = |text: &str, rules| run(text, rules).unwrap_err();
-    assert!(error("{\n  \"resource\": {,}\n}", RULE).starts_with("line 2, column 16: not valid JSON"));
+    assert!(
+        error("{\n  \"resource\": {,}\n}", RULE).starts_with("line 2, column 16: not valid JSON")
+    );
     assert!(error(&"[".repeat(100_000), RULE).starts_with("line 1"));
-    assert!(error("{\"resource\":\n{\"kid\": 3}}", RULE).starts_with("line 2: kid must be an object"));
+    assert!(
+        error("{\"resource\":\n{\"kid\": 3}}", RULE).starts_with("line 2: kid must be an object")
+    );
     assert!(error(r#"{"resource": {"kid": {"a": {}, "a": {}}}}"#, RULE).contains("declared twice"));
     let circle = json!({ "locals": { "l": "${kid.a.id}${local.l}" }, "resource": { "kid": { "a": { "parent": "${local.l}" } } } });
     assert!(error(&circle.to_string(), RULE).contains("cycle, kid.a -> local.l -> kid.a"));
@@ -185,7 +234,10 @@ fn a_rewrite_keeps_everything_else_and_takes_back_only_its_own_edges() {
     let before = "[{\r\n\t\"//\": \"note\",\r\n\t\"resource\": [{\"other\": {\"x\": {}}}, {\"kid\": [{\"a\": [{\"parent\": \"p\", \"n\": 1.10e+400}]},\r\n\
                   {\"b\": {\"parent\": \"p\", \"s\": \"\\u00e9\", \"depends_on\": [\"other.x\"]}}]}]\r\n}]\r\n";
     let (ordering, after) = run(before, RULE).unwrap();
-    assert!(after.contains(&format!("\"n\": 1.10e+400, \"depends_on\": [\"{}\"]}}", ordering.chains[0].gate)));
+    assert!(after.contains(&format!(
+        "\"n\": 1.10e+400, \"depends_on\": [\"{}\"]}}",
+        ordering.chains[0].gate
+    )));
     assert!(after.contains("\"s\": \"\\u00e9\", \"depends_on\": [\"other.x\",\"kid.a\"]"));
     assert_eq!(run(&after, RULE).unwrap().1, after);
     assert_eq!(run(&after, "[]").unwrap().1, before);
@@ -198,13 +250,21 @@ fn a_rewrite_keeps_everything_else_and_takes_back_only_its_own_edges() {
 fn closure(config: &Value) -> BTreeMap<String, BTreeSet<String>> {
     let mut needs = BTreeMap::new();
     for (name, body) in config["resource"]["kid"].as_object().unwrap() {
-        let listed = body["depends_on"].as_array().into_iter().flatten().chain(body["in"].as_array().unwrap());
-        let address = |entry: &Value| entry.as_str().unwrap().trim_matches(['$', '{', '}']).to_owned();
+        let listed = body["depends_on"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain(body["in"].as_array().unwrap());
+        let address =
+            |entry: &Value| entry.as_str().unwrap().trim_matches(['$', '{', '}']).to_owned();
         needs.insert(format!("kid.{name}"), listed.map(address).collect::<BTreeSet<_>>());
     }
     for via in needs.clone().keys() {
         let further = needs[via].clone();
-        needs.values_mut().filter(|all| all.contains(via)).for_each(|all| all.extend(further.clone()));
+        needs
+            .values_mut()
+            .filter(|all| all.contains(via))
+            .for_each(|all| all.extend(further.clone()));
     }
     assert!(needs.iter().all(|(name, all)| !all.contains(name)), "a cycle in {config}");
     needs
@@ -218,33 +278,57 @@ fn random_graphs_get_no_cycle_and_no_key_over_its_limit() {
         rng.shuffle(&mut names);
         let mut blocks = Vec::new();
         for (index, name) in names.iter().enumerate() {
-            let mut earlier = |form: fn(&String) -> String| Vec::from_iter(names[..index].iter().filter(|_| rng.u8(..8) == 0).map(form));
-            let (references, listed) = (earlier(|n| format!("${{kid.{n}}}")), earlier(|n| format!("kid.{n}")));
+            let mut earlier = |form: fn(&String) -> String| {
+                Vec::from_iter(names[..index].iter().filter(|_| rng.u8(..8) == 0).map(form))
+            };
+            let (references, listed) =
+                (earlier(|n| format!("${{kid.{n}}}")), earlier(|n| format!("kid.{n}")));
             let parents = Vec::from_iter((0..rng.usize(1..3)).map(|_| rng.u8(..3)));
-            blocks.push(format!("{name:?}: {}", json!({ "parent": parents, "in": references, "depends_on": listed })));
+            blocks.push(format!(
+                "{name:?}: {}",
+                json!({ "parent": parents, "in": references, "depends_on": listed })
+            ));
         }
         let limit = rng.usize(1..4);
         let rules = json!([{ "type": "kid", "key": "parent", "limit": limit }]).to_string();
-        let text = |blocks: &[String]| format!(r#"{{"resource": {{"kid": {{{}}}}}}}"#, blocks.join(","));
+        let text =
+            |blocks: &[String]| format!(r#"{{"resource": {{"kid": {{{}}}}}}}"#, blocks.join(","));
         let before: Value = serde_json::from_str(&text(&blocks)).unwrap();
         let (ordering, written) = run(&text(&blocks), &rules).unwrap();
         let after: Value = serde_json::from_str(&written).unwrap();
         let needs = closure(&after);
 
-        let block = |config: &Value, address: &str| config["resource"]["kid"][&address[4..]].clone();
+        let block =
+            |config: &Value, address: &str| config["resource"]["kid"][&address[4..]].clone();
         for key in 0..3 {
-            let has_key = |address: &&String| block(&before, address)["parent"].as_array().unwrap().contains(&json!(key));
+            let has_key = |address: &&String| {
+                block(&before, address)["parent"].as_array().unwrap().contains(&json!(key))
+            };
             let members: Vec<_> = needs.keys().filter(has_key).collect();
-            for subset in (0u32..1 << members.len()).filter(|subset| subset.count_ones() as usize == limit + 1) {
-                let chosen: Vec<_> = (0..members.len()).filter(|i| subset >> i & 1 == 1).map(|i| members[i]).collect();
-                assert!(chosen.iter().any(|a| chosen.iter().any(|b| needs[*a].contains(*b))), "seed {seed}: {chosen:?} can overlap");
+            for subset in (0u32..1 << members.len())
+                .filter(|subset| subset.count_ones() as usize == limit + 1)
+            {
+                let chosen: Vec<_> = (0..members.len())
+                    .filter(|i| subset >> i & 1 == 1)
+                    .map(|i| members[i])
+                    .collect();
+                assert!(
+                    chosen.iter().any(|a| chosen.iter().any(|b| needs[*a].contains(*b))),
+                    "seed {seed}: {chosen:?} can overlap"
+                );
             }
         }
         for address in needs.keys() {
-            let [old, new] = [&before, &after].map(|config| block(config, address)["depends_on"].as_array().unwrap().clone());
+            let [old, new] = [&before, &after]
+                .map(|config| block(config, address)["depends_on"].as_array().unwrap().clone());
             assert!(new.starts_with(&old), "seed {seed}");
-            for added in new[old.len()..].iter().filter_map(Value::as_str).filter(|added| added.starts_with("kid.")) {
-                let [ours, theirs] = [address, added].map(|a| block(&before, a)["parent"].as_array().unwrap().clone());
+            for added in new[old.len()..]
+                .iter()
+                .filter_map(Value::as_str)
+                .filter(|added| added.starts_with("kid."))
+            {
+                let [ours, theirs] = [address, added]
+                    .map(|a| block(&before, a)["parent"].as_array().unwrap().clone());
                 assert!(ours.iter().any(|key| theirs.contains(key)), "seed {seed}: unrelated edge");
             }
         }

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import fasteners
 import filelock
-from common import row
-
 import keylatch
+from common import row
 
 HERE = Path(__file__).parent
 PYTHON = {
@@ -64,10 +63,24 @@ def main(folder):
         ("Python, a directory", [sys.executable, __file__], PYTHON),
         ("Node, a directory", ["node", HERE / "lock-server.mjs"], ["keylatch", "proper-lockfile"]),
     ]:
-        pairs = {n: [subprocess.Popen([*program, n, folder], **pipes) for _ in range(2)] for n in names}
-        row(where, "uncontended", "ns", {n: partial(ask, pair[0], "loop") for n, pair in pairs.items()})
+        pairs = {
+            n: [subprocess.Popen([*program, n, folder], **pipes) for _ in range(2)] for n in names
+        }
+        row(
+            where,
+            "uncontended",
+            "ns",
+            {n: partial(ask, pair[0], "loop") for n, pair in pairs.items()},
+        )
         targets = {"at most": 2, **{name: 5 for name in names if name != "keylatch"}}
-        row(where, "hand-over", "ms", {n: partial(hand_over, *pair) for n, pair in pairs.items()}, targets, 5)
+        row(
+            where,
+            "hand-over",
+            "ms",
+            {n: partial(hand_over, *pair) for n, pair in pairs.items()},
+            targets,
+            5,
+        )
         for process in (process for pair in pairs.values() for process in pair):
             process.communicate()
 

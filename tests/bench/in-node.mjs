@@ -11,7 +11,14 @@ const entry = native ? "keylatch" : "keylatch/wasm";
 const { Locks } = await import(entry);
 const NODE = `Node ${process.versions.node.split(".")[0]}`;
 
-async function row(workload, unit, contestants, targets = {}, rounds = 9, what = native ? "N-API" : "WASM") {
+async function row(
+  workload,
+  unit,
+  contestants,
+  targets = {},
+  rounds = 9,
+  what = native ? "N-API" : "WASM",
+) {
   const samples = {};
   // The first round warms up the compiler.
   for (let round = -1; round < rounds; round++) {
@@ -45,7 +52,8 @@ const KINDS = {
     return (key, body) => lock.acquire(typeof key === "string" ? key : key.toSorted(), body);
   },
   "async-mutex"(mutexes = new Map()) {
-    return (key, body) => (mutexes.get(key) ?? mutexes.set(key, new Mutex()).get(key)).runExclusive(body);
+    return (key, body) =>
+      (mutexes.get(key) ?? mutexes.set(key, new Mutex()).get(key)).runExclusive(body);
   },
 };
 
@@ -62,7 +70,12 @@ async function time(run, keys, tasks) {
 
 function compare(workload, keys, tasks, target, names = Object.keys(KINDS)) {
   const contestants = names.map((name) => [name, () => time(KINDS[name](), keys, tasks)]);
-  return row(workload, "ns", Object.fromEntries(contestants), target && { "async-lock": target, "async-mutex": target });
+  return row(
+    workload,
+    "ns",
+    Object.fromEntries(contestants),
+    target && { "async-lock": target, "async-mutex": target },
+  );
 }
 
 /** Queues waiters on one key, cancels half in random order, and drains the rest. */
@@ -81,12 +94,18 @@ async function queue(count) {
 
 async function batch() {
   const start = performance.now();
-  await new Locks().map(list(400, (n) => Math.floor(n / 20)), () => sleep(20), { key: String, concurrency: 20 });
+  await new Locks().map(
+    list(400, (n) => Math.floor(n / 20)),
+    () => sleep(20),
+    { key: String, concurrency: 20 },
+  );
   return (performance.now() - start) / 400;
 }
 
 function inNewProcess(code) {
-  return Number(execFileSync(process.execPath, ["--expose-gc", "-e", code], { cwd: import.meta.dirname }));
+  return Number(
+    execFileSync(process.execPath, ["--expose-gc", "-e", code], { cwd: import.meta.dirname }),
+  );
 }
 
 const load = `const t = performance.now(); new (require("${entry}").Locks)(); console.log(String(performance.now() - t))`;
@@ -110,8 +129,20 @@ const scaling = async () => (await queue(100_000)) / (await queue(10_000));
 await row("100,000 waiters against 10,000", "times", { keylatch: scaling }, { "at most": 15 }, 3);
 await row("`map` against the ideal", "times", { keylatch: batch }, { "at most": 1.25 }, 3);
 await row("loading, and a first table", "ms", { keylatch: () => inNewProcess(load) }, {}, 5);
-await row("memory for a held key and its guard", "bytes", { keylatch: () => inNewProcess(memory("locks.tryAcquire(key)")) }, {}, 1);
-await row("memory for a waiter", "bytes", { keylatch: () => inNewProcess(memory('locks.acquire("k")')) }, {}, 1);
+await row(
+  "memory for a held key and its guard",
+  "bytes",
+  { keylatch: () => inNewProcess(memory("locks.tryAcquire(key)")) },
+  {},
+  1,
+);
+await row(
+  "memory for a waiter",
+  "bytes",
+  { keylatch: () => inNewProcess(memory('locks.acquire("k")')) },
+  {},
+  1,
+);
 
 const builtIn = globalThis.navigator?.locks;
 if (native && builtIn) {
@@ -120,8 +151,16 @@ if (native && builtIn) {
     ["uncontended, 1,000 keys", uncontended, 1, 5],
     ["skewed keys, 1,000 tasks", skewed, 1000, 3],
   ]) {
-    const on = (manager) => () => time((key, body) => manager.request(key, body), keys.slice(0, 10_000), tasks);
+    const on = (manager) => () =>
+      time((key, body) => manager.request(key, body), keys.slice(0, 10_000), tasks);
     const contestants = { keylatch: on(locks), "navigator.locks": on(builtIn) };
-    await row(workload, "ns", contestants, { "navigator.locks": target }, 3, "`keylatch/web-locks`");
+    await row(
+      workload,
+      "ns",
+      contestants,
+      { "navigator.locks": target },
+      3,
+      "`keylatch/web-locks`",
+    );
   }
 }

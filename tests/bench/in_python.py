@@ -11,10 +11,9 @@ from collections import defaultdict
 from functools import partial
 
 import aiologic
+import keylatch
 from common import row
 from oslo_concurrency import lockutils
-
-import keylatch
 
 DICT, ASYNC_DICT = "defaultdict(Lock)", "defaultdict(asyncio.Lock)"
 
@@ -60,7 +59,9 @@ async def by_index_async(locks, keys, yields):
 
 def on_threads(loop, new, keys, count, body):
     locks = new()
-    threads = [threading.Thread(target=loop, args=(locks, keys[n::count], body)) for n in range(count)]
+    threads = [
+        threading.Thread(target=loop, args=(locks, keys[n::count], body)) for n in range(count)
+    ]
     start = time.perf_counter_ns()
     for thread in threads:
         thread.start()
@@ -149,7 +150,9 @@ def in_new_process(code):
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
-IMPORT = "import time; t = time.perf_counter(); import keylatch; print(1000 * (time.perf_counter() - t))"
+IMPORT = (
+    "import time; t = time.perf_counter(); import keylatch; print(1000 * (time.perf_counter() - t))"
+)
 MEMORY = """
 import asyncio, keylatch
 rss = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
@@ -178,12 +181,40 @@ tasks("one hot key, 1,000 tasks", [key(0)] * 20_000, 1, 1000)
 tasks("skewed keys, 1,000 tasks", skewed(20_000), 1, 1000)
 
 for workload, unit, most, rounds, run in [
-    ("100,000 waiters against 10,000", "times", 15, 3, lambda: asyncio.run(queue(100_000)) / asyncio.run(queue(10_000))),
-    ("`map` against the ideal", "times", 1.25, 3, lambda: batch(lambda locks, items, **o: locks.map(lambda _: time.sleep(0.02), items, **o))),
-    ("`map_async` against the ideal", "times", 1.25, 3, lambda: batch(lambda locks, items, **o: asyncio.run(locks.map_async(lambda _: asyncio.sleep(0.02), items, **o)))),
+    (
+        "100,000 waiters against 10,000",
+        "times",
+        15,
+        3,
+        lambda: asyncio.run(queue(100_000)) / asyncio.run(queue(10_000)),
+    ),
+    (
+        "`map` against the ideal",
+        "times",
+        1.25,
+        3,
+        lambda: batch(lambda locks, items, **o: locks.map(lambda _: time.sleep(0.02), items, **o)),
+    ),
+    (
+        "`map_async` against the ideal",
+        "times",
+        1.25,
+        3,
+        lambda: batch(
+            lambda locks, items, **o: asyncio.run(
+                locks.map_async(lambda _: asyncio.sleep(0.02), items, **o)
+            )
+        ),
+    ),
     ("Ctrl-C during a wait", "ms", 100, 9, interrupt),
     ("`import keylatch`", "ms", 10, 9, partial(in_new_process, IMPORT)),
-    ("memory for a held key and its guard", "bytes", None, 1, partial(in_new_process, MEMORY % False)),
+    (
+        "memory for a held key and its guard",
+        "bytes",
+        None,
+        1,
+        partial(in_new_process, MEMORY % False),
+    ),
     ("memory for a waiter and its task", "bytes", None, 1, partial(in_new_process, MEMORY % True)),
 ]:
     if unit != "bytes" or sys.platform == "linux":

@@ -9,7 +9,8 @@ const locks = Locks.inDirectory(folder);
 
 async function take() {
   // By default proper-lockfile does not wait at all, so it gets retries, at their default pace.
-  if (name !== "keylatch") return lockfile.lock(`${folder}/proper`, { realpath: false, retries: 10 });
+  if (name !== "keylatch")
+    return lockfile.lock(`${folder}/proper`, { realpath: false, retries: 10 });
   const guard = await locks.acquire("k");
   return () => guard.release();
 }

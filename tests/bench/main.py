@@ -26,35 +26,63 @@ def line(row):
     peers = dict(row["samples"])
     ours = peers.pop("keylatch")
     ratios = {name: median(samples) / median(ours) for name, samples in peers.items()}
-    compared = [f"{name} {figure(peers[name], row['unit'])}, **{ratios[name]:.2f}**" for name in peers]
+    compared = [
+        f"{name} {figure(peers[name], row['unit'])}, **{ratios[name]:.2f}**" for name in peers
+    ]
     verdicts = []
     for name, target in row["targets"].items():
         met = median(ours) <= target if name == "at most" else ratios[name] >= target
         verdicts.append(f"{name} {target}: {'met' if met else '**missed**'}")
-    cells = [row["where"], row["workload"], figure(ours, row["unit"]), "<br>".join(compared), "<br>".join(verdicts)]
+    cells = [
+        row["where"],
+        row["workload"],
+        figure(ours, row["unit"]),
+        "<br>".join(compared),
+        "<br>".join(verdicts),
+    ]
     return f"| {' | '.join(cells)} |"
 
 
 def chart(rows):
     """Bars of the uncontended cost: ours beside the quickest peer's, for each language."""
-    rows = [r for r in rows if r["workload"] == "uncontended, 1,000 keys" and "web-locks" not in r["where"]]
+    rows = [
+        r
+        for r in rows
+        if r["workload"] == "uncontended, 1,000 keys" and "web-locks" not in r["where"]
+    ]
     pairs = []
     for row in rows:
         costs = {name: median(samples) for name, samples in row["samples"].items()}
         ours = costs.pop("keylatch")
-        pairs.append((row["where"].replace("`", ""), ("keylatch", ours), min(costs.items(), key=lambda c: c[1])))
+        pairs.append(
+            (
+                row["where"].replace("`", ""),
+                ("keylatch", ours),
+                min(costs.items(), key=lambda c: c[1]),
+            )
+        )
     scale = 330 / max(cost for _, *bars in pairs for _, cost in bars)
-    parts = ['<text x="12" y="24" font-weight="600">One uncontended lock and release, beside the quickest peer (shorter is better)</text>']
+    parts = [
+        '<text x="12" y="24" font-weight="600">One uncontended lock and release, beside the quickest peer (shorter is better)</text>'
+    ]
     for index, (where, *bars) in enumerate(pairs):
         top = 42 + 44 * index
         parts.append(f'<text x="12" y="{top + 21}">{where}</text>')
-        for (name, cost), y, colour in zip(bars, (top, top + 17), ("#2563eb", "#9aa5b1"), strict=True):
-            parts.append(f'<rect x="150" y="{y}" width="{cost * scale:.0f}" height="15" fill="{colour}"/>')
-            parts.append(f'<text x="{156 + cost * scale:.0f}" y="{y + 12}">{cost:.0f} ns, {name}</text>')
+        for (name, cost), y, colour in zip(
+            bars, (top, top + 17), ("#2563eb", "#9aa5b1"), strict=True
+        ):
+            parts.append(
+                f'<rect x="150" y="{y}" width="{cost * scale:.0f}" height="15" fill="{colour}"/>'
+            )
+            parts.append(
+                f'<text x="{156 + cost * scale:.0f}" y="{y + 12}">{cost:.0f} ns, {name}</text>'
+            )
     size = f'width="720" height="{48 + 44 * len(pairs)}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2933">\n'
-        f'<title>Uncontended cost</title>\n<rect {size} fill="white"/>\n' + "\n".join(parts) + "\n</svg>\n"
+        f'<title>Uncontended cost</title>\n<rect {size} fill="white"/>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
     )
 
 
@@ -63,5 +91,7 @@ table = "\n".join([HEADER, *map(line, rows)])
 print(table)
 if "--write" in sys.argv:
     page = DOCS / "performance.md"
-    page.write_text(re.sub(r"(?m)^\| Where \| Workload .*\n(\|.*\n)*", lambda _: table + "\n", page.read_text()))
+    page.write_text(
+        re.sub(r"(?m)^\| Where \| Workload .*\n(\|.*\n)*", lambda _: table + "\n", page.read_text())
+    )
     (DOCS / "images/uncontended.svg").write_text(chart(rows))

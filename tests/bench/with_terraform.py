@@ -5,9 +5,8 @@ import time
 from pathlib import Path
 
 from common import row
-from rig import COMMANDS, Rig, packed_mirror, serving
-
 from keylatch.cdktf import serialize
+from rig import COMMANDS, Rig, packed_mirror, serving
 
 RULES = [{"type": "kid", "key": "parent"}]
 
@@ -28,11 +27,21 @@ def apply(base, mirror, *flags, **env):
 
 def order(rig, count):
     """The whole command, on resources in tens that also refer to one another."""
-    kids = {f"r{n}": {"parent": f"${{pa.p{n // 10}.id}}", "in": f"x-${{kid.r{n // 2}.id}}"} for n in range(1, count)}
+    kids = {
+        f"r{n}": {"parent": f"${{pa.p{n // 10}.id}}", "in": f"x-${{kid.r{n // 2}.id}}"}
+        for n in range(1, count)
+    }
     config = {"resource": {"kid": kids, "pa": {f"p{n}": {} for n in range(count // 10)}}}
     (rig.home / "main.tf.json").write_text(json.dumps(config, indent=2))
     (rig.home / "rules.json").write_text(json.dumps(RULES))
-    command = (COMMANDS["wheel"]["keylatch"], "order", "main.tf.json", "--rules", "rules.json", "--write")
+    command = (
+        COMMANDS["wheel"]["keylatch"],
+        "order",
+        "main.tf.json",
+        "--rules",
+        "rules.json",
+        "--write",
+    )
     return timed(lambda: rig.run(rig.home, *command))
 
 
@@ -56,7 +65,20 @@ with tempfile.TemporaryDirectory() as base:
     }
     row("Terraform", "applying 4 parents of 5 children", "s", runs, rounds=3)
     rig = Rig(Path(base), mirror)
-    row("Terraform", "`keylatch order`, 10,000 resources", "s", {"keylatch": lambda: order(rig, 10_000)}, {"at most": 1}, 3)
-    row("Terraform", "`keylatch order`, 100,000 resources", "s", {"keylatch": lambda: order(rig, 100_000)}, rounds=3)
+    row(
+        "Terraform",
+        "`keylatch order`, 10,000 resources",
+        "s",
+        {"keylatch": lambda: order(rig, 10_000)},
+        {"at most": 1},
+        3,
+    )
+    row(
+        "Terraform",
+        "`keylatch order`, 100,000 resources",
+        "s",
+        {"keylatch": lambda: order(rig, 100_000)},
+        rounds=3,
+    )
     added = {"keylatch": lambda: synth(base, True) - synth(base, False)}
     row("Terraform", "added to a Python synth of 1,000 resources", "s", added, {"at most": 1}, 3)

@@ -13,7 +13,9 @@ const rules = [{ type: "kid", key: "parent" }];
 function edges(json, type = "kid") {
   const short = (entry) => (entry.startsWith("terraform_data.") ? "gate" : entry);
   const bodies = Object.entries(JSON.parse(json).resource[type]);
-  return Object.fromEntries(bodies.map(([name, body]) => [name, (body.depends_on ?? []).map(short)]));
+  return Object.fromEntries(
+    bodies.map(([name, body]) => [name, (body.depends_on ?? []).map(short)]),
+  );
 }
 
 for (const library of ["cdktf", "cdktn"]) {
@@ -27,7 +29,10 @@ for (const library of ["cdktf", "cdktn"]) {
   }
 
   function kid(scope, id, parent = "p", config = {}) {
-    const resource = new cdk.TerraformResource(scope, id, { terraformResourceType: "kid", ...config });
+    const resource = new cdk.TerraformResource(scope, id, {
+      terraformResourceType: "kid",
+      ...config,
+    });
     resource.addOverride("parent", parent);
     return resource;
   }
@@ -65,7 +70,10 @@ for (const library of ["cdktf", "cdktn"]) {
     };
     const module = (stack) => new cdk.TerraformHclModule(stack, "m", { source: "example/m/null" });
     const data = (stack) => new cdk.TerraformDataSource(stack, "d", { terraformResourceType: "t" });
-    assert.throws(() => attempt(module), { name: "OrderError", message: /s\/m: .*defers its data/ });
+    assert.throws(() => attempt(module), {
+      name: "OrderError",
+      message: /s\/m: .*defers its data/,
+    });
     assert.throws(() => attempt(data), /s\/d: .*defers its read/);
     assert.deepEqual(attempt(module, { allowModules: true }).module.m.depends_on, ["kid.a"]);
   });
@@ -104,9 +112,15 @@ test("the prebuilt azurerm classes need no rules", () => {
   const stack = new TerraformStack(Testing.app(), "s");
   const place = { location: "westeurope", resourceGroupName: "rg" };
   const { DatabricksWorkspace } = azurerm("databricks-workspace");
-  const [one, two] = ["one", "two"].map((name) => new DatabricksWorkspace(stack, name, { ...place, name, sku: "premium" }));
+  const [one, two] = ["one", "two"].map(
+    (name) => new DatabricksWorkspace(stack, name, { ...place, name, sku: "premium" }),
+  );
   const tier = { accountTier: "Standard", accountReplicationType: "LRS" };
-  const storage = new (azurerm("storage-account").StorageAccount)(stack, "st", { ...place, ...tier, name: "st" });
+  const storage = new (azurerm("storage-account").StorageAccount)(stack, "st", {
+    ...place,
+    ...tier,
+    name: "st",
+  });
   const endpoint = (name, privateConnectionResourceId) =>
     new (azurerm("private-endpoint").PrivateEndpoint)(stack, name, {
       ...place,

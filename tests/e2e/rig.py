@@ -15,8 +15,13 @@ ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
 NODE_MODULES = ROOT / "tests/node_modules"
 COMMANDS = {
-    "wheel": {name: Path(sys.executable).parent / name for name in ("keylatch", "keylatch-terraform")},
-    "npm": {name: NODE_MODULES / f"keylatch/lib/bin/{name}.js" for name in ("keylatch", "keylatch-terraform")},
+    "wheel": {
+        name: Path(sys.executable).parent / name for name in ("keylatch", "keylatch-terraform")
+    },
+    "npm": {
+        name: NODE_MODULES / f"keylatch/lib/bin/{name}.js"
+        for name in ("keylatch", "keylatch-terraform")
+    },
 }
 APPS = {
     "python": [sys.executable, ROOT / "examples/shared-parent/app.py"],
@@ -37,7 +42,9 @@ def packed_mirror(folder):
     plugins = TOOLS / "terraform/plugins"
     for binary in plugins.glob("*/*/*/*/*/terraform-provider-*"):
         *source, version, platform, _ = binary.relative_to(plugins).parts
-        target = folder.joinpath(*source, f"terraform-provider-{source[-1]}_{version}_{platform}.zip")
+        target = folder.joinpath(
+            *source, f"terraform-provider-{source[-1]}_{version}_{platform}.zip"
+        )
         target.parent.mkdir(parents=True)
         with zipfile.ZipFile(target, "w") as archive:
             archive.write(binary, binary.name)
@@ -49,11 +56,19 @@ class Rig:
         self.home, self.cache = home, home / "cache"
         self.cache.mkdir()
         self.config = home / "terraformrc"
-        self.config.write_text(f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n')
+        self.config.write_text(
+            f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n'
+        )
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KEYLATCH_"))},
+            **{
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith(("TF_", "KEYLATCH_"))
+            },
             "HOME": str(home),
-            "PATH": os.pathsep.join([str(TOOLS / "terraform/bin"), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join(
+                [str(TOOLS / "terraform/bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
+            ),
             "CHECKPOINT_DISABLE": "1",
             "JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION": "1",
             "RESTAPI_SOURCE": "hashicorp/restapi",
@@ -66,8 +81,14 @@ class Rig:
     def start(self, cwd, *command, **env):
         """The command's output, both streams, is in `.stdout`."""
         env = {name: str(value) for name, value in {**self.env, **env}.items() if value is not None}
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen(command, cwd=cwd, env=env, text=True, start_new_session=True, **pipes)
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        return subprocess.Popen(
+            command, cwd=cwd, env=env, text=True, start_new_session=True, **pipes
+        )
 
     def finish(self, process, ok=True):
         output = process.communicate(timeout=300)[0]
@@ -107,7 +128,9 @@ class Rig:
 
 @contextlib.contextmanager
 def serving():
-    spec = importlib.util.spec_from_file_location("server", ROOT / "examples/shared-parent/server.py")
+    spec = importlib.util.spec_from_file_location(
+        "server", ROOT / "examples/shared-parent/server.py"
+    )
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     with module.Api() as api:

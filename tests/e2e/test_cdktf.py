@@ -3,9 +3,8 @@
 import importlib
 import json
 
-import pytest
-
 import keylatch
+import pytest
 from keylatch.cdktf import serialize, serialize_resources
 
 RULES = [{"type": "kid", "key": "parent"}]
@@ -32,7 +31,9 @@ def kid(cdk, scope, name, **options):
 def edges(cdk, stack):
     kids = json.loads(cdk.Testing.synth(stack))["resource"]["kid"]
     short = lambda entry: "gate" if entry.startswith("terraform_data.") else entry  # noqa: E731
-    return {name: [short(entry) for entry in body.get("depends_on", [])] for name, body in kids.items()}
+    return {
+        name: [short(entry) for entry in body.get("depends_on", [])] for name, body in kids.items()
+    }
 
 
 def test_it_orders_at_synth_and_again_after_a_change(cdk, app):

@@ -28,7 +28,11 @@ def test_show_check_and_write(order, tmp_path):
 
     shown = order()
     assert (shown.returncode, order("--check").returncode) == (0, 1)
-    assert shown.stdout.splitlines()[1:] == ["  why: kid by parent (your rule)", "  1. kid.a", "  2. kid.b"]
+    assert shown.stdout.splitlines()[1:] == [
+        "  why: kid by parent (your rule)",
+        "  1. kid.a",
+        "  2. kid.b",
+    ]
     assert json.loads(order("--format", "json").stdout)["chains"][0]["key"] == KEY
     diagram = order("--format", "mermaid").stdout
     assert diagram.count("-->") == 2 and "\x1b" not in diagram + shown.stdout
@@ -42,7 +46,12 @@ def test_show_check_and_write(order, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "why"),
-    [(b'{"resource":\n {"kid" 1}}', "line 2"), (b"", "empty"), ("{}".encode("utf-16"), "UTF-8"), (None, "256 MiB")],
+    [
+        (b'{"resource":\n {"kid" 1}}', "line 2"),
+        (b"", "empty"),
+        ("{}".encode("utf-16"), "UTF-8"),
+        (None, "256 MiB"),
+    ],
 )
 def test_bad_input_leaves_the_file_alone(order, tmp_path, content, why):
     file = tmp_path / "main.tf.json"

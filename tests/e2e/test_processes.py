@@ -10,10 +10,9 @@ import subprocess
 import sys
 import time
 
+import keylatch
 import pytest
 from rig import COMMANDS, ROOT, until
-
-import keylatch
 
 # Each increment appends the number of lines that it read. One write cannot be torn by a kill, so
 # the count is exact if and only if line n says n.

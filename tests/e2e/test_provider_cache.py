@@ -40,7 +40,9 @@ def test_unwrapped_an_init_breaks_on_a_running_provider(rig):
     first = rig.stack("first")
     rig.run(first, "terraform", "init")
     with rig.applying(first, "terraform"):
-        assert "text file busy" in " ".join(rig.run(rig.stack("second"), "terraform", "init", "-no-color", ok=False).split())
+        assert "text file busy" in " ".join(
+            rig.run(rig.stack("second"), "terraform", "init", "-no-color", ok=False).split()
+        )
 
 
 def test_wrapped_it_works_and_does_not_wait_for_the_apply(rig, commands):
@@ -61,8 +63,12 @@ def test_the_store_format_is_pinned(rig, lock_file):
     digest = base64.b64decode(re.search('"h1:(.*)"', lock_file)[1]).hex()
     store = rig.cache / ".keylatch"
     assert (store / "format").read_text() == "keylatch store 1\n"
-    assert list(store.glob(f"packages/registry.terraform.io/hashicorp/null/*/*_*/{digest}/terraform-*"))
-    assert [r.read_text() for r in store.glob("stacks/*")] == [f"{rig.home}/stack/.terraform/providers"]
+    assert list(
+        store.glob(f"packages/registry.terraform.io/hashicorp/null/*/*_*/{digest}/terraform-*")
+    )
+    assert [r.read_text() for r in store.glob("stacks/*")] == [
+        f"{rig.home}/stack/.terraform/providers"
+    ]
     (store / "format").write_text("keylatch store 2\n")
     assert "upgrade keylatch" in rig.run(rig.home / "stack", WRAPPER, "init", ok=False)
 
@@ -151,7 +157,9 @@ def test_it_never_runs_itself(rig, commands):
     assert "Terraform v" in rig.run(rig.home, wrapper, "version", PATH=path)
     shim = fake(rig, "shim", f'"{wrapper}" "$@"')
     for subcommand in ("init", "version"):
-        assert "calling itself" in rig.run(rig.home, wrapper, subcommand, ok=False, KEYLATCH_TERRAFORM=shim)
+        assert "calling itself" in rig.run(
+            rig.home, wrapper, subcommand, ok=False, KEYLATCH_TERRAFORM=shim
+        )
 
 
 @pytest.mark.timeout(400)
@@ -161,10 +169,19 @@ def test_two_cdktf_deploys_at_once(rig):
     for name in ("first", "second"):
         project = rig.home / name
         project.mkdir()
-        settings = {"app": f"node {app}", "language": "typescript", "projectId": name, "sendCrashReports": "false"}
+        settings = {
+            "app": f"node {app}",
+            "language": "typescript",
+            "projectId": name,
+            "sendCrashReports": "false",
+        }
         (project / "cdktf.json").write_text(json.dumps(settings))
         command = (NODE_MODULES / ".bin/cdktf", "deploy", "--auto-approve")
-        env = {"TERRAFORM_BINARY_NAME": "keylatch-terraform", "TF_PLUGIN_CACHE_DIR": None, "CI": "1"}
+        env = {
+            "TERRAFORM_BINARY_NAME": "keylatch-terraform",
+            "TF_PLUGIN_CACHE_DIR": None,
+            "CI": "1",
+        }
         deploys.append(rig.start(project, *command, **env, FLAGS=rig.home / name))
         # The second starts while the first is applying, and both apply at once.
         until(lambda: (project / "applying").exists() or deploys[-1].poll() is not None)  # noqa: B023

@@ -6,10 +6,9 @@ import signal
 import subprocess
 import sys
 
+import keylatch
 import pytest
 from rig import until
-
-import keylatch
 
 # Prints each signal that it gets, until its input ends.
 LISTENER = """
@@ -30,7 +29,7 @@ def locks(tmp_path, monkeypatch):
 @pytest.fixture
 def start(commands, locks):
     def start(*args, **options):
-        pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen([commands["keylatch"], *args], text=True, **pipes, **options)
 
     return start
@@ -48,14 +47,25 @@ def run(start):
 
 def test_streams_arguments_and_exit_pass_through(run, locks):
     script = 'cat; echo "$1" >&2; exit 7'
-    assert run("run", "a", "b", "--", "sh", "-c", script, "-", "$HOME; *") == (7, "input", "$HOME; *\n")
+    assert run("run", "a", "b", "--", "sh", "-c", script, "-", "$HOME; *") == (
+        7,
+        "input",
+        "$HOME; *\n",
+    )
     assert run("run", "a", "--", "sh", "-c", "kill -TERM $$")[0] == -signal.SIGTERM
     assert run("run", "a", "--", "no-such-program")[0] == 127
     assert locks.snapshot() == []
 
 
 @pytest.mark.parametrize(
-    "args", [["--limit", "0"], ["--limit", "1.5"], ["--timeout", "-1"], ["--timeout", "nan"], ["--shared", "--limit", "2"]]
+    "args",
+    [
+        ["--limit", "0"],
+        ["--limit", "1.5"],
+        ["--timeout", "-1"],
+        ["--timeout", "nan"],
+        ["--shared", "--limit", "2"],
+    ],
 )
 def test_bad_options_are_named(run, args):
     code, stdout, stderr = run("run", *args, "a", "--", "echo", "ran")
@@ -104,7 +114,9 @@ def test_a_daemon_that_the_command_leaves_behind_does_not_keep_the_key(start, lo
 
 
 @pytest.mark.parametrize("program", ["keylatch", "keylatch-terraform"])
-def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(commands, locks, tmp_path, program):
+def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
+    commands, locks, tmp_path, program
+):
     listener = tmp_path / "listener"
     listener.write_text(f"#!{sys.executable}\n{LISTENER}")
     listener.chmod(0o755)
@@ -122,7 +134,10 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(commands, locks
             output += os.read(terminal, 1000)
 
     expect(b"tty True")
-    interrupts = [lambda: os.write(terminal, b"\x03"), lambda: os.killpg(process.pid, signal.SIGINT)]
+    interrupts = [
+        lambda: os.write(terminal, b"\x03"),
+        lambda: os.killpg(process.pid, signal.SIGINT),
+    ]
     for count, interrupt in enumerate(interrupts, 1):
         interrupt()
         expect(b"signal 2", count)

@@ -21,13 +21,20 @@ before(async () => {
     const { pathname, searchParams: query } = new URL(request.url, "http://127.0.0.1");
     if (query.has("csp")) response.setHeader("content-security-policy", query.get("csp"));
     response.setHeader("content-type", TYPES[extname(pathname) || ".html"] ?? "text/javascript");
-    const script = query.has("src") ? `<script type="module" src="${query.get("src")}"></script>` : "";
+    const script = query.has("src")
+      ? `<script type="module" src="${query.get("src")}"></script>`
+      : "";
     if (!extname(pathname)) return response.end(`<!doctype html>${script}`);
-    const file = pathname.startsWith("/bundles/") ? join(bundles, pathname.slice(9)) : join(ROOT, pathname);
+    const file = pathname.startsWith("/bundles/")
+      ? join(bundles, pathname.slice(9))
+      : join(ROOT, pathname);
     response.end(await readFile(file).catch(() => ""));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-quic"] });
+  browser = await chromium.launch({
+    executablePath: process.env.CHROMIUM,
+    args: ["--disable-quic"],
+  });
 });
 
 after(async () => {
@@ -52,12 +59,18 @@ test("a plain module script, under a strict Content-Security-Policy", async () =
   const src = `${FIXTURES}/unbundled.mjs`;
   const csp = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'";
   assert.equal(await printedBy(src, { csp }), passed("wasm"));
-  assert.match(await printedBy(src, { csp: "default-src 'self'" }), /must allow 'wasm-unsafe-eval'/);
+  assert.match(
+    await printedBy(src, { csp: "default-src 'self'" }),
+    /must allow 'wasm-unsafe-eval'/,
+  );
 });
 
 test("a Web Worker", async () => {
   const { page, printed } = await open("/");
-  await page.evaluate((url) => void new Worker(url, { type: "module" }), `${FIXTURES}/unbundled.mjs`);
+  await page.evaluate(
+    (url) => void new Worker(url, { type: "module" }),
+    `${FIXTURES}/unbundled.mjs`,
+  );
   assert.equal(await printed, passed("wasm"));
 });
 
@@ -70,14 +83,19 @@ test("Vite, with no plug-in", async () => {
 
 test("webpack, with no plug-in", async () => {
   const output = { path: bundles, filename: "webpack.js" };
-  const stats = await promisify(webpack)({ mode: "production", entry: fixture("print.mjs"), output });
+  const stats = await promisify(webpack)({
+    mode: "production",
+    entry: fixture("print.mjs"),
+    output,
+  });
   assert.deepEqual([...stats.compilation.errors, ...stats.compilation.warnings], []);
   assert.equal(await printedBy("/bundles/webpack.js"), passed("wasm", "wasm"));
 });
 
 test("Chromium's own Web Locks pass our reading of the specification", async () => {
   const { page } = await open("/");
-  const check = async (url) => (await import(url)).checkWebLocks(navigator.locks).then(() => "passed");
+  const check = async (url) =>
+    (await import(url)).checkWebLocks(navigator.locks).then(() => "passed");
   assert.equal(await page.evaluate(check, `${FIXTURES}/web-locks-spec.mjs`), "passed");
 });
 
@@ -85,7 +103,9 @@ test("random Web Locks programs see the same events as on Chromium's own", async
   const { page } = await open("/");
   async function both([fixtures, seed]) {
     const { observe } = await import(`${fixtures}/web-locks-random.mjs`);
-    const ours = await import("/tests/node_modules/keylatch/lib/esm/bindings-wasm/js/browser/web-locks.js");
+    const ours = await import(
+      "/tests/node_modules/keylatch/lib/esm/bindings-wasm/js/browser/web-locks.js"
+    );
     return [await observe(ours.locks, seed), await observe(navigator.locks, seed)];
   }
   // When a waiting writer aborts, the specification lets in the readers behind it. Chromium does
@@ -107,15 +127,21 @@ test("random Web Locks programs see the same events as on Chromium's own", async
     seen += JSON.stringify(ours);
   }
   assert.ok(steps > 4500, `only ${steps} of 5000 steps were compared`);
-  for (const outcome of ["AbortError", "aborted", "null", "ended"]) assert.ok(seen.includes(outcome));
+  for (const outcome of ["AbortError", "aborted", "null", "ended"])
+    assert.ok(seen.includes(outcome));
 });
 
 test("the timeline example loses rules only with no lock", async () => {
   const { page } = await open("/examples/timeline/index.html");
-  for (const [way, kept] of [["No lock", 4], ["One lock", 16], ["A lock per key", 16]]) {
+  for (const [way, kept] of [
+    ["No lock", 4],
+    ["One lock", 16],
+    ["A lock per key", 16],
+  ]) {
     await page.getByLabel(way).check();
     assert.match(await page.getByText("rules kept").textContent(), new RegExp(`, ${kept} of 16`));
     assert.equal(await page.locator("main .racing").count(), kept === 16 ? 0 : 16);
   }
-  if (process.env.SCREENSHOT) await page.locator("body").screenshot({ path: process.env.SCREENSHOT });
+  if (process.env.SCREENSHOT)
+    await page.locator("body").screenshot({ path: process.env.SCREENSHOT });
 });

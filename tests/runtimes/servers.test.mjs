@@ -45,5 +45,8 @@ test("Vercel's edge runtime, which will not compile WASM from bytes", async () =
     write: false,
   });
   const runtime = new EdgeRuntime({ extend: (context) => Object.assign(context, { wasm }) });
-  assert.equal(await runtime.evaluate(`${outputFiles[0].text}; suite.main()`), passed("wasm", "wasm"));
+  assert.equal(
+    await runtime.evaluate(`${outputFiles[0].text}; suite.main()`),
+    passed("wasm", "wasm"),
+  );
 });

@@ -8,7 +8,8 @@ export const fixture = (name) => join(import.meta.dirname, "fixtures", name);
 const COUNT = JSON.parse(readFileSync(join(ROOT, "tests/scenarios/scenarios.json"))).length;
 
 /** What the suite prints after passing on these engines. */
-export const passed = (...engines) => engines.map((name) => `${name}: ${COUNT} scenarios`).join(", ");
+export const passed = (...engines) =>
+  engines.map((name) => `${name}: ${COUNT} scenarios`).join(", ");
 
 const base = mkdtempSync(join(tmpdir(), "keylatch-"));
 process.on("exit", () => rmSync(base, { recursive: true, force: true }));

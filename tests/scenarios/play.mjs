@@ -28,7 +28,11 @@ export async function play({ Locks }, scenario) {
       const ask = async () =>
         step.try
           ? locks.tryAcquire(step.keys, options)
-          : locks.acquire(step.keys, { ...options, timeoutMs: step.timeoutMs, signal: abort.signal });
+          : locks.acquire(step.keys, {
+              ...options,
+              timeoutMs: step.timeoutMs,
+              signal: abort.signal,
+            });
       const request = { abort };
       request.done = ask().then(
         (guard) => Object.assign(request, guard ? { guard } : { failure: "busy" }),
@@ -53,7 +57,10 @@ export async function play({ Locks }, scenario) {
         same(locks.locked(key), holding.length > 0);
         return [key, [...holding, "|", ...waiting].join(" ")];
       });
-      same(table, Object.entries(step.expect).sort(([a], [b]) => (a < b ? -1 : 1)));
+      same(
+        table,
+        Object.entries(step.expect).sort(([a], [b]) => (a < b ? -1 : 1)),
+      );
     }
   }
   same(locks.snapshot(), []);

@@ -56,11 +56,17 @@ async function work({ seed, count, inside }) {
 
   async function task(_, number) {
     for (let done = 0; done < count / TASKS; done++) {
-      const outcome = await operation(number).then(() => "held", ({ name }) => name);
+      const outcome = await operation(number).then(
+        () => "held",
+        ({ name }) => name,
+      );
       outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
     }
   }
+  // A cycle with a signal in it is left for that signal to end, so every signal must fire some time.
+  const timer = setInterval(() => aborts[below(TASKS)]?.abort({ name: "aborted" }), 1);
   await Promise.all(Array.from({ length: TASKS }, task));
+  clearInterval(timer);
   return outcomes;
 }
 
@@ -70,7 +76,8 @@ async function phase(threads, seed, operations, inside, outcomes) {
     return once(thread, "message");
   });
   for (const [result] of await Promise.all(results)) {
-    for (const [name, count] of Object.entries(result)) outcomes[name] = (outcomes[name] ?? 0) + count;
+    for (const [name, count] of Object.entries(result))
+      outcomes[name] = (outcomes[name] ?? 0) + count;
   }
   return process.resourceUsage().maxRSS / 1024;
 }
@@ -80,13 +87,23 @@ if (isMainThread) {
   const inside = new Uint32Array(new SharedArrayBuffer(4 * KEYS));
   // Small heaps, so that the collector's own appetite does not hide a leak or pass for one.
   const resourceLimits = { maxYoungGenerationSizeMb: 4, maxOldGenerationSizeMb: 24 };
-  const threads = Array.from({ length: WORKERS }, () => new Worker(import.meta.filename, { resourceLimits }));
+  const threads = Array.from(
+    { length: WORKERS },
+    () => new Worker(import.meta.filename, { resourceLimits }),
+  );
   const outcomes = {};
   const warm = await phase(threads, 100, operations / 4, inside, outcomes);
   const peak = await phase(threads, 200, (3 * operations) / 4, inside, outcomes);
   const total = Object.values(outcomes).reduce((sum, count) => sum + count);
-  console.log(`Node: ${total.toLocaleString("en")} operations, ${JSON.stringify(outcomes)}, peak ${warm.toFixed(1)} then ${peak.toFixed(1)} MiB`);
-  assert.deepEqual(Object.keys(outcomes).sort(), ["DeadlockError", "LockTimeoutError", "aborted", "held"]);
+  console.log(
+    `Node: ${total.toLocaleString("en")} operations, ${JSON.stringify(outcomes)}, peak ${warm.toFixed(1)} then ${peak.toFixed(1)} MiB`,
+  );
+  assert.deepEqual(Object.keys(outcomes).sort(), [
+    "DeadlockError",
+    "LockTimeoutError",
+    "aborted",
+    "held",
+  ]);
   assert.deepEqual(locks.snapshot(), []);
   assert.ok(peak - warm < 30, "memory grew");
   await Promise.all(threads.map((thread) => thread.terminate()));

@@ -21,7 +21,10 @@ inside, mutex = defaultdict(list), threading.Lock()
 
 
 def draw(rng):
-    keys = {f"k{rng.randrange(12)}" if rng.random() < 0.6 else f"new{rng.random()}" for _ in range(rng.choice([1, 1, 1, 2, 3]))}
+    keys = {
+        f"k{rng.randrange(12)}" if rng.random() < 0.6 else f"new{rng.random()}"
+        for _ in range(rng.choice([1, 1, 1, 2, 3]))
+    }
     mode = rng.choice([{}, {}, {"shared": True}, {"shared": True}, {"limit": 2}, {"limit": 3}])
     return keys, {**mode, "timeout": rng.choice([None] * 6 + [0, 0.0002])}
 
@@ -86,8 +89,13 @@ async def loop(seed, count):
 
 def phase(seed, operations):
     with ThreadPoolExecutor(THREADS + LOOPS) as pool:
-        jobs = [pool.submit(thread, seed + n, operations // 5 // THREADS + 1) for n in range(THREADS)]
-        jobs += [pool.submit(asyncio.run, loop(seed - n, operations * 4 // 5 // LOOPS + TASKS)) for n in range(LOOPS)]
+        jobs = [
+            pool.submit(thread, seed + n, operations // 5 // THREADS + 1) for n in range(THREADS)
+        ]
+        jobs += [
+            pool.submit(asyncio.run, loop(seed - n, operations * 4 // 5 // LOOPS + TASKS))
+            for n in range(LOOPS)
+        ]
     outcomes = sum((job.result() for job in jobs), Counter())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return outcomes, peak / (2**20 if sys.platform == "darwin" else 2**10)
@@ -96,7 +104,9 @@ def phase(seed, operations):
 operations = int(sys.argv[1])
 (first, warm), (rest, peak) = phase(100, operations // 4), phase(200, operations * 3 // 4)
 outcomes = first + rest
-print(f"Python: {outcomes.total():,} operations, {dict(outcomes)}, peak {warm:.1f} then {peak:.1f} MiB")
+print(
+    f"Python: {outcomes.total():,} operations, {dict(outcomes)}, peak {warm:.1f} then {peak:.1f} MiB"
+)
 assert set(outcomes) == {"held", "LockTimeoutError", "CancelledError", "DeadlockError"}
 assert locks.snapshot() == [] and not inside
 assert peak - warm < 8, "memory grew"

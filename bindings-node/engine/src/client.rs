@@ -67,7 +67,9 @@ impl Client {
 
     /// A table that is never closed gets one handle, however often it is opened.
     pub fn open_shared(&mut self, table: Arc<Table>) -> u32 {
-        self.tables.find(|open| Arc::ptr_eq(&open.table, &table)).unwrap_or_else(|| self.open(table))
+        self.tables
+            .find(|open| Arc::ptr_eq(&open.table, &table))
+            .unwrap_or_else(|| self.open(table))
     }
 
     /// Forgets a private table that JavaScript can no longer reach.
@@ -131,7 +133,15 @@ impl Client {
     }
 
     #[inline(never)]
-    fn queue(&mut self, table: u32, id: u64, keys: &[&[u8]], ask: &Ask, suspends: &[Actor], timed: bool) -> f64 {
+    fn queue(
+        &mut self,
+        table: u32,
+        id: u64,
+        keys: &[&[u8]],
+        ask: &Ask,
+        suspends: &[Actor],
+        timed: bool,
+    ) -> f64 {
         let Some(open) = self.tables.get(table) else { return 0.0 };
         let callback = Callback { target: self.inbox.clone(), token: id };
         match open.table.request(keys, ask, &Patience { suspends, timed, callback }) {
@@ -185,7 +195,8 @@ impl Client {
 
     /// Whether a wait in a lock directory ended in a grant, and not in a refusal.
     pub fn confirm(&mut self, table: u32, id: f64) -> bool {
-        let failure = self.tables.get(table).and_then(|open| open.table.confirm(open.ticket(id)?).err());
+        let failure =
+            self.tables.get(table).and_then(|open| open.table.confirm(open.ticket(id)?).err());
         failure.inspect(|refusal| self.refusal.refusal(Err(refusal))).is_none()
     }
 

@@ -33,7 +33,10 @@ impl<T> Handles<T> {
     }
 
     pub fn find(&self, matches: impl Fn(&T) -> bool) -> Option<u32> {
-        self.slots.iter().position(|slot| slot.as_ref().is_some_and(&matches)).map(|handle| handle as u32)
+        self.slots
+            .iter()
+            .position(|slot| slot.as_ref().is_some_and(&matches))
+            .map(|handle| handle as u32)
     }
 
     pub fn iter(&mut self) -> impl Iterator<Item = &mut T> {

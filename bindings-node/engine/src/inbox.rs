@@ -66,7 +66,9 @@ impl Inbox {
 
     /// Blocks until there is mail, for `most` at most.
     pub fn sleep(&self, most: Duration) {
-        drop(self.arrived.wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()));
+        drop(
+            self.arrived.wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()),
+        );
     }
 
     pub fn close(&self) {

@@ -11,7 +11,8 @@ pub struct Plans(Handles<Plan>);
 impl Plans {
     /// `items` has one field for each item, with the numbers of its keys.
     pub fn open(&mut self, items: &[u8], limit: f64) -> u32 {
-        let numbers = |field: &[u8]| field.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        let numbers =
+            |field: &[u8]| field.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
         self.0.open(Plan::new(&fields(items).map(numbers).collect::<Vec<Vec<_>>>(), limit as usize))
     }
 

@@ -32,7 +32,10 @@ interface Element extends TreeNode {
 }
 
 interface Library {
-  TerraformStack: (new () => Stack) & { of(of: TreeNode): Stack; isStack(is: unknown): is is Stack };
+  TerraformStack: (new () => Stack) & {
+    of(of: TreeNode): Stack;
+    isStack(is: unknown): is is Stack;
+  };
   TerraformResource: new (scope: TreeNode, id: string, config: object) => Element;
   Aspects: { of(scope: TreeNode): { add(aspect: { visit(node: TreeNode): void }): void } };
   Annotations: { of(scope: TreeNode): { addWarning(message: string): void } };
@@ -124,7 +127,8 @@ class Hook {
   private child(scope: TreeNode, id: string, onVisit?: () => void): TreeNode {
     const Construct = Object.getPrototypeOf(this.library.TerraformStack);
     const child: TreeNode = new Construct(scope, id);
-    if (onVisit) this.library.Aspects.of(child).add({ visit: (node) => node === child && onVisit() });
+    if (onVisit)
+      this.library.Aspects.of(child).add({ visit: (node) => node === child && onVisit() });
     return child;
   }
 
@@ -133,7 +137,8 @@ class Hook {
     for (const { node } of this.temporary) node.scope?.node.tryRemoveChild(node.id);
     for (const [element, added] of this.added) {
       const own = element.dependsOn?.slice() ?? [];
-      for (const entry of added.filter((each) => own.includes(each))) own.splice(own.lastIndexOf(entry), 1);
+      for (const entry of added.filter((each) => own.includes(each)))
+        own.splice(own.lastIndexOf(entry), 1);
       element.dependsOn = own.length > 0 ? own : undefined;
     }
     this.added = [];
@@ -179,7 +184,9 @@ class Hook {
     const own = hooks.indexOf(this);
     const warnings = [...(unused[own] ?? [])];
     for (const [key, indexes] of shared.filter(([, indexes]) => indexes.includes(own))) {
-      for (const { stack, linked } of hooks.filter((_, index) => index < own && indexes.includes(index))) {
+      for (const { stack, linked } of hooks.filter(
+        (_, index) => index < own && indexes.includes(index),
+      )) {
         if (this.stack.dependsOn(stack) || stack.dependsOn(this.stack)) continue;
         if (this.linked || linked) {
           this.stack.addDependency(stack);
@@ -203,7 +210,9 @@ class Hook {
       const advice = "call serialize after every stack has been added";
       throw new OrderError(`${missed.node.path}: this stack would not be ordered; ${advice}`);
     }
-    const hooks = [...tree.hooks.values()].sort((a, b) => (a.stack.node.path < b.stack.node.path ? -1 : 1));
+    const hooks = [...tree.hooks.values()].sort((a, b) =>
+      a.stack.node.path < b.stack.node.path ? -1 : 1,
+    );
     const survey = hooks.map((hook) => (hook === this ? question : hook.question()));
     const fresh = new Set(hooks.filter((hook) => hook !== this));
     tree.survey = { ...ask<Pick<Survey, "shared" | "unused">>({ survey }), hooks, fresh };

@@ -43,9 +43,13 @@ export function serialize(scope: Construct, options: SerializeOptions = {}): voi
   ask({ check: rules });
   const stacks = stacksIn(checkConstruct("scope", scope));
   if (stacks.length === 0) {
-    throw new OrderError("serialize found no stack; give it a stack, or an app that has its stacks");
+    throw new OrderError(
+      "serialize found no stack; give it a stack, or an app that has its stacks",
+    );
   }
-  const accepted = unordered.map((each) => ({ unordered: checkConstruct("unordered", each).node.path }));
+  const accepted = unordered.map((each) => ({
+    unordered: checkConstruct("unordered", each).node.path,
+  }));
   treeOf(scope as TreeNode).scopes.push(scope as TreeNode);
   for (const hook of stacks.map(hookFor)) {
     hook.rules = [...(hook.rules ?? []), ...rules, ...accepted];
@@ -54,7 +58,10 @@ export function serialize(scope: Construct, options: SerializeOptions = {}): voi
 }
 
 /** Makes these resources take turns, whatever their types. No built-in rule comes with it. */
-export function serializeResources(resources: Iterable<Construct>, options: SerializeResourcesOptions): void {
+export function serializeResources(
+  resources: Iterable<Construct>,
+  options: SerializeResourcesOptions,
+): void {
   checkOptions(options, ["key", "limit", "allowModules"]);
   const key = checkString("key", options.key);
   const limit = Math.min(checkCount("limit", options.limit ?? 1, 1), 2 ** 32 - 1);

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import sys
 
-from ._errors import DeadlockError, LockDirectoryError, LockLostError, LockTimeoutError, QueueFullError
+from ._errors import (
+    DeadlockError,
+    LockDirectoryError,
+    LockLostError,
+    LockTimeoutError,
+    QueueFullError,
+)
 from ._owners import Names
 from ._owners import current_task as current_task
 from ._owners import on_main_thread as on_main_thread

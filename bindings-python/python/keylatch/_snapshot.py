@@ -9,7 +9,9 @@ class Claim:
     __module__ = "keylatch"
     __slots__ = ("age", "label", "limit", "owner", "pid")
 
-    def __init__(self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None) -> None:
+    def __init__(
+        self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None
+    ) -> None:
         self.label = label
         self.limit = limit
         """The most holders that it accepts; `None` if it is shared."""

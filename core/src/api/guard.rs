@@ -31,7 +31,11 @@ impl<'a> Guard<'a> {
     }
 
     /// What follows a failed [`Guard::try_new`] when the caller will not wait.
-    pub(super) fn try_outside(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Result<Option<Self>, Error> {
+    pub(super) fn try_outside(
+        locks: &'a Locks,
+        keys: &[&[u8]],
+        ask: &Ask,
+    ) -> Result<Option<Self>, Error> {
         Ok(locks.table.try_outside(keys, ask)?.map(|ticket| Self::new(locks, keys, ask, ticket)))
     }
 

@@ -55,7 +55,16 @@ struct Case {
 impl Case {
     fn new(directory: &Arc<Path>, want: &Want) -> Self {
         let (directory, want, since) = (directory.clone(), want.clone(), Instant::now());
-        Self { directory, want, since, own: None, ahead: Vec::new(), watching: Vec::new(), retry: None, outcome: None }
+        Self {
+            directory,
+            want,
+            since,
+            own: None,
+            ahead: Vec::new(),
+            watching: Vec::new(),
+            retry: None,
+            outcome: None,
+        }
     }
 
     /// Does what can be done without blocking. `sweeper` picks an unrelated claim to check on.
@@ -78,7 +87,8 @@ impl Case {
             self.own = Some(own);
             self.ahead = files::read_relevant(directory, &earlier, &self.want)?;
             // A killed process leaves its files behind, perhaps for keys that never come again.
-            let from = (sweeper.wrapping_add(std::process::id().into()) as usize).checked_rem(earlier.len());
+            let from = (sweeper.wrapping_add(std::process::id().into()) as usize)
+                .checked_rem(earlier.len());
             for name in earlier.iter().cycle().skip(from.unwrap_or(0)).take(earlier.len()) {
                 if !matches!(files::probe(directory, name, true), Ok(None)) {
                     break;
@@ -93,7 +103,9 @@ impl Case {
         self.watching = blockers.into_iter().take(MOST_WATCHED).cloned().collect();
         if self.watching.is_empty() {
             self.outcome = Some(Ok(()));
-            if let Some(file) = self.own.as_ref().and_then(|own| own.file.as_ref()).filter(|_| has_waited) {
+            if let Some(file) =
+                self.own.as_ref().and_then(|own| own.file.as_ref()).filter(|_| has_waited)
+            {
                 let _ = file.set_modified(SystemTime::now());
             }
         }
@@ -101,7 +113,9 @@ impl Case {
     }
 
     fn start_watchers(&mut self, watched: &mut BTreeSet<Name>) {
-        for name in self.watching.iter().filter(|name| !watched.contains(name)).cloned().collect::<Vec<_>>() {
+        for name in
+            self.watching.iter().filter(|name| !watched.contains(name)).cloned().collect::<Vec<_>>()
+        {
             let (directory, own_name) = (self.directory.clone(), name.clone());
             match spawn(move || watch(&directory, &own_name)) {
                 Ok(()) => drop(watched.insert(name)),
@@ -184,9 +198,13 @@ impl Claim for CaseId {
 
     fn ahead(&self) -> Vec<KeyInfo> {
         let office = lock(&OFFICE);
-        let Some(Case { directory, ahead, want, .. }) = office.cases.get(&self.0) else { return Vec::new() };
-        let is_live = |record: &&Record| matches!(files::probe(directory, &record.name, true), Ok(Some(_)));
-        let mut keys = verdict::describe(directory, &Vec::from_iter(ahead.iter().filter(is_live).cloned()));
+        let Some(Case { directory, ahead, want, .. }) = office.cases.get(&self.0) else {
+            return Vec::new();
+        };
+        let is_live =
+            |record: &&Record| matches!(files::probe(directory, &record.name, true), Ok(Some(_)));
+        let mut keys =
+            verdict::describe(directory, &Vec::from_iter(ahead.iter().filter(is_live).cloned()));
         keys.retain(|entry| want.keys.contains(&entry.key));
         keys
     }
@@ -210,7 +228,9 @@ impl Directory {
     /// Fails now, and not at the first lock, if the directory cannot be used.
     pub fn open(path: &Path) -> Result<Self, String> {
         let _office = lock(&OFFICE);
-        Turnstile::enter(path).map(|_| Self(path.into())).map_err(|error| files::explain(path, error))
+        Turnstile::enter(path)
+            .map(|_| Self(path.into()))
+            .map_err(|error| files::explain(path, error))
     }
 }
 
@@ -238,7 +258,9 @@ impl Reach for Directory {
         if case.outcome.is_none() && !office.has_clerk {
             match spawn(clerk) {
                 Ok(()) => office.has_clerk = true,
-                Err(error) => case.outcome = Some(Err(format!("cannot start a thread to wait on: {error}"))),
+                Err(error) => {
+                    case.outcome = Some(Err(format!("cannot start a thread to wait on: {error}")))
+                }
             }
         }
         let settled = case.outcome.is_some();
@@ -256,7 +278,8 @@ impl Reach for Directory {
         let turnstile = Turnstile::enter(&self.0).ok().flatten();
         let (names, sweep) = (files::list(&self.0).unwrap_or_default(), turnstile.is_some());
         drop(turnstile);
-        let records = names.iter().filter_map(|name| files::read(&self.0, name, sweep).ok().flatten());
+        let records =
+            names.iter().filter_map(|name| files::read(&self.0, name, sweep).ok().flatten());
         verdict::describe(&self.0, &Vec::from_iter(records))
     }
 }
@@ -274,7 +297,11 @@ impl ForkGuard {
     pub fn in_child(mut self) {
         let fresh = Office { last_id: self.0.last_id, ..Office::EMPTY };
         let mut inherited = std::mem::replace(&mut *self.0, fresh);
-        inherited.cases.values_mut().filter_map(|case| case.own.as_mut()).for_each(|own| own.file = None);
+        inherited
+            .cases
+            .values_mut()
+            .filter_map(|case| case.own.as_mut())
+            .for_each(|own| own.file = None);
         std::mem::forget(inherited);
     }
 }

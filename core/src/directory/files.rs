@@ -32,7 +32,9 @@ pub(super) fn prepare(directory: &Path, must_be_private: bool) -> Result<PathBuf
             use std::os::unix::fs::MetadataExt;
             let found = path.metadata()?;
             if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
-                return Err(invalid("others have access to it; make it yours, with mode 700".into()));
+                return Err(invalid(
+                    "others have access to it; make it yours, with mode 700".into(),
+                ));
             }
         }
         // Elsewhere a home directory is private already.
@@ -61,7 +63,10 @@ fn options() -> OpenOptions {
     #[cfg(windows)]
     {
         const FILE_FLAG_OPEN_REPARSE_POINT: u32 = 0x0020_0000;
-        std::os::windows::fs::OpenOptionsExt::custom_flags(&mut options, FILE_FLAG_OPEN_REPARSE_POINT);
+        std::os::windows::fs::OpenOptionsExt::custom_flags(
+            &mut options,
+            FILE_FLAG_OPEN_REPARSE_POINT,
+        );
     }
     options.read(true);
     options
@@ -101,9 +106,13 @@ impl<'a> Turnstile<'a> {
         let path = directory.join(FORMAT_FILE);
         let open = || options().write(true).create(true).open(&path);
         let file = match open() {
-            Err(error) if error.kind() == ErrorKind::NotFound => create(directory).and_then(|()| open()),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create(directory).and_then(|()| open())
+            }
             // Another user may have made it.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => options().open(&path).or(Err(error)),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                options().open(&path).or(Err(error))
+            }
             opened => opened,
         };
         let file = file.map_err(|error| match path.is_symlink() {
@@ -118,7 +127,9 @@ impl<'a> Turnstile<'a> {
         (&lock.0).take(64).read_to_end(&mut format)?;
         if !FORMAT.starts_with(&format) {
             let found = String::from_utf8_lossy(&format);
-            return Err(invalid(format!("its format is {found:?}; upgrade keylatch, or choose another directory")));
+            return Err(invalid(format!(
+                "its format is {found:?}; upgrade keylatch, or choose another directory"
+            )));
         }
         if format != FORMAT {
             lock.0.rewind()?;
@@ -131,9 +142,13 @@ impl<'a> Turnstile<'a> {
     pub fn join(self, want: &Want) -> io::Result<(OwnFile, Vec<Name>)> {
         let earlier = list(self.directory)?;
         let number = earlier.last().map_or(Some(1), |last| last.number.checked_add(1));
-        let name = Name::new(number.ok_or_else(|| invalid("a claim has the last number; remove it".into()))?, &want.keys);
+        let name = Name::new(
+            number.ok_or_else(|| invalid("a claim has the last number; remove it".into()))?,
+            &want.keys,
+        );
         let path = self.directory.join(name.to_string());
-        let mut own = OwnFile { file: Some(options().write(true).create_new(true).open(&path)?), path };
+        let mut own =
+            OwnFile { file: Some(options().write(true).create_new(true).open(&path)?), path };
         if let Some(file) = &mut own.file {
             file.write_all(record::encode(want).as_bytes())?;
             if OWNER_SHARES { file.lock_shared() } else { file.lock() }?;
@@ -189,17 +204,24 @@ pub(super) fn probe(directory: &Path, name: &Name, sweep: bool) -> io::Result<Op
 
 pub(super) fn read(directory: &Path, name: &Name, sweep: bool) -> io::Result<Option<Record>> {
     let Some(file) = probe(directory, name, sweep)? else { return Ok(None) };
-    let damaged = || invalid(format!("the claim {name} is damaged; stop the process that has it open"));
+    let damaged =
+        || invalid(format!("the claim {name} is damaged; stop the process that has it open"));
     record::decode(name.clone(), &io::read_to_string(file)?).ok_or_else(damaged).map(Some)
 }
 
 /// The live claims among `earlier` that can hold up `want`, directly or through each other.
-pub(super) fn read_relevant(directory: &Path, earlier: &[Name], want: &Want) -> io::Result<Vec<Record>> {
+pub(super) fn read_relevant(
+    directory: &Path,
+    earlier: &[Name],
+    want: &Want,
+) -> io::Result<Vec<Record>> {
     let mut keys: HashSet<_> = want.keys.iter().cloned().collect();
     let mut tags: HashSet<_> = keys.iter().map(record::tag).chain([SEVERAL]).collect();
     let mut relevant = Vec::new();
     for name in earlier.iter().rev() {
-        let Some(record) = tags.contains(&name.tag).then(|| read(directory, name, true)).transpose()?.flatten() else {
+        let Some(record) =
+            tags.contains(&name.tag).then(|| read(directory, name, true)).transpose()?.flatten()
+        else {
             continue;
         };
         if record.want.keys.iter().any(|key| keys.contains(key)) {

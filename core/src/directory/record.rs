@@ -35,7 +35,8 @@ impl Name {
     }
 
     pub fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.strip_suffix(".claim")?.split('-').map(|part| u64::from_str_radix(part, 16).ok());
+        let mut parts =
+            name.strip_suffix(".claim")?.split('-').map(|part| u64::from_str_radix(part, 16).ok());
         let parsed = Self { number: parts.next()??, tag: parts.next()??, nonce: parts.next()?? };
         (parsed.to_string() == name).then_some(parsed)
     }
@@ -68,7 +69,10 @@ pub(super) fn encode(want: &Want) -> String {
 
 pub(super) fn decode(name: Name, text: &str) -> Option<Record> {
     let bytes = |hex: &str| -> Option<Vec<u8>> {
-        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
+        (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok())
+            .collect()
     };
     let (mut pid, mut limit, mut label, mut keys) = (None, None, None, Vec::new());
     for line in text.strip_suffix("end\n")?.lines() {

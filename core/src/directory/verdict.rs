@@ -23,10 +23,14 @@ impl Notify for Unheard {
 /// For each of `wants`, whether it holds.
 pub(super) fn replay<'a>(wants: impl Iterator<Item = &'a Want>) -> Vec<bool> {
     let table = Table::new(Settings::default());
-    let patience = Patience { suspends: &[], timed: false, callback: Callback::to(Arc::new(Unheard)) };
+    let patience =
+        Patience { suspends: &[], timed: false, callback: Callback::to(Arc::new(Unheard)) };
     let holds = |want: &Want| {
         let keys: Vec<_> = want.keys.iter().map(Key::as_bytes).collect();
-        matches!(table.request(&keys, &Ask { limit: want.limit, ..Ask::PLAIN }, &patience), Ok(Entry::Held(_)))
+        matches!(
+            table.request(&keys, &Ask { limit: want.limit, ..Ask::PLAIN }, &patience),
+            Ok(Entry::Held(_))
+        )
     };
     wants.map(holds).collect()
 }
@@ -42,12 +46,14 @@ pub(super) fn worth_watching<'a>(ahead: &'a [Record], want: &Want) -> Vec<&'a Na
     }
     // If it cannot hold beside some claim, nothing else matters until that one ends.
     let excludes = |other: &Want| {
-        other.limit.min(want.limit) == Limit::EXCLUSIVE && other.keys.iter().any(|key| want.keys.contains(key))
+        other.limit.min(want.limit) == Limit::EXCLUSIVE
+            && other.keys.iter().any(|key| want.keys.contains(key))
     };
     if let Some(last) = ahead.iter().rfind(|record| excludes(&record.want)) {
         return vec![&last.name];
     }
-    let with = |holding: bool| ahead.iter().zip(&holds).filter(move |(_, holds)| **holds == holding);
+    let with =
+        |holding: bool| ahead.iter().zip(&holds).filter(move |(_, holds)| **holds == holding);
     with(true).chain(with(false).rev()).map(|(record, _)| &record.name).collect()
 }
 
@@ -55,7 +61,8 @@ pub(super) fn worth_watching<'a>(ahead: &'a [Record], want: &Want) -> Vec<&'a Na
 pub(super) fn describe(directory: &Path, records: &[Record]) -> Vec<KeyInfo> {
     let mut by_key = BTreeMap::new();
     for (record, holds) in records.iter().zip(replay(records.iter().map(|record| &record.want))) {
-        let since = directory.join(record.name.to_string()).metadata().and_then(|file| file.modified());
+        let since =
+            directory.join(record.name.to_string()).metadata().and_then(|file| file.modified());
         let Want { keys, limit, label } = &record.want;
         let claim = ClaimInfo {
             label: label.clone(),

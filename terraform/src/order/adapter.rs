@@ -38,8 +38,12 @@ impl Stack<'_> {
 
 /// Always JSON: the answer, or `{"errors": [text...]}`.
 pub fn answer(question: &str) -> String {
-    let question = serde_json::from_str(question).map_err(|error| vec![Diagnostic::new("", error.to_string())]);
-    question.and_then(respond).unwrap_or_else(|errors| json!({ "errors": texts(&errors) })).to_string()
+    let question = serde_json::from_str(question)
+        .map_err(|error| vec![Diagnostic::new("", error.to_string())]);
+    question
+        .and_then(respond)
+        .unwrap_or_else(|errors| json!({ "errors": texts(&errors) }))
+        .to_string()
 }
 
 fn respond(question: Question) -> Result<Value, Vec<Diagnostic>> {
@@ -48,15 +52,24 @@ fn respond(question: Question) -> Result<Value, Vec<Diagnostic>> {
         Question::Check(rules) => Rules::with(&rules).map(|_| json!({})).map_err(one),
         Question::Order(stack) => {
             let json = Json::parse(stack.config.get()).map_err(one)?;
-            let ordering = order_one(&Document::read(&json).map_err(one)?, &stack.rules().map_err(one)?)?;
+            let ordering =
+                order_one(&Document::read(&json).map_err(one)?, &stack.rules().map_err(one)?)?;
             let homeless = ordering.edges.iter().filter(|(_, edges)| edges.path.is_none());
-            let message = format!("only a stack override defines it; make it a construct, {}", members::ACCEPT);
-            let homeless: Vec<_> = homeless.map(|(address, _)| Diagnostic::new(address, &message)).collect();
+            let message = format!(
+                "only a stack override defines it; make it a construct, {}",
+                members::ACCEPT
+            );
+            let homeless: Vec<_> =
+                homeless.map(|(address, _)| Diagnostic::new(address, &message)).collect();
             if !homeless.is_empty() {
                 return Err(homeless);
             }
-            let gates = ordering.chains.iter().map(|chain| [chain.gate.split_once('.').unwrap_or_default().1, &chain.input]);
-            let (gates, edges): (Vec<_>, Vec<_>) = (gates.collect(), ordering.edges.values().collect());
+            let gates = ordering
+                .chains
+                .iter()
+                .map(|chain| [chain.gate.split_once('.').unwrap_or_default().1, &chain.input]);
+            let (gates, edges): (Vec<_>, Vec<_>) =
+                (gates.collect(), ordering.edges.values().collect());
             Ok(json!({ "gates": gates, "edges": edges, "warnings": texts(&ordering.warnings) }))
         }
         Question::Survey(all) => survey(&all).map_err(one),
@@ -64,7 +77,8 @@ fn respond(question: Question) -> Result<Value, Vec<Diagnostic>> {
 }
 
 fn survey(all: &[Stack]) -> Result<Value, Diagnostic> {
-    let parsed = all.iter().map(|stack| Json::parse(stack.config.get())).collect::<Result<Vec<_>, _>>()?;
+    let parsed =
+        all.iter().map(|stack| Json::parse(stack.config.get())).collect::<Result<Vec<_>, _>>()?;
     let mut read = Vec::new();
     for (stack, json) in all.iter().zip(&parsed) {
         read.push((stack.name.as_str(), Document::read(json)?, stack.rules()?));

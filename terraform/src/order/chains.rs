@@ -59,7 +59,11 @@ fn digest(text: &str) -> String {
     crate::hex(&Sha256::digest(text))
 }
 
-pub(super) fn link(document: &Document, graph: &Graph, found: Found) -> Result<Ordering, Vec<Diagnostic>> {
+pub(super) fn link(
+    document: &Document,
+    graph: &Graph,
+    found: Found,
+) -> Result<Ordering, Vec<Diagnostic>> {
     let Found { by_key, mut warnings, mut errors } = found;
     let blocks = &document.blocks;
     let mut is_member = vec![false; blocks.len()];
@@ -93,7 +97,11 @@ pub(super) fn link(document: &Document, graph: &Graph, found: Found) -> Result<O
         let Some(block) = document.find(member).map(|index| &blocks[index]) else { continue };
         let own: Vec<_> = document.own_depends_on(block).filter_map(string).collect();
         if !own.iter().any(|entry| entry.trim_start_matches("${").trim_end_matches('}') == target) {
-            let new = || Edges { path: block.path().map(String::from), add: Vec::new(), has_own: !own.is_empty() };
+            let new = || Edges {
+                path: block.path().map(String::from),
+                add: Vec::new(),
+                has_own: !own.is_empty(),
+            };
             let Edges { add, .. } = edges.entry(member.clone()).or_insert_with(new);
             if !add.contains(target) {
                 add.push(target.clone());
@@ -108,7 +116,8 @@ pub(super) fn link(document: &Document, graph: &Graph, found: Found) -> Result<O
 fn obstacles(document: &Document, graph: &Graph, order: &[usize]) -> Vec<Diagnostic> {
     let place = |index: usize| document.blocks[index].place();
     let mut errors = Vec::new();
-    for pair in order.windows(2).filter(|pair| graph.component[pair[0]] == graph.component[pair[1]]) {
+    for pair in order.windows(2).filter(|pair| graph.component[pair[0]] == graph.component[pair[1]])
+    {
         let message = format!(
             "it and {} both feed and read one module, so an edge between them could make a cycle; \
              untangle them, {ACCEPT}",
@@ -118,7 +127,9 @@ fn obstacles(document: &Document, graph: &Graph, order: &[usize]) -> Vec<Diagnos
     }
     let members: HashSet<_> = order.iter().collect();
     for &index in order {
-        if let Some(asker) = graph.creates_first[index].filter(|asker| *asker != index && members.contains(asker)) {
+        if let Some(asker) =
+            graph.creates_first[index].filter(|asker| *asker != index && members.contains(asker))
+        {
             let message = format!(
                 "it has create_before_destroy, so it must go first, but it depends on {0}, which has \
                  the same key; set create_before_destroy on {0} too, {ACCEPT}",

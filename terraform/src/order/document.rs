@@ -41,7 +41,8 @@ impl<'a> Json<'a> {
             let place = format!("line {}, column {}", error.line_display(), error.column_display());
             Diagnostic::new(place, format!("not valid JSON: {}", error.kind()))
         })?;
-        let root = root.value.ok_or_else(|| Diagnostic::new("line 1", "not valid JSON: it is empty"))?;
+        let root =
+            root.value.ok_or_else(|| Diagnostic::new("line 1", "not valid JSON: it is empty"))?;
         Ok(Self { text, root })
     }
 
@@ -154,14 +155,20 @@ impl<'a> Document<'a> {
         }
         let is_gate = |block: &Block| {
             let suffix = block.address.strip_prefix(GATE_PREFIX);
-            suffix.is_some_and(|name| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit()))
+            suffix
+                .is_some_and(|name| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit()))
         };
         let (gates, blocks): (Vec<_>, Vec<_>) = blocks.into_iter().partition(is_gate);
-        let index = (0..).zip(&blocks).map(|(index, block)| (block.address.clone(), index)).collect();
+        let index =
+            (0..).zip(&blocks).map(|(index, block)| (block.address.clone(), index)).collect();
 
         let (mut written, mut written_gates) = (HashSet::new(), HashSet::new());
         for (gate, record) in gates.iter().filter_map(|gate| Some((gate, gate.record()?))) {
-            if all(record, "version").next().and_then(Value::as_number_lit).is_none_or(|n| n.value != "1") {
+            if all(record, "version")
+                .next()
+                .and_then(Value::as_number_lit)
+                .is_none_or(|n| n.value != "1")
+            {
                 return Err(json.blame(record, "a newer keylatch wrote this gate; upgrade".into()));
             }
             written_gates.insert(gate.address.clone());
@@ -180,7 +187,8 @@ impl<'a> Document<'a> {
     pub(super) fn own_depends_on(&self, block: &Block<'a>) -> impl Iterator<Item = &'a Value<'a>> {
         all(block.body, "depends_on").flat_map(each).filter(|entry| {
             let target = string(entry).unwrap_or_default();
-            !self.written_gates.contains(target) && !self.written.contains(&(&block.address, target))
+            !self.written_gates.contains(target)
+                && !self.written.contains(&(&block.address, target))
         })
     }
 }
@@ -194,25 +202,43 @@ impl<'a> Reader<'a> {
     fn bodies(&self, value: &'a Value<'a>, what: &str) -> Result<Vec<&'a Value<'a>>, Diagnostic> {
         let bodies: Vec<_> = each(value).filter(|body| body.as_null_keyword().is_none()).collect();
         match bodies.iter().find(|body| body.as_object().is_none()) {
-            Some(stray) => Err(self.json.blame(*stray, format!("{what} must be an object or a list of objects"))),
+            Some(stray) => Err(self
+                .json
+                .blame(*stray, format!("{what} must be an object or a list of objects"))),
             None => Ok(bodies),
         }
     }
 
-    fn labelled(&self, value: &'a Value<'a>, what: &str) -> Result<Vec<(&'a str, &'a Value<'a>)>, Diagnostic> {
+    fn labelled(
+        &self,
+        value: &'a Value<'a>,
+        what: &str,
+    ) -> Result<Vec<(&'a str, &'a Value<'a>)>, Diagnostic> {
         let labels = self.bodies(value, what)?.into_iter().flat_map(properties);
         let labels = labels.map(|property| (property.name.as_str(), &property.value));
         Ok(labels.filter(|(label, _)| *label != "//").collect())
     }
 
-    fn typed(&mut self, value: &'a Value<'a>, section: &str, kind: Kind, prefix: &str) -> Result<(), Diagnostic> {
+    fn typed(
+        &mut self,
+        value: &'a Value<'a>,
+        section: &str,
+        kind: Kind,
+        prefix: &str,
+    ) -> Result<(), Diagnostic> {
         for (type_name, named) in self.labelled(value, section)? {
             self.named(named, kind, &format!("{prefix}{type_name}"), type_name)?;
         }
         Ok(())
     }
 
-    fn named(&mut self, value: &'a Value<'a>, kind: Kind, prefix: &str, type_name: &'a str) -> Result<(), Diagnostic> {
+    fn named(
+        &mut self,
+        value: &'a Value<'a>,
+        kind: Kind,
+        prefix: &str,
+        type_name: &'a str,
+    ) -> Result<(), Diagnostic> {
         for (name, value) in self.labelled(value, &prefix.escape_debug().to_string())? {
             let address = format!("{prefix}.{name}");
             let bodies = match kind {

@@ -2,6 +2,7 @@
 
 use hcl_edit::expr::{Expression, TraversalOperator};
 use hcl_edit::parser::{parse_expr, parse_template};
+use hcl_edit::template::ForTemplateExpr;
 use hcl_edit::visit::{Visit, visit_expr};
 
 /// A name followed by attributes and indexes, as in `aws_vpc.main[0].id`.
@@ -83,6 +84,12 @@ impl Visit for References {
     fn visit_expr(&mut self, expression: &Expression) {
         self.addresses.extend(Path::of(expression).and_then(|path| Some(path.split()?.0)));
         visit_expr(self, expression);
+    }
+
+    /// The library's own walk skips the collection.
+    fn visit_for_template_expr(&mut self, directive: &ForTemplateExpr) {
+        self.visit_expr(&directive.collection_expr);
+        self.visit_template(&directive.template);
     }
 }
 

@@ -62,9 +62,15 @@ impl<'a> Keys<'a> {
             parts = vec![vec![Key { text, varies: false }]];
         }
         parts.iter_mut().filter(|part| part.is_empty()).for_each(|part| part.push(Key::default()));
-        let both = |a: &Key, b: &Key| Key { text: format!("{} | {}", a.text, b.text), varies: a.varies || b.varies };
+        let both = |a: &Key, b: &Key| Key {
+            text: format!("{} | {}", a.text, b.text),
+            varies: a.varies || b.varies,
+        };
         let product = parts.into_iter().reduce(|left, right| {
-            left.iter().flat_map(|a| right.iter().map(move |b| both(a, b))).take(MOST_KEYS).collect()
+            left.iter()
+                .flat_map(|a| right.iter().map(move |b| both(a, b)))
+                .take(MOST_KEYS)
+                .collect()
         });
         let mut keys = product.unwrap_or_default();
         for key in keys.iter_mut().filter(|key| !key.text.contains("${")) {
@@ -138,7 +144,8 @@ impl<'a> Keys<'a> {
         }
         // Two attributes of one resource name one parent. Two outputs or variables may not.
         let is_parent = block.is_some_and(|block| {
-            matches!(block.kind, Kind::Resource | Kind::Read) && block.type_name != "terraform_remote_state"
+            matches!(block.kind, Kind::Resource | Kind::Read)
+                && block.type_name != "terraform_remote_state"
         });
         let kept = rest.iter().take_while(|step| !is_parent || matches!(step, Step::Index(_)));
         opaque(&format!("${{{address}{}}}", kept.map(Step::to_string).collect::<String>()), key);
@@ -152,7 +159,9 @@ impl<'a> Keys<'a> {
             let mut rules = self.rules.by_type.get(block.type_name).into_iter().flatten();
             let repeats = block.get("count").or(block.get("for_each")).is_some();
             let values = values_at(block.body, &path);
-            let ([value], true) = (&values[..], !repeats && rules.any(|rule| rule.key.contains(&path))) else {
+            let ([value], true) =
+                (&values[..], !repeats && rules.any(|rule| rule.key.contains(&path)))
+            else {
                 return false;
             };
             self.value(value, key);
@@ -164,7 +173,9 @@ impl<'a> Keys<'a> {
         let (mut value, mut rest) = (block.body, rest);
         while let Some((step, after)) = rest.split_first() {
             let inner = match value {
-                Value::Array(list) => step.label().parse().ok().and_then(|index: usize| list.elements.get(index)),
+                Value::Array(list) => {
+                    step.label().parse().ok().and_then(|index: usize| list.elements.get(index))
+                }
                 _ => all(value, step.label()).next(),
             };
             let Some(inner) = inner else { break };
@@ -176,7 +187,9 @@ impl<'a> Keys<'a> {
         }
         // The local stands for a whole object, such as a resource, and the rest applies to that.
         let template = string(value).and_then(|text| parse_template(text).ok());
-        let alias = template.as_ref().and_then(|template| Path::of(&template.as_single_element()?.as_interpolation()?.expr));
+        let alias = template
+            .as_ref()
+            .and_then(|template| Path::of(&template.as_single_element()?.as_interpolation()?.expr));
         let Some(mut alias) = alias else { return false };
         alias.0.extend_from_slice(rest);
         self.path(&alias, key);
@@ -188,6 +201,7 @@ impl<'a> Keys<'a> {
 fn opaque(template: &str, key: &mut Key) {
     let mut references = References::default();
     references.in_template(template);
-    key.varies |= references.addresses.iter().any(|name| name.starts_with("each.") || name == "count.index");
+    key.varies |=
+        references.addresses.iter().any(|name| name.starts_with("each.") || name == "count.index");
     key.text.push_str(template);
 }

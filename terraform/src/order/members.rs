@@ -35,7 +35,8 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
     let mut found = Found::default();
     let mut keys = Keys::new(document, rules);
     let accepted = |block: &Block| {
-        rules.unordered.contains(&block.address) || block.path().is_some_and(|path| rules.unordered.contains(path))
+        rules.unordered.contains(&block.address)
+            || block.path().is_some_and(|path| rules.unordered.contains(path))
     };
     for (index, block) in document.blocks.iter().enumerate() {
         if block.kind == Kind::Resource && !accepted(block) {
@@ -45,12 +46,19 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
         }
     }
 
-    let by_path: HashMap<_, _> = (0..).zip(&document.blocks).filter_map(|(i, block)| Some((block.path()?, i))).collect();
+    let by_path: HashMap<_, _> =
+        (0..).zip(&document.blocks).filter_map(|(i, block)| Some((block.path()?, i))).collect();
     for group in &rules.groups {
         for path in &group.members {
-            let refusal = match by_path.get(path.as_str()).map(|index| (*index, &document.blocks[*index])) {
+            let refusal = match by_path
+                .get(path.as_str())
+                .map(|index| (*index, &document.blocks[*index]))
+            {
                 Some((_, block)) if accepted(block) => continue,
-                Some((index, block)) if block.kind == Kind::Resource || (block.kind == Kind::Module && group.allow_modules) => {
+                Some((index, block))
+                    if block.kind == Kind::Resource
+                        || (block.kind == Kind::Module && group.allow_modules) =>
+                {
                     let key = Key { text: group.key.clone(), varies: false };
                     found.add(key, group.limit, "listed explicitly".into(), index, block);
                     continue;
@@ -71,16 +79,24 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
 }
 
 /// Warnings for the user's rules and exceptions that apply to nothing in any of `documents`.
-pub(super) fn unused<'a>(documents: impl Iterator<Item = &'a Document<'a>>, rules: &Rules) -> Vec<Diagnostic> {
+pub(super) fn unused<'a>(
+    documents: impl Iterator<Item = &'a Document<'a>>,
+    rules: &Rules,
+) -> Vec<Diagnostic> {
     let (mut types, mut names) = (BTreeSet::new(), BTreeSet::new());
     for block in documents.flat_map(|document| &document.blocks) {
         types.extend((block.kind == Kind::Resource).then_some(block.type_name));
         names.extend([block.address.as_str()].into_iter().chain(block.path()));
     }
-    let idle = rules.by_type.iter().filter(|(name, rules)| rules[0].from_user && !types.contains(name.as_str()));
-    let idle = idle.map(|(name, _)| format!("the rule for {name:?} matches no resource; check the type"));
+    let idle = rules
+        .by_type
+        .iter()
+        .filter(|(name, rules)| rules[0].from_user && !types.contains(name.as_str()));
+    let idle =
+        idle.map(|(name, _)| format!("the rule for {name:?} matches no resource; check the type"));
     let stale = rules.unordered.iter().filter(|name| !names.contains(name.as_str()));
-    let stale = stale.map(|name| format!("{name:?} is accepted as unordered, but there is no such resource"));
+    let stale = stale
+        .map(|name| format!("{name:?} is accepted as unordered, but there is no such resource"));
     idle.chain(stale).map(|message| Diagnostic::new("", message)).collect()
 }
 
@@ -103,12 +119,17 @@ impl Found {
         }
         if parents.is_empty() {
             let first = rule.key[0].split('.').next().unwrap_or_default();
-            let dynamic = all(block.body, "dynamic").any(|blocks| all(blocks, first).next().is_some());
+            let dynamic =
+                all(block.body, "dynamic").any(|blocks| all(blocks, first).next().is_some());
             let why = if dynamic { "is in a dynamic block" } else { "is not set" };
-            let message = format!("{paths:?} {why}, so it is not ordered; list it explicitly, {ACCEPT}");
+            let message =
+                format!("{paths:?} {why}, so it is not ordered; list it explicitly, {ACCEPT}");
             self.warnings.push(Diagnostic::new(block.place(), message));
         }
-        let source = rule.report.as_ref().map_or("your rule".into(), |report| format!("built in, for {report}"));
+        let source = rule
+            .report
+            .as_ref()
+            .map_or("your rule".into(), |report| format!("built in, for {report}"));
         for key in parents {
             let reason = format!("{} by {paths} ({source})", rule.type_name);
             self.add(key, rule.limit.unwrap_or(1), reason, index, block);
@@ -116,7 +137,8 @@ impl Found {
     }
 
     fn add(&mut self, key: Key, limit: usize, reason: String, index: usize, block: &Block) {
-        let repeats = block.get("for_each").is_some() || block.get("count").is_some_and(|count| !at_most_one(count));
+        let repeats = block.get("for_each").is_some()
+            || block.get("count").is_some_and(|count| !at_most_one(count));
         if repeats && key.varies {
             let message = format!(
                 "its key {:?} differs between instances, so it is not ordered; if instances can \
@@ -146,11 +168,16 @@ fn at_most_one(count: &Value) -> bool {
         match expression {
             Expression::Number(number) => matches!(number.as_u64(), Some(0 | 1)),
             Expression::Parenthesis(inner) => small(inner.inner()),
-            Expression::Conditional(choice) => small(&choice.true_expr) && small(&choice.false_expr),
+            Expression::Conditional(choice) => {
+                small(&choice.true_expr) && small(&choice.false_expr)
+            }
             _ => false,
         }
     }
-    let Some(text) = count.as_number_lit().map(|number| number.value).or(string(count)) else { return false };
-    let chooses = || Some(small(&parse_template(text).ok()?.as_single_element()?.as_interpolation()?.expr));
+    let Some(text) = count.as_number_lit().map(|number| number.value).or(string(count)) else {
+        return false;
+    };
+    let chooses =
+        || Some(small(&parse_template(text).ok()?.as_single_element()?.as_interpolation()?.expr));
     matches!(text, "0" | "1") || chooses() == Some(true)
 }

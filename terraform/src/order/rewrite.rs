@@ -21,7 +21,8 @@ pub fn rewrite(document: &Document, ordering: &Ordering) -> String {
         edits.set_depends_on(document, block, add);
     }
 
-    let mut old: HashMap<_, _> = document.gates.iter().map(|gate| (gate.address.as_str(), gate)).collect();
+    let mut old: HashMap<_, _> =
+        document.gates.iter().map(|gate| (gate.address.as_str(), gate)).collect();
     let mut new = Vec::new();
     for chain in &ordering.chains {
         let body = gate(chain, ordering);
@@ -32,11 +33,14 @@ pub fn rewrite(document: &Document, ordering: &Ordering) -> String {
         }
     }
     // A gate with no record came from `serialize`, and edges that are not ours may point to it.
-    old.values().filter(|gate| gate.record().is_some()).for_each(|gate| edits.at(gate.body).remove = true);
+    old.values()
+        .filter(|gate| gate.record().is_some())
+        .for_each(|gate| edits.at(gate.body).remove = true);
     edits.add_gates(&document.json.root, new);
 
     let root = &document.json.root;
-    [&text[..root.start()], &edits.render(root).unwrap_or_else(|| "{}".into()), &text[root.end()..]].concat()
+    [&text[..root.start()], &edits.render(root).unwrap_or_else(|| "{}".into()), &text[root.end()..]]
+        .concat()
 }
 
 fn gate(chain: &Chain, ordering: &Ordering) -> serde_json::Value {
@@ -49,9 +53,11 @@ fn gate(chain: &Chain, ordering: &Ordering) -> serde_json::Value {
 
 fn is_up_to_date(gate: &Block, body: &serde_json::Value, text: &str) -> bool {
     if gate.record().is_some() {
-        return serde_json::from_str(gate.body.text(text)).is_ok_and(|old: serde_json::Value| old == *body);
+        return serde_json::from_str(gate.body.text(text))
+            .is_ok_and(|old: serde_json::Value| old == *body);
     }
-    body["//"]["keylatch"]["added"] == json!({}) && gate.get("input").and_then(string) == body["input"].as_str()
+    body["//"]["keylatch"]["added"] == json!({})
+        && gate.get("input").and_then(string) == body["input"].as_str()
 }
 
 #[derive(Default)]
@@ -76,7 +82,10 @@ impl<'a> Edits<'a> {
     fn set_depends_on(&mut self, document: &Document<'a>, block: &Block<'a>, add: &[String]) {
         let own: Vec<_> = document.own_depends_on(block).map(Ranged::start).collect();
         let mut missing: Vec<_> = add.iter().collect();
-        for entry in all(block.body, "depends_on").flat_map(each).filter(|entry| !own.contains(&entry.start())) {
+        for entry in all(block.body, "depends_on")
+            .flat_map(each)
+            .filter(|entry| !own.contains(&entry.start()))
+        {
             match missing.iter().position(|target| Some(target.as_str()) == string(entry)) {
                 Some(kept) => drop(missing.remove(kept)),
                 None => self.at(entry).remove = true,
@@ -89,26 +98,40 @@ impl<'a> Edits<'a> {
         let existing = block.body.as_object().and_then(|body| body.get("depends_on"));
         match existing.map(|property| &property.value) {
             Some(list @ Value::Array(_)) => self.at(list).append = entries,
-            Some(Value::NullKeyword(null)) => self.at(null).replace = Some(format!("[{}]", entries.join(", "))),
-            Some(one) => self.at(one).replace = Some(format!("[{}, {}]", one.text(self.text), entries.join(", "))),
-            None => self.at(block.body).append = vec![format!("\"depends_on\": [{}]", entries.join(", "))],
+            Some(Value::NullKeyword(null)) => {
+                self.at(null).replace = Some(format!("[{}]", entries.join(", ")))
+            }
+            Some(one) => {
+                self.at(one).replace =
+                    Some(format!("[{}, {}]", one.text(self.text), entries.join(", ")))
+            }
+            None => {
+                self.at(block.body).append =
+                    vec![format!("\"depends_on\": [{}]", entries.join(", "))]
+            }
         }
     }
 
     /// There is a member, so there is a `resource` section, unless every member is a module.
     fn add_gates(&mut self, root: &'a Value<'a>, mut gates: Vec<String>) {
-        let Some(resources) = all(root, "resource").flat_map(objects).next().filter(|_| !gates.is_empty()) else {
+        let Some(resources) =
+            all(root, "resource").flat_map(objects).next().filter(|_| !gates.is_empty())
+        else {
             return;
         };
-        let mut homes = all(root, "resource").flat_map(|section| all(section, GATE_TYPE)).flat_map(objects);
+        let mut homes =
+            all(root, "resource").flat_map(|section| all(section, GATE_TYPE)).flat_map(objects);
         match homes.next() {
             Some(home) => self.at(home).append.append(&mut gates),
             None => {
-                let outer = resources.properties.last().map_or("", |last| self.space_before(last.start()));
+                let outer =
+                    resources.properties.last().map_or("", |last| self.space_before(last.start()));
                 let unit = outer.trim_start_matches(['\r', '\n']);
                 let inner = format!("{outer}{}", &unit[..unit.len() / 2]);
                 let gates = gates.join(&format!(",{inner}"));
-                self.at(resources).append.push(format!("\"{GATE_TYPE}\": {{{inner}{gates}{outer}}}"));
+                self.at(resources)
+                    .append
+                    .push(format!("\"{GATE_TYPE}\": {{{inner}{gates}{outer}}}"));
             }
         }
     }
@@ -130,7 +153,9 @@ impl<'a> Edits<'a> {
             return Some(value.text(self.text).into());
         }
         let children: Vec<(usize, &Value)> = match value {
-            Value::Object(object) => object.properties.iter().map(|p| (p.start(), &p.value)).collect(),
+            Value::Object(object) => {
+                object.properties.iter().map(|p| (p.start(), &p.value)).collect()
+            }
             _ => each(value).map(|element| (element.start(), element)).collect(),
         };
         let mut items = Vec::new();
@@ -139,9 +164,11 @@ impl<'a> Edits<'a> {
             items.extend(self.render(child).map(|child| format!("{lead}{child}")));
         }
         let space = children.last().map_or("", |(start, _)| self.space_before(*start));
-        items.extend(edit.iter().flat_map(|edit| &edit.append).map(|item| format!("{space}{item}")));
+        items
+            .extend(edit.iter().flat_map(|edit| &edit.append).map(|item| format!("{space}{item}")));
         let close = value.end() - 1;
         let (open, end) = (&self.text[value.start()..=value.start()], &self.text[close..=close]);
-        (!items.is_empty()).then(|| format!("{open}{}{}{end}", items.join(","), self.space_before(close)))
+        (!items.is_empty())
+            .then(|| format!("{open}{}{}{end}", items.join(","), self.space_before(close)))
     }
 }

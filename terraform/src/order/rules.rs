@@ -53,33 +53,46 @@ fn one_or_more<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<String>
         Value::Array(paths) => paths,
         path => vec![path],
     };
-    let valid = |path: &Value| path.as_str().filter(|path| !path.split('.').any(str::is_empty)).map(String::from);
-    let paths = paths.iter().map(valid).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty());
-    paths.ok_or_else(|| serde::de::Error::custom("key must be an attribute path, or a list of them"))
+    let valid = |path: &Value| {
+        path.as_str().filter(|path| !path.split('.').any(str::is_empty)).map(String::from)
+    };
+    let paths =
+        paths.iter().map(valid).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty());
+    paths
+        .ok_or_else(|| serde::de::Error::custom("key must be an attribute path, or a list of them"))
 }
 
 impl Rules {
     /// The built-in rules, changed by the text of a rules file.
     pub fn parse(text: &str) -> Result<Self, Diagnostic> {
-        let entries = serde_json::from_str(text).map_err(|error| Diagnostic::new("", format!("not valid JSON: {error}")))?;
+        let entries = serde_json::from_str(text)
+            .map_err(|error| Diagnostic::new("", format!("not valid JSON: {error}")))?;
         Self::with(&entries)
     }
 
     /// The built-in rules, changed by the user's. A rule for a type replaces the built-in one.
     pub fn with(entries: &Value) -> Result<Self, Diagnostic> {
-        let example = r#"rules must be a list, such as [{"type": "aws_route", "key": "route_table_id"}]"#;
+        let example =
+            r#"rules must be a list, such as [{"type": "aws_route", "key": "route_table_id"}]"#;
         let entries = entries.as_array().ok_or_else(|| Diagnostic::new("", example))?;
         let mut rules = Self::default();
         let mut off = Vec::new();
         for (number, entry) in (1..).zip(entries) {
-            rules.add(entry, &mut off).map_err(|why| Diagnostic::new(format!("rule {number}"), why))?;
+            rules
+                .add(entry, &mut off)
+                .map_err(|why| Diagnostic::new(format!("rule {number}"), why))?;
         }
-        let built_in: Vec<Rule> = serde_json::from_str(include_str!("rules.json")).expect("tests read it");
+        let built_in: Vec<Rule> =
+            serde_json::from_str(include_str!("rules.json")).expect("tests read it");
         for rule in built_in {
             rules.by_type.entry(rule.type_name.clone()).or_insert_with(|| vec![rule]);
         }
-        if let Some(unknown) = off.iter().find(|type_name| !rules.by_type.contains_key(*type_name)) {
-            return Err(Diagnostic::new("", format!("there is no rule for {unknown:?} to switch off")));
+        if let Some(unknown) = off.iter().find(|type_name| !rules.by_type.contains_key(*type_name))
+        {
+            return Err(Diagnostic::new(
+                "",
+                format!("there is no rule for {unknown:?} to switch off"),
+            ));
         }
         rules.by_type.retain(|type_name, _| !off.contains(type_name));
         Ok(rules)
@@ -89,7 +102,9 @@ impl Rules {
         let mut fields = entry.as_object().ok_or("a rule must be an object")?.clone();
         if let Some(name) = fields.get("unordered") {
             let name = name.as_str().filter(|_| fields.len() == 1);
-            self.unordered.insert(name.ok_or("unordered stands alone, with an address or a construct path")?.into());
+            self.unordered.insert(
+                name.ok_or("unordered stands alone, with an address or a construct path")?.into(),
+            );
             return Ok(());
         }
         let known = ["type", "key", "limit", "enabled"];

@@ -14,7 +14,9 @@ pub(super) fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String
     for (name, document, rules) in stacks {
         let mut keys = Keys::new(document, rules);
         for output in document.blocks.iter().filter(|block| block.kind == Kind::Output) {
-            if let (Some(id), Some(value)) = (output.address.strip_prefix("output."), output.get("value")) {
+            if let (Some(id), Some(value)) =
+                (output.address.strip_prefix("output."), output.get("value"))
+            {
                 let text = qualify(&keys.read(value).text, name, &HashMap::new());
                 exports.entry(id).or_default().push((name, text));
             }
@@ -37,7 +39,8 @@ fn qualify(key: &str, stack: &str, exports: &HashMap<&str, Vec<(&str, String)>>)
     let mut qualified = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (reference, rest) = piece.split_once('}').unwrap_or((piece, ""));
-        let remote = reference.strip_prefix("data.terraform_remote_state.cross-stack-reference-input-");
+        let remote =
+            reference.strip_prefix("data.terraform_remote_state.cross-stack-reference-input-");
         match remote.and_then(|remote| remote.split_once(".outputs.")) {
             Some((from, output)) => {
                 let mut origins = exports.get(output).into_iter().flatten();

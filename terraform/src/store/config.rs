@@ -16,7 +16,9 @@ fn parse(path: &Path) -> Option<Body> {
 pub fn configured_cache() -> Option<PathBuf> {
     let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     set("TF_PLUGIN_CACHE_DIR").or_else(|| {
-        let files = set("TF_CLI_CONFIG_FILE").or(set("TERRAFORM_CONFIG")).map_or_else(default_files, |file| vec![file]);
+        let files = set("TF_CLI_CONFIG_FILE")
+            .or(set("TERRAFORM_CONFIG"))
+            .map_or_else(default_files, |file| vec![file]);
         files.iter().find_map(|file| cache_in(file)).map(|path| expand(&path).into())
     })
 }
@@ -27,8 +29,11 @@ fn default_files() -> Vec<PathBuf> {
         false => (env::home_dir(), ".terraformrc", ".terraform.d"),
     };
     let Some(home) = home else { return Vec::new() };
-    let extra = home.join(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_config = |path: &PathBuf| [".tfrc", ".tfrc.json"].iter().any(|end| path.to_string_lossy().ends_with(end));
+    let extra =
+        home.join(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_config = |path: &PathBuf| {
+        [".tfrc", ".tfrc.json"].iter().any(|end| path.to_string_lossy().ends_with(end))
+    };
     let mut files: Vec<_> = extra.filter(is_config).collect();
     files.sort();
     files.insert(0, home.join(main));
@@ -46,7 +51,11 @@ fn cache_in(file: &Path) -> Option<String> {
     let text = text.replace("${", "$${");
     let setting = |source: &str| {
         let body: Body = source.parse().ok()?;
-        body.get_attribute("plugin_cache_dir")?.value.as_str().filter(|path| !path.is_empty()).map(String::from)
+        body.get_attribute("plugin_cache_dir")?
+            .value
+            .as_str()
+            .filter(|path| !path.is_empty())
+            .map(String::from)
     };
     match text.parse::<Body>() {
         Ok(_) => setting(&text),
@@ -59,8 +68,12 @@ fn expand(path: &str) -> String {
     let mut pieces = path.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
-        let (name, rest) = piece.strip_prefix('{').and_then(|piece| piece.split_once('}')).unwrap_or(piece.split_at(end));
+        let end =
+            piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
+        let (name, rest) = piece
+            .strip_prefix('{')
+            .and_then(|piece| piece.split_once('}'))
+            .unwrap_or(piece.split_at(end));
         expanded += &if name.is_empty() { "$".into() } else { env::var(name).unwrap_or_default() };
         expanded += rest;
     }
@@ -73,7 +86,11 @@ pub(super) fn locked_providers(stack: &Path) -> Vec<Locked> {
     let providers = body.get_blocks("provider").filter_map(|block| {
         let hashes = block.body.get_attribute("hashes").and_then(|hashes| hashes.value.as_array());
         let hashes = hashes.into_iter().flatten().filter_map(|hash| hash.as_str());
-        Locked::new(block.labels.first()?.as_str(), block.body.get_attribute("version")?.value.as_str()?, hashes)
+        Locked::new(
+            block.labels.first()?.as_str(),
+            block.body.get_attribute("version")?.value.as_str()?,
+            hashes,
+        )
     });
     providers.collect()
 }

@@ -36,16 +36,19 @@ impl Store {
         acquire: impl Fn(keylatch::Request<'a, '_>) -> Result<Guard<'a>, keylatch::Error>,
     ) -> io::Result<Init<'a>> {
         let label = format!("init in {}", stack.directory.display());
-        let not_pruned = acquire(self.locks.request([WHOLE_STORE]).shared().label(&label)).map_err(io::Error::other)?;
+        let not_pruned = acquire(self.locks.request([WHOLE_STORE]).shared().label(&label))
+            .map_err(io::Error::other)?;
         let providers = stack.data.join("providers");
         self.remember(&providers)?;
         let cache = self.scratch()?;
 
-        let mut unlinked = if stack.upgrade { Vec::new() } else { locked_providers(&stack.directory) };
+        let mut unlinked =
+            if stack.upgrade { Vec::new() } else { locked_providers(&stack.directory) };
         let downloads = loop {
             // An entry that this lock file cannot vouch for is downloaded again whoever goes first.
             let missing = self.link_into(cache.path(), &mut unlinked)?;
-            let guard = acquire(self.locks.request(&missing).label(&label)).map_err(io::Error::other)?;
+            let guard =
+                acquire(self.locks.request(&missing).label(&label)).map_err(io::Error::other)?;
             if !missing.iter().any(|name| self.has_any(name)) {
                 break guard;
             }
@@ -63,11 +66,18 @@ impl Store {
             let absent = !self.has_any(&name);
             let release = self.packages().join(&provider.release);
             let mut linked = false;
-            for entry in below(&release, 2).into_iter().filter(|entry| provider.hashes.iter().any(|hash| entry.ends_with(hash))) {
-                if let (true, Some(platform)) = (self.verify(&release.join(&entry))?, entry.parent()) {
+            for entry in below(&release, 2)
+                .into_iter()
+                .filter(|entry| provider.hashes.iter().any(|hash| entry.ends_with(hash)))
+            {
+                if let (true, Some(platform)) =
+                    (self.verify(&release.join(&entry))?, entry.parent())
+                {
                     fs::create_dir_all(cache.join(&provider.release))?;
                     // Without the right to make links, as on Windows, Terraform downloads again.
-                    linked |= link(&release.join(&entry), &cache.join(&provider.release).join(platform)).is_ok();
+                    linked |=
+                        link(&release.join(&entry), &cache.join(&provider.release).join(platform))
+                            .is_ok();
                 }
             }
             if !linked && (absent || !self.has_any(&name)) {
@@ -93,7 +103,8 @@ impl Init<'_> {
         for name in below(&self.providers, DEPTH) {
             let in_stack = self.providers.join(&name);
             // The private cache may also be that of an earlier init, which was killed.
-            let is_private = |target: &PathBuf| target.starts_with(self.store.tmp()) && target.exists();
+            let is_private =
+                |target: &PathBuf| target.starts_with(self.store.tmp()) && target.exists();
             let Some(in_cache) = fs::read_link(&in_stack).ok().filter(is_private) else { continue };
             let target = match fs::read_link(&in_cache) {
                 Ok(_) => in_cache.canonicalize()?,

@@ -32,11 +32,17 @@ impl Store {
         let root = Self::root_in(&cache.canonicalize()?);
         match fs::read_to_string(root.join("format")) {
             Ok(format) if format == FORMAT => {}
-            Ok(other) => return Err(io::Error::other(format!("its format is {other:?}; upgrade keylatch"))),
-            Err(error) if error.kind() == ErrorKind::NotFound => write_whole(&root.join("format"), FORMAT.as_bytes())?,
+            Ok(other) => {
+                return Err(io::Error::other(format!("its format is {other:?}; upgrade keylatch")));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                write_whole(&root.join("format"), FORMAT.as_bytes())?
+            }
             Err(error) => return Err(error),
         }
-        ["packages", "stacks", "tmp", "locks"].iter().try_for_each(|name| fs::create_dir_all(root.join(name)))?;
+        ["packages", "stacks", "tmp", "locks"]
+            .iter()
+            .try_for_each(|name| fs::create_dir_all(root.join(name)))?;
         Ok(Self { locks: Locks::in_directory(root.join("locks")).map_err(io::Error::other)?, root })
     }
 
@@ -58,7 +64,9 @@ impl Store {
 
     /// Records where a stack keeps its provider links, so that pruning can look there.
     pub(super) fn remember(&self, providers: &Path) -> io::Result<()> {
-        let path = providers.to_str().ok_or_else(|| io::Error::other("the stack's path is not Unicode"))?;
+        let path = providers
+            .to_str()
+            .ok_or_else(|| io::Error::other("the stack's path is not Unicode"))?;
         let record = self.stacks().join(&crate::hex(&Sha256::digest(path))[..32]);
         if record.exists() { Ok(()) } else { write_whole(&record, path.as_bytes()) }
     }
@@ -84,7 +92,8 @@ impl Store {
         let entry = folder.join(package::hash(package)?);
         fs::create_dir_all(&folder)?;
         if !self.verify(&entry)? {
-            fs::rename(package, &entry).or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })?;
+            fs::rename(package, &entry)
+                .or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })?;
         }
         Ok(entry)
     }

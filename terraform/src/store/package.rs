@@ -22,12 +22,19 @@ pub(super) struct Locked {
 }
 
 impl Locked {
-    pub fn new<'a>(source: &str, version: &str, hashes: impl Iterator<Item = &'a str>) -> Option<Self> {
+    pub fn new<'a>(
+        source: &str,
+        version: &str,
+        hashes: impl Iterator<Item = &'a str>,
+    ) -> Option<Self> {
         let release = format!("{source}/{version}");
-        let is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\');
-        let decode = |hash: &str| base64::prelude::BASE64_STANDARD.decode(hash.strip_prefix("h1:")?).ok();
+        let is_plain =
+            |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\');
+        let decode =
+            |hash: &str| base64::prelude::BASE64_STANDARD.decode(hash.strip_prefix("h1:")?).ok();
         let hashes = hashes.filter_map(decode).map(|hash| hex(&hash)).collect();
-        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain)).then_some(Self { release, hashes })
+        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain))
+            .then_some(Self { release, hashes })
     }
 }
 
@@ -45,7 +52,12 @@ pub(super) fn platform() -> String {
 
 /// Whatever lies exactly `depth` below `root`, as paths relative to it. Links are not entered.
 pub(super) fn below(root: &Path, depth: usize) -> Vec<PathBuf> {
-    let entries = WalkDir::new(root).min_depth(depth).max_depth(depth).sort_by_file_name().into_iter().flatten();
+    let entries = WalkDir::new(root)
+        .min_depth(depth)
+        .max_depth(depth)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten();
     entries.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned())).collect()
 }
 
@@ -55,7 +67,10 @@ pub(super) fn hash(package: &Path) -> io::Result<String> {
     for entry in WalkDir::new(package) {
         let entry = entry?;
         if let (true, Ok(relative)) = (entry.path().is_file(), entry.path().strip_prefix(package)) {
-            files.push((Vec::from_iter(relative.iter().map(|part| part.to_string_lossy())).join("/"), entry.into_path()));
+            files.push((
+                Vec::from_iter(relative.iter().map(|part| part.to_string_lossy())).join("/"),
+                entry.into_path(),
+            ));
         }
     }
     files.sort();

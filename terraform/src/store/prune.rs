@@ -27,15 +27,21 @@ impl Store {
     pub fn list(&self) -> io::Result<Vec<Listed>> {
         let links = self.links(false)?;
         let describe = |entry: PathBuf| {
-            let parts: Vec<_> = entry.iter().map(|part| part.to_string_lossy().into_owned()).collect();
+            let parts: Vec<_> =
+                entry.iter().map(|part| part.to_string_lossy().into_owned()).collect();
             let path = self.packages().join(&entry);
-            let files = WalkDir::new(&path).into_iter().flatten().filter_map(|file| file.metadata().ok());
+            let files =
+                WalkDir::new(&path).into_iter().flatten().filter_map(|file| file.metadata().ok());
             Listed {
                 provider: parts[..3].join("/"),
                 version: parts[3].clone(),
                 platform: parts[4].clone(),
                 bytes: files.filter(|file| file.is_file()).map(|file| file.len()).sum(),
-                stacks: links.iter().filter(|(_, target)| *target == path).map(|(stack, _)| stack.clone()).collect(),
+                stacks: links
+                    .iter()
+                    .filter(|(_, target)| *target == path)
+                    .map(|(stack, _)| stack.clone())
+                    .collect(),
                 path,
             }
         };
@@ -47,11 +53,14 @@ impl Store {
         &'a self,
         acquire: impl Fn(keylatch::Request<'a, '_>) -> Result<keylatch::Guard<'a>, keylatch::Error>,
     ) -> io::Result<Vec<Listed>> {
-        let _no_inits = acquire(self.locks.request([WHOLE_STORE]).label("prune")).map_err(io::Error::other)?;
+        let _no_inits =
+            acquire(self.locks.request([WHOLE_STORE]).label("prune")).map_err(io::Error::other)?;
         let links = self.links(true)?;
         for leftover in below(&self.tmp(), 1).into_iter().map(|name| self.tmp().join(name)) {
             let is_used = |(stack, _): &(PathBuf, PathBuf)| {
-                below(stack, DEPTH).iter().any(|name| fs::read_link(stack.join(name)).is_ok_and(|to| to.starts_with(&leftover)))
+                below(stack, DEPTH).iter().any(|name| {
+                    fs::read_link(stack.join(name)).is_ok_and(|to| to.starts_with(&leftover))
+                })
             };
             if !links.iter().any(is_used) {
                 fs::remove_dir_all(leftover)?;
@@ -70,11 +79,20 @@ impl Store {
             let Ok(stack) = fs::read_to_string(&record).map(PathBuf::from) else { continue };
             match stack.read_dir() {
                 Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::NotFound && forget_deleted => fs::remove_file(record)?,
+                Err(error) if error.kind() == ErrorKind::NotFound && forget_deleted => {
+                    fs::remove_file(record)?
+                }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => return Err(io::Error::new(error.kind(), format!("cannot see what {stack:?} uses: {error}"))),
+                Err(error) => {
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("cannot see what {stack:?} uses: {error}"),
+                    ));
+                }
             }
-            let targets = below(&stack, DEPTH).into_iter().filter_map(|name| stack.join(name).canonicalize().ok());
+            let targets = below(&stack, DEPTH)
+                .into_iter()
+                .filter_map(|name| stack.join(name).canonicalize().ok());
             links.extend(targets.map(|target| (stack.clone(), target)));
         }
         Ok(links)

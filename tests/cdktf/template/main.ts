@@ -5,7 +5,10 @@ import { serializeResources } from "keylatch/cdktf";
 export function build(app: App): TerraformStack {
   const stack = new TerraformStack(app, "main");
   const make = (id: string): TerraformResource =>
-    Locks.named("ids").runSync(id, () => new TerraformResource(stack, id, { terraformResourceType: "null_resource" }));
+    Locks.named("ids").runSync(
+      id,
+      () => new TerraformResource(stack, id, { terraformResourceType: "null_resource" }),
+    );
   serializeResources(["a", "b"].map(make), { key: "both" });
   return stack;
 }

@@ -16,7 +16,11 @@ const NEVER_FREES: &str = "map of mutexes";
 /// Half of the keys are resource IDs of 20 characters, and half are ARNs of 70.
 fn key(n: usize) -> String {
     let id = format!("sg-{:017x}", n.wrapping_mul(0x9e37_79b9));
-    if n.is_multiple_of(2) { id } else { format!("arn:aws:ec2:us-east-1:123456789012:security-group/{id}") }
+    if n.is_multiple_of(2) {
+        id
+    } else {
+        format!("arn:aws:ec2:us-east-1:123456789012:security-group/{id}")
+    }
 }
 
 /// Key n is drawn about as often as 1/n.
@@ -32,11 +36,19 @@ fn row(workload: &str, unit: &str, targets: serde_json::Value, contestants: &[Co
     for _ in 0..ROUNDS {
         contestants.iter().for_each(|(name, run)| samples.entry(*name).or_default().push(run()));
     }
-    println!("{}", json!({ "where": "Rust", "workload": workload, "unit": unit, "samples": samples, "targets": targets }));
+    println!(
+        "{}",
+        json!({ "where": "Rust", "workload": workload, "unit": unit, "samples": samples, "targets": targets })
+    );
 }
 
 /// Nanoseconds for each key, with the keys dealt out to threads.
-fn on_threads(threads: usize, keys: &[String], passes: usize, each: impl Fn(&String) + Sync) -> f64 {
+fn on_threads(
+    threads: usize,
+    keys: &[String],
+    passes: usize,
+    each: impl Fn(&String) + Sync,
+) -> f64 {
     let start = Instant::now();
     std::thread::scope(|scope| {
         for share in keys.chunks(keys.len() / threads) {
@@ -46,7 +58,13 @@ fn on_threads(threads: usize, keys: &[String], passes: usize, each: impl Fn(&Str
     start.elapsed().as_nanos() as f64 / (keys.len() * passes) as f64
 }
 
-fn blocking(workload: &str, threads: usize, keys: &[String], passes: usize, targets: serde_json::Value) {
+fn blocking(
+    workload: &str,
+    threads: usize,
+    keys: &[String],
+    passes: usize,
+    targets: serde_json::Value,
+) {
     let ours = || {
         let locks = Locks::new();
         on_threads(threads, keys, passes, |key| drop(black_box(locks.lock(key))))
@@ -55,7 +73,10 @@ fn blocking(workload: &str, threads: usize, keys: &[String], passes: usize, targ
         let map = Mutex::new(HashMap::<String, Arc<Mutex<()>>>::new());
         on_threads(threads, keys, passes, |key| {
             let mut all = map.lock().unwrap();
-            let mutex = all.get(key).cloned().unwrap_or_else(|| all.entry(key.clone()).or_default().clone());
+            let mutex = all
+                .get(key)
+                .cloned()
+                .unwrap_or_else(|| all.entry(key.clone()).or_default().clone());
             drop(all);
             drop(black_box(mutex.lock()));
         })
@@ -68,15 +89,29 @@ fn blocking(workload: &str, threads: usize, keys: &[String], passes: usize, targ
         let locks = key_mutex::std::KeyMutex::<String, ()>::new();
         on_threads(threads, keys, passes, |key| drop(black_box(locks.lock(key.clone()))))
     };
-    row(workload, "ns", targets, &[("keylatch", &ours), (NEVER_FREES, &map), ("lockable", &lockable), ("key-mutex", &key_mutex)]);
+    row(
+        workload,
+        "ns",
+        targets,
+        &[
+            ("keylatch", &ours),
+            (NEVER_FREES, &map),
+            ("lockable", &lockable),
+            ("key-mutex", &key_mutex),
+        ],
+    );
 }
 
 /// 1,000 tasks on two threads, each yielding once while it holds.
 macro_rules! on_tasks {
     ($keys:expr, $new:expr, |$locks:ident, $key:ident| $lock:expr) => {
         &|| {
-            let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
-            let (locks, shares) = (Arc::new($new), Vec::from_iter($keys.chunks($keys.len() / 1000).map(<[_]>::to_vec)));
+            let runtime =
+                tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+            let (locks, shares) = (
+                Arc::new($new),
+                Vec::from_iter($keys.chunks($keys.len() / 1000).map(<[_]>::to_vec)),
+            );
             let start = Instant::now();
             let tasks = Vec::from_iter(shares.into_iter().map(|share| {
                 let $locks = locks.clone();
@@ -94,11 +129,25 @@ macro_rules! on_tasks {
 }
 
 fn tasks(workload: &str, keys: &[String]) {
-    row(workload, "ns", json!({ "lockable": 1.5, "key-mutex": 1.5 }), &[
-        ("keylatch", on_tasks!(keys, Locks::new(), |locks, key| locks.lock_async(key))),
-        ("lockable", on_tasks!(keys, lockable::LockPool::new(), |locks, key| locks.async_lock(key.clone()))),
-        ("key-mutex", on_tasks!(keys, key_mutex::tokio::KeyMutex::<String, ()>::new(), |locks, key| locks.lock(key.clone()))),
-    ]);
+    row(
+        workload,
+        "ns",
+        json!({ "lockable": 1.5, "key-mutex": 1.5 }),
+        &[
+            ("keylatch", on_tasks!(keys, Locks::new(), |locks, key| locks.lock_async(key))),
+            (
+                "lockable",
+                on_tasks!(keys, lockable::LockPool::new(), |locks, key| locks
+                    .async_lock(key.clone())),
+            ),
+            (
+                "key-mutex",
+                on_tasks!(keys, key_mutex::tokio::KeyMutex::<String, ()>::new(), |locks, key| {
+                    locks.lock(key.clone())
+                }),
+            ),
+        ],
+    );
 }
 
 fn three_keys(keys: &[String]) {
@@ -113,10 +162,15 @@ fn three_keys(keys: &[String]) {
         sorted.sort();
         drop(black_box(sorted.map(|key| pool.blocking_lock(key.clone()))));
     };
-    row("three keys a request", "ns", json!({}), &[
-        ("keylatch", &|| each(&|keys| drop(black_box(locks.request(keys).lock())))),
-        ("lockable", &|| each(&in_order)),
-    ]);
+    row(
+        "three keys a request",
+        "ns",
+        json!({}),
+        &[
+            ("keylatch", &|| each(&|keys| drop(black_box(locks.request(keys).lock())))),
+            ("lockable", &|| each(&in_order)),
+        ],
+    );
 }
 
 /// Queues waiters on one key, cancels half in random order, and drains the rest.
@@ -127,10 +181,16 @@ fn queue(count: usize) -> f64 {
     let start = Instant::now();
     let holder = locks.lock("k");
     let mut waiters = Vec::from_iter((0..count).map(|_| Some(locks.lock_async("k"))));
-    waiters.iter_mut().flatten().for_each(|waiter| assert!(Pin::new(waiter).poll(&mut context).is_pending()));
+    waiters
+        .iter_mut()
+        .flatten()
+        .for_each(|waiter| assert!(Pin::new(waiter).poll(&mut context).is_pending()));
     cancelled.into_iter().for_each(|index| waiters[index] = None);
     drop(holder);
-    waiters.iter_mut().flatten().for_each(|waiter| assert!(Pin::new(waiter).poll(&mut context).is_ready()));
+    waiters
+        .iter_mut()
+        .flatten()
+        .for_each(|waiter| assert!(Pin::new(waiter).poll(&mut context).is_ready()));
     start.elapsed().as_secs_f64()
 }
 
@@ -144,7 +204,12 @@ fn main() {
     tasks("skewed keys, 1,000 tasks", &skewed(100_000));
     blocking("skewed keys, 4 threads, empty body", 4, &skewed(200_000), 1, json!({}));
     blocking("one hot key, 4 threads, empty body", 4, &vec![key(0); 40_000], 1, json!({}));
-    row("100,000 waiters against 10,000", "times", json!({ "at most": 15 }), &[("keylatch", &|| queue(100_000) / queue(10_000))]);
+    row(
+        "100,000 waiters against 10,000",
+        "times",
+        json!({ "at most": 15 }),
+        &[("keylatch", &|| queue(100_000) / queue(10_000))],
+    );
     let create = || on_threads(1, &keys[..1000], 20, |_| drop(black_box(Locks::new())));
     row("creating a table", "ns", json!({}), &[("keylatch", &create)]);
 }
