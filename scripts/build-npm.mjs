@@ -12,7 +12,7 @@ import { shrink } from "./shrink-wasm.mjs";
 
 const require = createRequire(import.meta.url);
 const GENERATED = "bindings-wasm/generated";
-const BUNDLE_BUDGET = 55_000;
+const BUNDLE_BUDGET = 35_000;
 
 function write(path, content) {
   mkdirSync(dirname(path), { recursive: true });

@@ -17,7 +17,7 @@ const FEATURES =
 const PANICS =
   /panicking::|::fmt::|::fmt\b|::(expect|unwrap)_failed|::panic_|_fail(::|$)|handle_alloc_error/;
 
-export function shrink(bytes, keepNames = false) {
+export function shrink(bytes) {
   const module = binaryen.readBinary(bytes, FEATURES);
   module.setFeatures(FEATURES);
   for (let index = 0; index < module.getNumFunctions(); index++) {
@@ -27,7 +27,6 @@ export function shrink(bytes, keepNames = false) {
   }
   // These set up the passing of objects, which the engine does not use.
   for (const name of ["__wbindgen_start", "__wbindgen_externrefs"]) module.removeExport(name);
-  binaryen.setDebugInfo(keepNames);
   binaryen.setOptimizeLevel(2);
   binaryen.setShrinkLevel(2);
   // Inlining gains no bytes here, and repeated calls compress better.

@@ -1,3 +1,7 @@
+import type { Wire } from "./wire.js";
+
+export const SHORT_KEY = 256;
+
 /**
  * What the API needs from the Rust core. Tables, requests and batches are numbers, and text goes
  * through the scratch buffer: a `length` says how much of it to read.
@@ -7,8 +11,8 @@ export interface Engine {
   scratch(size: number): Uint8Array;
   open(maxWaiters: number): number;
   close(table: number): void;
-  /** `request` for one key and no options. */
-  take(table: number, length: number): number | undefined;
+  /** `request` for one key, no longer than `SHORT_KEY`, and no options. */
+  take(table: number, key: string, wire: Wire): number | undefined;
   /** The request's id if it holds, minus that if it waits, 0 if it was refused, NaN if busy. */
   request(table: number, length: number, limit: number, flags: number, leaseMs: number): number;
   /**

@@ -1,14 +1,14 @@
 import type { Engine } from "./engine.js";
 import type { Hold } from "./hold.js";
 import type { Platform } from "./platform.js";
-import type { Wait } from "./wait.js";
+import { WaitIndex } from "./wait-index.js";
 import { Wire } from "./wire.js";
 
 /** One loaded engine, and the requests that it may have news for. */
 export class Runtime {
   readonly engine: Engine;
   readonly wire: Wire;
-  readonly waits = new Map<number, Wait>();
+  readonly waits = new WaitIndex();
   /** Holds that can be taken away. */
   readonly losable = new Map<number, Hold>();
   /** The innermost `runSync` that is running. */

@@ -1,5 +1,5 @@
 import type { Ask } from "./ask.js";
-import { BLOCKS, EXPLAIN, LABELLED, REENTRANT, STEAL, TIMED, TRY } from "./engine.js";
+import { BLOCKS, EXPLAIN, LABELLED, REENTRANT, SHORT_KEY, STEAL, TIMED, TRY } from "./engine.js";
 import { emit, inListener } from "./events.js";
 import { Hold } from "./hold.js";
 import { refused } from "./report.js";
@@ -73,8 +73,8 @@ export class Table {
 
     let id: number | undefined;
     const plain = flags === 0 && ask.limit === 1 && leaseMs === Infinity && outer === OUTERMOST;
-    if (plain && typeof keys === "string") {
-      id = engine.take(this.id, wire.key(keys));
+    if (plain && typeof keys === "string" && keys.length <= SHORT_KEY) {
+      id = engine.take(this.id, keys, wire);
     } else {
       const ids = outer.filter((hold) => hold.table.runtime === runtime).map((hold) => hold.id);
       const length = wire.request(typeof keys === "string" ? [keys] : keys, ask.label ?? "", ids);

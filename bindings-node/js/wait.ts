@@ -18,9 +18,10 @@ const BLOCK_SLICE_MS = 50;
 export class Wait {
   /** Until it is granted or gives up. */
   queued = true;
-  /** Neighbours in the table's list of waits that have not warned yet. */
+  /** Neighbours in the table's list of waits. */
   older: Wait | undefined = undefined;
   newer: Wait | undefined = undefined;
+  nextInBucket: Wait | undefined = undefined;
   readonly since = performance.now();
   private failure: { error: unknown } | undefined = undefined;
   private wake: (() => void) | undefined = undefined;
@@ -36,7 +37,7 @@ export class Wait {
     silent: boolean,
   ) {
     this.warned = silent;
-    hold.table.runtime.waits.set(hold.id, this);
+    hold.table.runtime.waits.add(this);
     hold.table.watch.add(this);
   }
 
@@ -60,7 +61,7 @@ export class Wait {
       threads?.sleep(Math.min(this.untilDue(true), BLOCK_SLICE_MS));
       runtime.drain();
       // Their timers cannot fire meanwhile.
-      for (const other of runtime.waits.values()) other.enforceLeases();
+      for (const other of runtime.waits.all()) other.enforceLeases();
       this.tick();
       if (this.queued && !threads) this.fail(this.cannotBlock());
     }
@@ -90,7 +91,7 @@ export class Wait {
   grant(): void {
     if (!this.queued) return;
     this.queued = false;
-    this.hold.table.runtime.waits.delete(this.hold.id);
+    this.hold.table.runtime.waits.delete(this);
     this.hold.table.watch.remove(this);
     this.wake?.();
   }

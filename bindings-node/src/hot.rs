@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
+use keylatch_engine::Client;
 use napi::bindgen_prelude::*;
 use napi::sys::{self, napi_callback_info, napi_env, napi_value};
 
@@ -36,20 +37,54 @@ pub fn functions<'env>(env: &'env Env, state: &Rc<RefCell<State>>) -> Result<Vec
     Ok(vec![create(Some(take))?, create(Some(release))?])
 }
 
+/// As in `js/engine.ts`.
+const SHORT_KEY: usize = 256;
+
 unsafe extern "C" fn take(env: napi_env, info: napi_callback_info) -> napi_value {
-    let take = |state: &mut State, table, length| {
-        state.with_scratch(length as u32, |client, key| client.take(table, key))
+    let take = |client: &mut Client, table, key| {
+        let (mut units, mut length) = ([0; SHORT_KEY + 1], 0);
+        // SAFETY: Node writes no more than the buffer's size, and nothing if `key` is no string.
+        unsafe {
+            sys::napi_get_value_string_utf16(env, key, units.as_mut_ptr(), units.len(), &mut length)
+        };
+        let units = &units[..length];
+        let mut ascii = [0; SHORT_KEY];
+        ascii.iter_mut().zip(units).for_each(|(byte, unit)| *byte = *unit as u8);
+        match units.iter().fold(0, |all, unit| all | unit) {
+            ..0x80 => client.take(table, &ascii[..length]),
+            _ => client.take(table, &encode(units)),
+        }
     };
     // SAFETY: Node passes these for a function made by `functions`.
     unsafe { call(env, info, take) }
 }
 
 unsafe extern "C" fn release(env: napi_env, info: napi_callback_info) -> napi_value {
-    // SAFETY: as above.
-    unsafe { call(env, info, |state, table, id| state.client.release(table, id)) }
+    let release = |client: &mut Client, table, value| {
+        let mut id = 0.0;
+        // SAFETY: `value` is an argument of the running call. If it is no number, `id` stays zero.
+        unsafe { sys::napi_get_value_double(env, value, &mut id) };
+        client.release(table, id)
+    };
+    // SAFETY: as in `take`.
+    unsafe { call(env, info, release) }
 }
 
-/// Calls `body` with the two numbers that JavaScript passed. A result of zero is `undefined`.
+/// UTF-8, except that a lone surrogate keeps its value, exactly as `js/wire.ts` does it.
+fn encode(units: &[u16]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(3 * units.len());
+    for decoded in char::decode_utf16(units.iter().copied()) {
+        match decoded.map_err(|lone| lone.unpaired_surrogate()) {
+            Ok(point) => bytes.extend(point.encode_utf8(&mut [0; 4]).bytes()),
+            Err(unit) => {
+                bytes.extend([0xed, 0x80 | (unit >> 6 & 0x3f) as u8, 0x80 | (unit & 0x3f) as u8])
+            }
+        }
+    }
+    bytes
+}
+
+/// Calls `body` with the table and the value that JavaScript passed. A result of zero is `undefined`.
 ///
 /// # Safety
 ///
@@ -58,19 +93,20 @@ unsafe extern "C" fn release(env: napi_env, info: napi_callback_info) -> napi_va
 unsafe fn call(
     env: napi_env,
     info: napi_callback_info,
-    body: impl FnOnce(&mut State, u32, f64) -> f64,
+    body: impl FnOnce(&mut Client, u32, napi_value) -> f64,
 ) -> napi_value {
     let (mut count, mut args, mut data) = (2, [null_mut(); 2], null_mut());
-    let (mut table, mut number, mut result) = (u32::MAX, 0.0, null_mut());
+    let (mut table, mut result) = (u32::MAX, null_mut());
     // SAFETY: `args` has room for `count` values, and Node fills in missing ones with `undefined`.
     // A conversion that fails leaves its default, which names no table. `data` is the state given
     // to `napi_create_function`, used only on this thread.
     unsafe {
         sys::napi_get_cb_info(env, info, &mut count, args.as_mut_ptr(), null_mut(), &mut data);
         sys::napi_get_value_uint32(env, args[0], &mut table);
-        sys::napi_get_value_double(env, args[1], &mut number);
         let state = &*data.cast::<RefCell<State>>();
-        match catch_unwind(AssertUnwindSafe(|| body(&mut state.borrow_mut(), table, number))) {
+        match catch_unwind(AssertUnwindSafe(|| {
+            body(&mut state.borrow_mut().client, table, args[1])
+        })) {
             Ok(0.0) => 0,
             Ok(value) => sys::napi_create_double(env, value, &mut result),
             Err(_) => {

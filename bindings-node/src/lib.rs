@@ -147,16 +147,6 @@ impl Engine {
     pub fn step_plan(&self, plan: u32, step: u32, item: u32) -> i32 {
         self.0.borrow_mut().plans.step(plan, step, item)
     }
-
-    #[napi(catch_unwind)]
-    pub fn take(&self, table: u32, length: u32) -> f64 {
-        self.0.borrow_mut().with_scratch(length, |client, key| client.take(table, key))
-    }
-
-    #[napi(catch_unwind)]
-    pub fn release(&self, table: u32, id: f64) -> f64 {
-        self.0.borrow_mut().client.release(table, id)
-    }
 }
 
 #[napi(catch_unwind)]

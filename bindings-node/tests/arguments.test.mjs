@@ -74,7 +74,14 @@ each("every string is its own key and comes back unchanged", ({ locks }) => {
     keys.toSorted().map((key) => [key, key]),
   );
   assert.ok(keys.every((key) => locks.tryAcquire(key) === null));
+  // With no options a key takes another way into the engine, and must be the same key.
+  const plain = keys.map((key) => locks.run(key, () => {}));
+  assert.deepEqual(
+    locks.snapshot().map(({ waiters }) => waiters.length),
+    keys.map(() => 1),
+  );
   for (const guard of guards) guard.release();
+  return Promise.all(plain);
 });
 
 each("a request keeps the keys it was given", async ({ locks }) => {

@@ -15,6 +15,7 @@ mod plan;
 mod report;
 mod request;
 mod table;
+mod task;
 mod wake;
 
 #[pyo3::pymodule(gil_used = false)]

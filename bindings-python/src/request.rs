@@ -7,13 +7,13 @@ use keylatch::raw::{Actor, Ask, Limit};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::args::{self, Keys};
 use crate::guard::{Done, Guard};
 use crate::table::Table;
+use crate::task::Entering;
 use crate::{blocking, caller, events, report};
 
 pub struct Spec {
@@ -164,9 +164,8 @@ impl Request {
         self.exit(py, || caller::thread(py).map(Some))
     }
 
-    fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        static HOLD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        HOLD.import(slf.py(), "keylatch._tasks", "hold")?.call1((slf,))
+    fn __aenter__(slf: Py<Self>) -> Entering {
+        Entering(slf)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]

@@ -22,9 +22,9 @@ def listen():
 
 def test_debug_level_shows_every_step_and_can_change_at_any_time(locks, caplog):
     locks.acquire("unseen").release()
-    with caplog.at_level(logging.DEBUG), locks.lock("100%s\n", label="deploy"):
-        with pytest.raises(keylatch.LockTimeoutError):
-            locks.acquire("100%s\n", timeout=0.01)
+    times_out = pytest.raises(keylatch.LockTimeoutError)
+    with caplog.at_level(logging.DEBUG), locks.lock("100%s\n", label="deploy"), times_out:
+        locks.acquire("100%s\n", timeout=0.01)
     locks.acquire("unseen").release()
     assert [(r.event, r.keys, r.label) for r in caplog.records] == [
         ("acquired", ("100%s\n",), "deploy"),

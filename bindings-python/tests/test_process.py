@@ -13,7 +13,8 @@ def test_ctrl_c_ends_a_wait_and_the_queue_moves_up(script):
     assert script("""
         def behind():
             queued(1)
-            threading.Thread(target=lambda: (queued(2), os.kill(os.getpid(), signal.SIGINT))).start()
+            interrupt = lambda: (queued(2), os.kill(os.getpid(), signal.SIGINT))
+            threading.Thread(target=interrupt).start()
             with locks.lock("k", shared=True):
                 pass
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -141,7 +142,8 @@ def test_daemon_threads_at_shutdown_make_no_noise(script):
             guard = locks.acquire("held")
             for timeout in (None, None, 0.001, 0.001, 1000):
                 threading.Thread(target=churn, args=(timeout,), daemon=True).start()
-            threading.Thread(target=asyncio.run, args=(locks.acquire_async("held"),), daemon=True).start()
+            waiting = locks.acquire_async("held")
+            threading.Thread(target=asyncio.run, args=(waiting,), daemon=True).start()
             queued(2)
             sys.modules["late"] = late
             del late

@@ -5,23 +5,24 @@ export function wasmEngine(module: WebAssembly.Module): Engine {
   // The exports take and return numbers only, so they need none of wasm-bindgen's wrappers, whose
   // loader also refuses a module from another realm, as edge emulators supply.
   const wasm = new WebAssembly.Instance(module).exports as unknown as InitOutput;
+  const clock = performance;
   const secret = seed();
   const view = (at: number, length: number): Uint8Array =>
     new Uint8Array(wasm.memory.buffer, at >>> 0, length);
   const describe = (table: number, id: number): string => {
-    const length = wasm.describe(table, id, performance.now());
+    const length = wasm.describe(table, id, clock.now());
     return new TextDecoder().decode(view(wasm.report(), length));
   };
   return {
     scratch: (size) => view(wasm.scratch(size), size),
     open: (maxWaiters) => wasm.open(maxWaiters, ...secret),
     close: wasm.close,
-    take: (table, length) => wasm.take(table, length, performance.now()),
+    take: (table, key, wire) => wasm.take(table, wire.key(key), clock.now()),
     request: (table, length, limit, flags, leaseMs) =>
-      wasm.request(table, length, limit, flags, leaseMs, performance.now()),
-    release: (table, id, mayGrant) => wasm.release(table, id, mayGrant ? performance.now() : 0),
+      wasm.request(table, length, limit, flags, leaseMs, clock.now()),
+    release: (table, id, mayGrant) => wasm.release(table, id, mayGrant ? clock.now() : 0),
     nextNotice: wasm.next_notice,
-    expire: (table, id, take) => wasm.expire(table, id, Number(take), performance.now()),
+    expire: (table, id, take) => wasm.expire(table, id, Number(take), clock.now()),
     isHeld: (table, id) => wasm.is_held(table, id) !== 0,
     isLocked: (table, length) => wasm.is_locked(table, length) !== 0,
     describe,

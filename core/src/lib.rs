@@ -42,7 +42,9 @@ mod directory;
 mod reach;
 
 mod error;
+mod hash;
 mod key;
+mod map;
 mod plan;
 #[doc(hidden)]
 pub mod raw;

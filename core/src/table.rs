@@ -6,10 +6,12 @@
 //!
 //! No foreign code runs under a shard lock: callbacks are run and dropped after it is released.
 
-use smallvec::SmallVec;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::Key;
 use crate::clock;
+use crate::hash::KeyHasher;
+use crate::map::{Few, Map};
 use crate::reach::Seam;
 use crate::state::{
     Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal, Revoked,
@@ -38,7 +40,9 @@ struct Slot(Mutex<Shard>);
 /// Keys are bytes here, and callers have checked their sizes.
 pub struct Table {
     slots: [Slot; SHARDS],
-    hasher: ahash::RandomState,
+    hasher: KeyHasher,
+    /// A lease must never run out early, so a table that has seen one reads the exact time.
+    has_leases: AtomicBool,
     settings: Settings,
     seam: Option<Box<Seam>>,
 }
@@ -65,9 +69,15 @@ impl Table {
     }
 
     /// The seed must be secret, or keys can be chosen to collide.
-    pub fn with_seed(settings: Settings, [a, b]: [u64; 2]) -> Self {
-        let hasher = ahash::RandomState::with_seeds(a, b, a.rotate_left(32), b.rotate_left(32));
-        Self { slots: Default::default(), hasher, settings, seam: None }
+    pub fn with_seed(settings: Settings, seed: [u64; 2]) -> Self {
+        let hasher = KeyHasher::new(seed);
+        Self {
+            slots: Default::default(),
+            hasher,
+            settings,
+            seam: None,
+            has_leases: AtomicBool::new(false),
+        }
     }
 
     pub fn settings(&self) -> Settings {
@@ -120,14 +130,17 @@ impl Table {
     pub(crate) fn try_hold_here(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
         if let ([key], None, None) = (keys, ask.label, ask.lease) {
             let (key, now) = (self.hash(key), clock::roughly_now());
-            if let Some(ticket) = self.shard(key.hash).hold_idle(key, ask, now) {
-                return Some(ticket);
+            match self.shard(key.hash).hold_idle(key, ask, now) {
+                Ok(ticket) => return Some(ticket),
+                Err(false) => return None,
+                Err(true) => {}
             }
         }
         self.try_hold_slow(keys, ask)
     }
 
     fn try_hold_slow(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
+        self.note_lease(ask);
         let (keys, shards) = self.hash_all(keys);
         self.with_board(shards, |board| board.try_hold(&keys, ask)).0
     }
@@ -139,6 +152,7 @@ impl Table {
         patience: &Patience,
     ) -> Result<Entry, Refusal> {
         let (keys, shards) = self.hash_all(keys);
+        self.note_lease(ask);
         let watched = self.settings.detect_deadlocks && !patience.timed;
         let suspends = if watched { patience.suspends } else { &[] };
         let patience = Patience { suspends, callback: patience.callback.clone(), ..*patience };
@@ -208,7 +222,7 @@ impl Table {
 
     /// How long until a waiter should call [`Table::expire`]; `None` for never.
     pub fn next_expiry(&self, waiter: &Ticket) -> Option<Nanos> {
-        self.with_board(mask_of(waiter), |board| board.next_expiry(waiter)).0
+        self.read(mask_of(waiter), |board| board.next_expiry(waiter))
     }
 
     /// Takes `key` from its holders, ahead of its queue.
@@ -227,17 +241,17 @@ impl Table {
 
     /// Whether a request is granted, and none of its keys has been taken away.
     pub fn is_held(&self, ticket: &Ticket) -> bool {
-        self.with_board(mask_of(ticket), |board| board.is_held(ticket)).0
+        self.read(mask_of(ticket), |board| board.is_held(ticket))
     }
 
     /// Whether a waiter of `thread` stands behind a claim of another thread.
     pub fn waits_for_others(&self, thread: Actor) -> bool {
-        self.with_board(EVERY_SHARD, |board| board.waits_for_others(thread)).0
+        self.read(EVERY_SHARD, |board| board.waits_for_others(thread))
     }
 
     /// Every live key at one instant, in no order.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
-        let here = self.with_board(EVERY_SHARD, |board| board.snapshot()).0;
+        let here = self.read(EVERY_SHARD, |board| board.snapshot());
         match self.seam() {
             Some(seam) => seam.snapshot(here),
             None => here,
@@ -254,14 +268,14 @@ impl Table {
                 .collect();
         }
         let (keys, shards) = self.hash_all(keys);
-        self.with_board(shards, |board| board.blockers(&keys, None)).0
+        self.read(shards, |board| board.blockers(&keys, &[]))
     }
 
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
         let outside = self.seam().and_then(|seam| seam.ahead(waiter));
         outside.unwrap_or_else(|| {
-            self.with_board(mask_of(waiter), |board| board.blockers(&[], Some(waiter))).0
+            self.read(mask_of(waiter), |board| board.blockers(&[], waiter.split().0))
         })
     }
 
@@ -274,23 +288,23 @@ impl Table {
 
     #[inline]
     fn hash<'a>(&self, key: &'a [u8]) -> Hashed<'a> {
-        Hashed { hash: self.hasher.hash_one(key), key }
+        Hashed { hash: self.hasher.hash(key), key }
     }
 
     /// Hashes keys, drops repeats, and finds their shards.
-    fn hash_all<'a>(&self, keys: &[&'a [u8]]) -> (SmallVec<[Hashed<'a>; 4]>, Mask) {
-        let mut hashed = SmallVec::<[Hashed; 4]>::with_capacity(keys.len());
-        let mut seen = hashbrown::HashTable::<usize>::new();
+    fn hash_all<'a>(&self, keys: &[&'a [u8]]) -> (Few<Hashed<'a>, 4>, Mask) {
+        let mut hashed = Few::<Hashed, 4>::new();
+        // Indexes into `hashed`, once there are too many to search.
+        let mut seen = Map::<usize>::default();
         for key in keys.iter().map(|key| self.hash(key)) {
-            let repeat = match keys.len() {
-                ..=16 => hashed.contains(&key),
-                _ => seen.find(key.hash, |index| hashed[*index] == key).is_some(),
-            };
-            if !repeat {
-                hashed.push(key);
-                if keys.len() > 16 {
-                    seen.insert_unique(key.hash, hashed.len() - 1, |index| hashed[*index].hash);
+            let listed = &hashed[..hashed.len().min(8)];
+            if !listed.contains(&key)
+                && seen.find(key.hash, |index| hashed[*index] == key).is_none()
+            {
+                if hashed.len() >= 8 {
+                    seen.add(key.hash, hashed.len());
                 }
+                hashed.push(key);
             }
         }
         let shards = mask(hashed.iter().map(|key| key.hash));
@@ -304,14 +318,29 @@ impl Table {
 
     /// Runs `change` with `shards` locked. The wakeups outlive the locks.
     fn with_board<R>(&self, shards: Mask, change: impl FnOnce(&mut Board) -> R) -> (R, Wakeups) {
-        let now = clock::now();
-        let mut guards = self.lock(shards);
-        let mut board = Board::new(guards.each_mut().map(|guard| guard.as_deref_mut()), now);
-        let result = change(&mut board);
-        (result, board.wakeups)
+        let run = |shards: &mut [Option<&mut Shard>], first| {
+            let now =
+                if self.has_leases.load(Relaxed) { clock::now() } else { clock::roughly_now() };
+            let mut board = Board::new(shards, first, now);
+            (change(&mut board), board.wakeups)
+        };
+        if SHARDS == 1 || shards.is_power_of_two() {
+            let only = shards.trailing_zeros() as usize % SHARDS;
+            return run(&mut [Some(&mut self.slots[only].0.lock())], only);
+        }
+        let lock = |index: usize| (shards & 1 << index != 0).then(|| self.slots[index].0.lock());
+        let mut guards: [_; SHARDS] = std::array::from_fn(lock);
+        run(&mut guards.each_mut().map(|guard| guard.as_deref_mut()), 0)
     }
 
-    fn lock(&self, shards: Mask) -> [Option<MutexGuard<'_, Shard>>; SHARDS] {
-        std::array::from_fn(|index| (shards & 1 << index != 0).then(|| self.slots[index].0.lock()))
+    /// Runs `read` with `shards` locked, at the exact time, so that no age comes out too low.
+    fn read<R>(&self, shards: Mask, read: impl FnOnce(&Board) -> R) -> R {
+        self.with_board(shards, |board| read(board.at(clock::now()))).0
+    }
+
+    fn note_lease(&self, ask: &Ask) {
+        if ask.lease.is_some() {
+            self.has_leases.store(true, Relaxed);
+        }
     }
 }

@@ -160,7 +160,8 @@ async def main(waits):
     locks, keys = keylatch.Locks(), [f"sg-{n:017}" for n in range(200_000)]
     with locks.acquire("k"):
         before = rss()
-        kept = [asyncio.create_task(locks.acquire_async("k")) if waits else locks.acquire(key) for key in keys]
+        wait = lambda _: asyncio.create_task(locks.acquire_async("k"))
+        kept = list(map(wait if waits else locks.acquire, keys))
         await asyncio.sleep(0)
         print((rss() - before) / len(kept), flush=True)
         __import__("os")._exit(0)

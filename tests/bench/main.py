@@ -1,6 +1,6 @@
 """Turns the benchmarks' rows, on standard input, into a table.
 
-A row is one line of JSON: `where`, `workload`, `unit`, `samples` for each contestant, and `targets`.
+A row is a line of JSON: `where`, `workload`, `unit`, `samples` for each contestant, and `targets`.
 A target is our throughput over a peer's or, under "at most", a bound on our own figure.
 
 With `--write`, the table goes into docs/performance.md and the README's chart is redrawn.
@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 from statistics import median
 
+TITLE = "One uncontended lock and release, beside the quickest peer (shorter is better)"
 DOCS = Path(__file__).parents[2] / "docs"
-HEADER = "| Where | Workload | keylatch | Peers, and our throughput over theirs | Target |\n|---|---|---|---|---|"
+HEADER = "| Where | Workload | keylatch | Peers, and our ratio | Target |\n" + "|---" * 5 + "|"
 
 
 def figure(samples, unit):
@@ -62,9 +63,7 @@ def chart(rows):
             )
         )
     scale = 330 / max(cost for _, *bars in pairs for _, cost in bars)
-    parts = [
-        '<text x="12" y="24" font-weight="600">One uncontended lock and release, beside the quickest peer (shorter is better)</text>'
-    ]
+    parts = [f'<text x="12" y="24" font-weight="600">{TITLE}</text>']
     for index, (where, *bars) in enumerate(pairs):
         top = 42 + 44 * index
         parts.append(f'<text x="12" y="{top + 21}">{where}</text>')
@@ -77,9 +76,10 @@ def chart(rows):
             parts.append(
                 f'<text x="{156 + cost * scale:.0f}" y="{y + 12}">{cost:.0f} ns, {name}</text>'
             )
+    style = 'font-family="sans-serif" font-size="13" fill="#1f2933"'
     size = f'width="720" height="{48 + 44 * len(pairs)}"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2933">\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>\n'
         f'<title>Uncontended cost</title>\n<rect {size} fill="white"/>\n'
         + "\n".join(parts)
         + "\n</svg>\n"

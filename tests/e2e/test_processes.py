@@ -20,7 +20,8 @@ PYTHON = """
 import contextlib, os, sys, threading, keylatch
 def work():
     while True:
-        with keylatch.Locks.in_directory().lock(["n", "other"]) if LOCKED else contextlib.nullcontext():
+        lock = keylatch.Locks.in_directory().lock(["n", "other"])
+        with lock if LOCKED else contextlib.nullcontext():
             with open("count", "ab+", buffering=0) as file:
                 file.write(b"%07d p\\n" % (os.path.getsize("count") // 10))
 LOCKED = sys.argv[1] == "locked"
@@ -38,7 +39,9 @@ const code = `
   (async () => {{ for (;;) await locks.run("n", increment); }})();`;
 for (const _ of [1, 2]) new (require("node:worker_threads").Worker)(code, {{ eval: true }});
 """
-SHELL = """while :; do "$0" run n -- sh -c 'printf "%07d c\\n" $(($(wc -c <count) / 10)) >>count'; done"""
+SHELL = """while :; do
+  "$0" run n -- sh -c 'printf "%07d c\\n" $(($(wc -c <count) / 10)) >>count'
+done"""
 
 
 @pytest.fixture
@@ -134,7 +137,7 @@ def test_node_stays_alive_for_another_process_and_can_give_up(locks, holder):
       const locks = require("{ROOT}/tests/node_modules/keylatch").Locks.inDirectory();
       console.log(locks.tryAcquire("k"), locks.snapshot()[0].holders[0].pid);
       locks.acquire("k", {{ leaseMs: 1 }}).catch((error) => console.log(error.name));
-      locks.acquire("k", {{ timeoutMs: 100 }}).catch((error) => console.log(error.holders[0].owner));
+      locks.acquire("k", {{ timeoutMs: 100 }}).catch((e) => console.log(e.holders[0].owner));
       locks.run("k", () => console.log("granted"));"""
     node = start("node", "-e", code)
     said = [node.stdout.readline().strip() for _ in range(3)]

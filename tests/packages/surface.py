@@ -40,7 +40,9 @@ def python():
                 ):
                     continue
                 detail = f" = {attribute!r}" if isinstance(attribute, str) else ""
-                yield f"  {member}{signature(attribute) if callable(attribute) and member[0] != '_' else detail}"
+                if callable(attribute) and member[0] != "_":
+                    detail = signature(attribute)
+                yield f"  {member}{detail}"
     yield "keylatch.Locks" + signature(keylatch.Locks.__base__)
 
 

@@ -104,9 +104,8 @@ def phase(seed, operations):
 operations = int(sys.argv[1])
 (first, warm), (rest, peak) = phase(100, operations // 4), phase(200, operations * 3 // 4)
 outcomes = first + rest
-print(
-    f"Python: {outcomes.total():,} operations, {dict(outcomes)}, peak {warm:.1f} then {peak:.1f} MiB"
-)
+print(f"Python: {outcomes.total():,} operations, {dict(outcomes)}")
+print(f"  peak memory {warm:.1f} MiB after a quarter, {peak:.1f} MiB at the end")
 assert set(outcomes) == {"held", "LockTimeoutError", "CancelledError", "DeadlockError"}
 assert locks.snapshot() == [] and not inside
 assert peak - warm < 8, "memory grew"

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use hashbrown::HashTable;
 use keylatch::Owner;
-use keylatch::raw::{Actor, Ask, Callback, Entry, Patience, Revoked, Table, Ticket, Wakeups};
+use keylatch::raw::{Actor, Ask, Callback, Entry, Map, Patience, Revoked, Table, Ticket, Wakeups};
 
 use crate::handles::Handles;
 use crate::inbox::{self, Doorbell, Inbox, Notice};
@@ -30,21 +29,17 @@ pub struct Client {
 
 struct Open {
     table: Arc<Table>,
-    tickets: HashTable<(u64, Ticket)>,
-}
-
-fn spread(id: u64) -> u64 {
-    id.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    tickets: Map<Ticket>,
 }
 
 impl Open {
     fn ticket(&self, id: f64) -> Option<&Ticket> {
-        Some(&self.tickets.find(spread(id as u64), |entry| entry.0 == id as u64)?.1)
+        self.tickets.get(id as u64)
     }
 
     #[inline]
     fn keep(&mut self, id: u64, ticket: Ticket) -> f64 {
-        self.tickets.insert_unique(spread(id), (id, ticket), |entry| spread(entry.0));
+        self.tickets.add(id, ticket);
         id as f64
     }
 }
@@ -62,7 +57,7 @@ impl Client {
     }
 
     pub fn open(&mut self, table: Arc<Table>) -> u32 {
-        self.tables.open(Open { table, tickets: HashTable::new() })
+        self.tables.open(Open { table, tickets: Map::default() })
     }
 
     /// A table that is never closed gets one handle, however often it is opened.
@@ -81,7 +76,7 @@ impl Client {
     pub fn shut_down(&mut self) {
         self.inbox.close();
         for Open { table, tickets } in self.tables.iter() {
-            let mut tickets: Vec<_> = tickets.drain().collect();
+            let mut tickets: Vec<_> = std::mem::take(tickets).into_entries().collect();
             // Newest first, so that it does not grant its own waits on the way out.
             tickets.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(*id));
             tickets.into_iter().for_each(|(_, ticket)| table.leave(ticket));
@@ -158,12 +153,7 @@ impl Client {
     #[inline]
     pub fn release(&mut self, table: u32, id: f64) -> f64 {
         let Some(Open { table: core, tickets }) = self.tables.get(table) else { return 0.0 };
-        let id = id as u64;
-        let Ok(entry) = tickets.find_entry(spread(id), |entry| entry.0 == id) else { return 0.0 };
-        let ((_, ticket), _) = entry.remove();
-        if tickets.capacity() > 8 * tickets.len() + 64 {
-            tickets.shrink_to(2 * tickets.len(), |entry| spread(entry.0));
-        }
+        let Some(ticket) = tickets.remove(id as u64) else { return 0.0 };
         let (whole, wakeups) = core.leave_quietly(ticket);
         self.wake(wakeups);
         if whole { self.pop_notice() } else { -1.0 }

@@ -1,7 +1,6 @@
 //! Reads what `../js/wire.ts` writes.
 
-use keylatch::raw::{Actor, Limit, Nanos};
-use smallvec::SmallVec;
+use keylatch::raw::{Actor, Few, Limit, Nanos};
 
 /// The numbers that come with a request.
 #[derive(Clone, Copy)]
@@ -47,15 +46,15 @@ pub fn fields(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The rest of a request: the ids of the holds that it is within, its label, and its keys.
 pub struct Request<'a> {
-    pub within: SmallVec<[Actor; 2]>,
+    pub within: Few<Actor, 2>,
     pub label: Option<&'a [u8]>,
-    pub keys: SmallVec<[&'a [u8]; 4]>,
+    pub keys: Few<&'a [u8], 4>,
 }
 
 impl<'a> Request<'a> {
     pub fn read(bytes: &'a [u8], options: Options) -> Self {
         let mut fields = fields(bytes);
-        let mut request = Self { within: SmallVec::new(), label: None, keys: SmallVec::new() };
+        let mut request = Self { within: Few::new(), label: None, keys: Few::new() };
         for id in fields.next().unwrap_or_default().as_chunks().0 {
             if let Some(actor) = Actor::new(f64::from_le_bytes(*id) as u64) {
                 request.within.push(actor);

@@ -61,7 +61,7 @@ class Batch:
         return bool(self._running) or not (self.stopped or self._finished == len(self.items))
 
     def advance(self) -> float | None:
-        """Starts what can start. Returns the seconds after which to call it again, at the latest."""
+        """Starts what can start. Returns the seconds until the next warning is due, if one is."""
         while not self.stopped and len(self._running) < self.concurrency:
             if (index := self._plan.take()) is None:
                 break

@@ -95,7 +95,7 @@ class Locks(Table):
         label: str | None = None,
         reentrant: bool = False,
     ) -> Callable[[Function], Function]:
-        """Decorate a `def` or `async def` to hold `keys`, or the keys computed from its arguments."""
+        """Decorate a `def` or `async def` to hold `keys`, which may come from its arguments."""
         from ._synchronized import wrap
 
         def lock(keys: Keys) -> Request:

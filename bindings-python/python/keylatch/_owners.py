@@ -13,22 +13,17 @@ if TYPE_CHECKING:
 
 # An address could come back as another task while a hold still bears it, so tasks are counted.
 _counter = count(1)
-_numbers: dict[ref[Any], int] = {}
-_tasks: dict[int, ref[Any]] = {}
+numbers: dict[ref[Any], int] = {}
+_tasks: dict[int, tuple[ref[Any], ref[Any]]] = {}
 
 
 def task_number(task: object) -> int:
-    try:
-        return _numbers[ref(task)]
-    except KeyError:
-        number = next(_counter)
-        _tasks[number] = task_ref = ref(task, _forget)
-        _numbers[task_ref] = number
-        return number
-
-
-def _forget(task_ref: ref[Any]) -> None:
-    del _tasks[_numbers.pop(task_ref)]
+    # While this plain reference is kept, `ref(task)` gives the same one, which is quick to look up.
+    plain = ref(task)
+    if (number := numbers.get(plain)) is None:
+        number = numbers[plain] = next(_counter)
+        _tasks[number] = plain, ref(task, lambda _: _tasks.pop(numbers.pop(plain)))
+    return number
 
 
 def current_task() -> int:
@@ -67,7 +62,7 @@ class Names:
         words = f"thread {name!r}" if name is not None else f"thread {thread & 0xFFFFFF:#x}"
         if task is None:
             return words
-        live = task_ref() if (task_ref := _tasks.get(task)) else None
+        live = refs[0]() if (refs := _tasks.get(task)) else None
         if live is None:
             return f"a finished task on {words}"
         return f"task {live.get_name() if hasattr(live, 'get_name') else live.name!r} on {words}"

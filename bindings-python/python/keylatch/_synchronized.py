@@ -21,7 +21,7 @@ def refuse_coroutine(value: T, advice: str) -> T:
 
 def wrap(fn: Callable[..., Any], request_for: Callable[..., Request]) -> Callable[..., Any]:
     if isinstance(fn, (staticmethod, classmethod)):
-        return type(fn)(wrap(fn.__func__, request_for))  # type: ignore[return-value]
+        return type(fn)(wrap(fn.__func__, request_for))
     if not callable(fn):
         raise TypeError("synchronized needs a key first, as in @locks.synchronized('key')")
     inner = inspect.unwrap(fn)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from asyncio import _get_running_loop, current_task
+from asyncio import _get_running_loop, current_task, tasks
+from collections.abc import Generator
+from threading import get_ident
 
 from . import _asyncio_wait, _owners
 from ._native import Guard, Request, try_as_task
@@ -31,3 +33,15 @@ async def hold(request: Request, scoped: bool = True) -> Guard:
     from . import _trio_wait
 
     return await _trio_wait.hold(request, _owners.current_task(), scoped)
+
+
+def _ready(guard: Guard) -> Generator[None, None, Guard]:
+    """Gives `await` its result without the cost of an exception."""
+    return guard
+    yield
+
+
+# Before 3.12, `current_task` makes a system call, so its table of each loop's task is read instead.
+_running = getattr(tasks, "_current_tasks", None) if sys.version_info < (3, 12) else None
+
+NATIVE_HOOKS = hold, _ready, current_task, _running, get_ident, _owners.numbers

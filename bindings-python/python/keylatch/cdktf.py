@@ -20,7 +20,7 @@ def serialize(
 ) -> None:
     """Order the resources of a stack, or of every stack that an app has by now, at synth.
 
-    `rules` are added to the built-in ones, as in `[{"type": "aws_route", "key": "route_table_id"}]`.
+    `rules` add to the built-in ones, as in `[{"type": "aws_route", "key": "route_table_id"}]`.
     The resources in `unordered` are left as they are. With `stack_dependencies`, stacks that share
     a key are made to depend on each other; without it they get a warning.
     """

@@ -5,20 +5,19 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::claim::{Claim, Nanos, Owner, Place, Places, Terms, Ticket, Wait};
 use super::line::Line;
 use super::request::{Ask, Hashed, Patience, Refusal};
 use super::shard::{SHARDS, Shard, shard_of};
 use crate::Key;
+use crate::map::Few;
 use crate::wait::Callback;
 
 /// The waiters that a change granted. Run and drop them only after the shards are unlocked.
 #[derive(Default)]
 #[must_use = "granted waiters sleep for ever unless they are woken"]
 pub struct Wakeups {
-    pub(super) granted: SmallVec<[Arc<Wait>; 1]>,
+    pub(super) granted: Few<Arc<Wait>, 1>,
     /// Dropping a callback may run foreign code too.
     withdrawn: Option<Arc<Wait>>,
 }
@@ -36,15 +35,22 @@ impl Wakeups {
 }
 
 /// The shards that one change may touch, and the time at which it happens.
-pub(crate) struct Board<'a> {
-    shards: [Option<&'a mut Shard>; SHARDS],
+pub(crate) struct Board<'a, 's> {
+    /// A run of the table's shards, starting with number `first`.
+    shards: &'a mut [Option<&'s mut Shard>],
+    first: usize,
     pub(super) now: Nanos,
     pub wakeups: Wakeups,
 }
 
-impl<'a> Board<'a> {
-    pub fn new(shards: [Option<&'a mut Shard>; SHARDS], now: Nanos) -> Self {
-        Self { shards, now, wakeups: Wakeups::default() }
+impl<'a, 's> Board<'a, 's> {
+    pub fn new(shards: &'a mut [Option<&'s mut Shard>], first: usize, now: Nanos) -> Self {
+        Self { shards, first, now, wakeups: Wakeups::default() }
+    }
+
+    pub fn at(&mut self, now: Nanos) -> &Self {
+        self.now = now;
+        self
     }
 
     /// Grants all the keys now, or changes nothing. `keys` has no repeats.
@@ -74,7 +80,10 @@ impl<'a> Board<'a> {
             return Err(Refusal::QueueFull(Key::new(key.key)));
         }
         let ticket = self.join(keys, ask, Some(patience));
-        match self.find_deadlock(ticket.places[0]) {
+        match (!patience.suspends.is_empty())
+            .then(|| self.find_deadlock(ticket.places[0]))
+            .flatten()
+        {
             None => Ok(ticket),
             Some(cycle) => {
                 self.leave(&ticket);
@@ -140,7 +149,7 @@ impl<'a> Board<'a> {
         let wait = patience.map(|patience| {
             Arc::new(Wait {
                 places: places.clone(),
-                suspends: SmallVec::from_slice(patience.suspends),
+                suspends: Few::from(patience.suspends),
                 timed: patience.timed,
                 callback: patience.callback.clone(),
             })
@@ -153,6 +162,7 @@ impl<'a> Board<'a> {
                 limit: ask.limit,
                 guests: 0,
                 lent: false,
+                has_left: false,
                 terms: terms.clone(),
                 wait: wait.clone(),
             };
@@ -188,7 +198,7 @@ impl<'a> Board<'a> {
 
     /// Grants everything that a change to these lines has made possible.
     pub(super) fn settle(&mut self, changed: &[Place]) {
-        let mut lines = Places::from_slice(changed);
+        let mut lines = Places::from(changed);
         let mut next = 0;
         while let Some(&changed) = lines.get(next) {
             next += 1;
@@ -200,7 +210,9 @@ impl<'a> Board<'a> {
                         granted = line.promote(now, ledger);
                     }
                 }
-                self.wakeups.granted.extend(granted);
+                if let Some(wait) = granted {
+                    self.wakeups.granted.push(wait);
+                }
                 // Its other keys have new heads now, which they may admit as well.
                 if places.len() > 1 {
                     lines.extend_from_slice(&places);
@@ -213,7 +225,7 @@ impl<'a> Board<'a> {
     fn grantable(&self, on: Place) -> Option<Places> {
         let wait = self.line(on)?.next_up()?.wait.as_ref()?;
         let ready = wait.places.len() == 1 || wait.places.iter().all(|own| self.is_next_up(*own));
-        ready.then(|| Places::from_slice(&wait.places))
+        ready.then(|| wait.places[..].into())
     }
 
     pub(super) fn is_next_up(&self, place: Place) -> bool {
@@ -239,14 +251,15 @@ impl<'a> Board<'a> {
     }
 
     pub(super) fn shard(&self, hash: u64) -> &Shard {
-        self.shards[shard_of(hash)].as_deref().expect(UNLOCKED)
+        self.shards[shard_of(hash) - self.first].as_deref().expect(UNLOCKED)
     }
 
     pub(super) fn shard_mut(&mut self, hash: u64) -> &mut Shard {
-        self.shards[shard_of(hash)].as_deref_mut().expect(UNLOCKED)
+        self.shards[shard_of(hash) - self.first].as_deref_mut().expect(UNLOCKED)
     }
 
     pub(super) fn all_shards(&self) -> impl Iterator<Item = &Shard> {
+        assert!(self.shards.len() == SHARDS, "{UNLOCKED}");
         self.shards.iter().map(|shard| shard.as_deref().expect(UNLOCKED))
     }
 }

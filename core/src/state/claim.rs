@@ -3,8 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use crate::map::Few;
 use crate::wait::Callback;
 
 /// A point in time, or a span, in nanoseconds.
@@ -51,7 +50,7 @@ impl Owner {
     }
 
     pub(super) fn actors(self) -> impl Iterator<Item = Actor> {
-        self.thread.into_iter().chain(self.task)
+        (0..2).filter_map(move |which| if which == 0 { self.thread } else { self.task })
     }
 }
 
@@ -63,7 +62,7 @@ pub(crate) struct Place {
     pub claim: u64,
 }
 
-pub(super) type Places = SmallVec<[Place; 1]>;
+pub(super) type Places = Few<Place, 1>;
 
 /// Proof of a request, waiting or granted. It cannot be copied, so it is handed back only once.
 #[derive(Debug)]
@@ -93,6 +92,8 @@ pub(super) struct Claim {
     pub guests: u32,
     /// A guest has no owner, so the claim will have none once its first user has left.
     pub lent: bool,
+    /// Only a `Roll` ever sees this set.
+    pub has_left: bool,
     pub terms: Option<Arc<Terms>>,
     /// `Some` while it is in the queue.
     pub wait: Option<Arc<Wait>>,
@@ -116,7 +117,7 @@ pub(super) struct Terms {
 pub(super) struct Wait {
     pub places: Places,
     /// Who cannot run until it is granted. Empty if it is timed: a timed wait lets them go.
-    pub suspends: SmallVec<[Actor; 2]>,
+    pub suspends: Few<Actor, 2>,
     pub timed: bool,
     pub callback: Callback,
 }

@@ -2,10 +2,10 @@
 
 use super::board::Board;
 use super::claim::Place;
-use super::deadlock::claim_number;
-use super::ids::Tally;
+use super::deadlock::unique;
 use super::report::ClaimInfo;
 use crate::Key;
+use crate::map::{Map, Tally};
 
 /// One link of a deadlock: a key that is waited for, and who is in the way.
 #[derive(Debug, Clone)]
@@ -19,56 +19,56 @@ pub struct CycleStep {
     pub holding: bool,
 }
 
-impl Board<'_> {
+impl Board<'_, '_> {
     /// Searches breadth first, on a copy where only stuck claims are left. `real` is the original,
     /// in which some of the copy's holders are still waiting.
     pub(super) fn trace_cycle(&self, start: Place, real: &Board) -> Vec<CycleStep> {
-        // Each claim in the way, and the index of the one that led to it.
-        let mut found: Vec<(Place, Option<usize>)> = Vec::new();
-        let (mut seen_claims, mut seen_actors) = (Tally::default(), Tally::default());
-        let mut waits = vec![start];
-        let mut current = None;
-        loop {
-            for wait in waits.drain(..).filter_map(|first| self.claim(first)?.wait.as_ref()) {
-                for place in wait.places.iter().filter(|place| !self.is_next_up(**place)) {
-                    // Those ahead of a waiter that has been found were found with it.
-                    if seen_claims.count(claim_number(*place)) > 0 {
-                        continue;
-                    }
-                    let Some(line) = self.line(*place) else { continue };
-                    let ahead = line.claims().take_while(|claim| claim.id != place.claim);
-                    let ahead = ahead.map(|claim| line.place(claim));
-                    let ahead = ahead.filter(|place| seen_claims.add(claim_number(*place)));
-                    found.extend(ahead.map(|place| (place, current)));
+        let number = |place: Place| unique(place, place.claim);
+        // The claims in the way, and for each the index of the one that led to it.
+        let (mut found, mut came_from) = (vec![start], Map::<usize>::default());
+        let mut seen_actors = Tally::default();
+        let mut index = 0;
+        while let Some(claim) = found.get(index).and_then(|place| self.claim(*place)) {
+            let mut waits = Vec::new();
+            if let Some(wait) = &claim.wait {
+                waits.push(wait.places[0]);
+            }
+            if index > 0 {
+                for actor in claim.owner.actors().filter(|actor| seen_actors.add(actor.get())) {
+                    self.add_waits_of(actor.get(), &mut waits);
+                }
+                if waits.contains(&start) {
+                    break;
                 }
             }
-
-            let index = current.map_or(0, |index| index + 1);
-            let Some(claim) = found.get(index).and_then(|(place, _)| self.claim(*place)) else {
-                return Vec::new();
-            };
-            current = Some(index);
-            waits.extend(claim.wait.as_ref().map(|wait| wait.places[0]));
-            for actor in claim.owner.actors().filter(|actor| seen_actors.add(actor.get())) {
-                waits.extend(self.waits_of(actor.get()));
+            for wait in waits.iter().filter_map(|first| self.claim(*first)?.wait.as_ref()) {
+                for &place in &wait.places {
+                    // Those ahead of a waiter that has been found were found with it.
+                    let is_new = !self.is_next_up(place) && came_from.get(number(place)).is_none();
+                    let Some(line) = self.line(place).filter(|_| is_new) else { continue };
+                    for ahead in line.claims().map(|claim| line.place(claim)) {
+                        if ahead == place {
+                            break;
+                        }
+                        if came_from.get(number(ahead)).is_none() {
+                            came_from.add(number(ahead), index);
+                            found.push(ahead);
+                        }
+                    }
+                }
             }
-            if waits.contains(&start) {
-                let chain = std::iter::successors(current, |index| found[*index].1);
-                let mut steps: Vec<_> =
-                    chain.filter_map(|index| real.step(found[index].0)).collect();
-                steps.reverse();
-                return steps;
-            }
+            index += 1;
         }
-    }
 
-    fn step(&self, place: Place) -> Option<CycleStep> {
-        let line = self.line(place)?;
-        let claim = line.claim(place.claim)?;
-        Some(CycleStep {
-            key: Key::new(&line.key),
-            claim: ClaimInfo::of(claim, self.now),
-            holding: claim.wait.is_none(),
-        })
+        let mut steps = Vec::new();
+        while let Some(&place) = found.get(index).filter(|_| index > 0) {
+            if let (Some(key), Some(claim)) = (real.key_at(place), real.claim(place)) {
+                let holding = claim.wait.is_none();
+                steps.push(CycleStep { key, claim: ClaimInfo::of(claim, self.now), holding });
+            }
+            index = came_from.get(number(place)).copied().unwrap_or(0);
+        }
+        steps.reverse();
+        steps
     }
 }

@@ -10,14 +10,13 @@
 //!    under the ordinary rules, so limits, sharing and queue order need no second definition.
 
 use super::board::Board;
-use super::claim::{Claim, Owner, Place, Places, Ticket, Wait};
+use super::claim::{Claim, Owner, Place, Ticket, Wait};
 use super::cycle::CycleStep;
-use super::ids::{IdMap, Tally};
-use super::line::Line;
 use super::request::Hashed;
 use super::shard::{SHARDS, Shard, shard_of};
+use crate::map::{Map, Tally};
 
-impl Board<'_> {
+impl Board<'_, '_> {
     /// The cycle that the newest wait, at `start`, has closed, if it has.
     pub(super) fn find_deadlock(&self, start: Place) -> Option<Vec<CycleStep>> {
         let claim = self.claim(start)?;
@@ -28,8 +27,9 @@ impl Board<'_> {
         let lines = self.lines_leading_back(claim, wait)?;
 
         let mut shards: [Shard; SHARDS] = Default::default();
-        let mut rehearsal = Board::new(shards.each_mut().map(Some), self.now);
-        let claims = rehearsal.copy(&lines);
+        let mut shards = shards.each_mut().map(Some);
+        let mut rehearsal = Board::new(&mut shards, 0, self.now);
+        let claims = rehearsal.copy(self, &lines);
         rehearsal.play_out(claims);
         rehearsal.claim(start)?.wait.as_ref()?;
         Some(rehearsal.trace_cycle(start, self))
@@ -37,59 +37,61 @@ impl Board<'_> {
 
     fn is_waited_for(&self, claim: &Claim, wait: &Wait) -> bool {
         wait.suspends.iter().any(|actor| {
-            let owns = claim.owner.actors().any(|owner| owner == *actor);
+            let owns = [claim.owner.thread, claim.owner.task].contains(&Some(*actor));
             let stakes: usize =
-                self.all_shards().map(|shard| shard.ledger.stakes(actor.get())).sum();
+                self.all_shards().map(|shard| shard.ledger.stakes.count(actor.get())).sum();
             stakes > if owns { wait.places.len() } else { 0 }
         })
     }
 
-    /// Every line that the wait depends on, if one of them depends on the wait in turn.
-    fn lines_leading_back(&self, claim: &Claim, wait: &Wait) -> Option<Vec<&Line>> {
+    /// A place in every line that the wait depends on, if one of them depends on the wait in turn.
+    fn lines_leading_back(&self, claim: &Claim, wait: &Wait) -> Option<Vec<Place>> {
+        let [mut seen_lines, mut seen_actors, mut seen_waits]: [Tally; 3] = Default::default();
         let mut lines = Vec::new();
-        let mut leads_back = false;
-        let (mut seen_lines, mut seen_actors) = (Tally::default(), Tally::default());
-        let (mut seen_waits, mut own_lines) = (Tally::default(), Tally::default());
-        for place in &wait.places {
-            own_lines.add(line_number(*place));
-        }
         let mut next = wait.places.to_vec();
-        while let Some(place) = next.pop() {
-            let Some(line) = self.line(place).filter(|_| seen_lines.add(line_number(place))) else {
+        let mut index = 0;
+        while let Some(&place) = next.get(index) {
+            let is_own = index < wait.places.len();
+            index += 1;
+            let Some(line) = self.line(place).filter(|_| seen_lines.add(unique(place, place.line)))
+            else {
                 continue;
             };
-            lines.push(line);
-
+            lines.push(place);
+            let mut depends_on = |actor: u64| {
+                if seen_actors.add(actor) {
+                    self.add_waits_of(actor, &mut next);
+                }
+            };
+            for holder in line.holders() {
+                holder.owner.actors().for_each(|actor| depends_on(actor.get()));
+            }
             // A waiter needs its thread, to time out or to let go. The new one is last in each of
             // its lines, so it holds nobody up.
-            let newcomer = claim.owner.thread.filter(|_| own_lines.count(line_number(place)) > 0);
-            let threads = line.waiting_threads().filter_map(|(thread, waiters)| {
-                (waiters > 1 || newcomer.is_none_or(|own| own.get() != thread)).then_some(thread)
-            });
-            let holders = line.holders().flat_map(|holder| holder.owner.actors());
-            for actor in holders.map(|actor| actor.get()).chain(threads) {
-                if !seen_actors.add(actor) {
-                    continue;
+            for &(thread, waiters) in line.waiting_threads() {
+                if waiters > 1
+                    || !is_own
+                    || claim.owner.thread.is_none_or(|own| own.get() != thread)
+                {
+                    depends_on(thread);
                 }
-                leads_back |= wait.suspends.iter().any(|suspended| suspended.get() == actor);
-                next.extend(self.waits_of(actor));
             }
-
             if line.is_tangled() {
                 for other in line.waiters().filter_map(|waiter| waiter.wait.as_ref()) {
-                    if other.places.len() > 1 && seen_waits.add(claim_number(other.places[0])) {
+                    let first = other.places[0];
+                    if other.places.len() > 1 && seen_waits.add(unique(first, first.claim)) {
                         next.extend_from_slice(&other.places);
                     }
                 }
             }
         }
-        leads_back.then_some(lines)
+        wait.suspends.iter().any(|actor| seen_actors.count(actor.get()) > 0).then_some(lines)
     }
 
-    /// Recreates `lines` on this empty board, and returns the places of their claims.
-    fn copy(&mut self, lines: &[&Line]) -> Vec<Place> {
+    /// Recreates some of the lines of `real` on this empty board. Returns their claims' places.
+    fn copy(&mut self, real: &Board, lines: &[Place]) -> Vec<Place> {
         let mut places = Vec::new();
-        for line in lines {
+        for line in lines.iter().filter_map(|place| real.line(*place)) {
             self.shard_mut(line.hash).open(Hashed { hash: line.hash, key: &line.key }, line.id);
             for claim in line.claims() {
                 places.push(line.place(claim));
@@ -101,45 +103,43 @@ impl Board<'_> {
 
     /// Lets every claim go that can, until none can.
     fn play_out(&mut self, mut claims: Vec<Place>) {
-        let mut held_up: IdMap<Vec<Place>> = IdMap::default();
+        // For each suspended actor, the claims that could go if it ran.
+        let mut held_up: Map<Map<Place>> = Map::default();
         while let Some(place) = claims.pop() {
             let Some(claim) = self.claim(place) else { continue };
             let (needs, places) = match &claim.wait {
                 // It comes round again when it is granted.
                 Some(wait) if !wait.timed => continue,
-                Some(wait) => (Owner::new(claim.owner.thread, None), wait.places.clone()),
-                None if claim.lease().is_some() => (Owner::NOBODY, Places::from_buf([place])),
-                None => (claim.owner, Places::from_buf([place])),
+                Some(wait) => (Owner::new(claim.owner.thread, None), &wait.places[..]),
+                None if claim.lease().is_some() => (Owner::NOBODY, &[place][..]),
+                None => (claim.owner, &[place][..]),
             };
             if let Some(actor) = needs.actors().find(|actor| self.is_suspended(actor.get())) {
-                held_up.entry(actor.get()).or_default().push(place);
+                held_up.file(actor.get(), unique(place, place.claim), place);
                 continue;
             }
-            self.leave(&Ticket { places, reentered: 0 });
-            for wait in std::mem::take(&mut self.wakeups.granted) {
+            self.leave(&Ticket { places: places.into(), reentered: 0 });
+            while let Some(wait) = self.wakeups.granted.pop() {
                 claims.extend_from_slice(&wait.places);
                 for actor in wait.suspends.iter().filter(|actor| !self.is_suspended(actor.get())) {
-                    claims.extend(held_up.remove(&actor.get()).unwrap_or_default());
+                    held_up.add_filed(actor.get(), &mut claims);
+                    held_up.remove(actor.get());
                 }
             }
         }
     }
 
     fn is_suspended(&self, actor: u64) -> bool {
-        self.all_shards().any(|shard| shard.ledger.suspends(actor))
+        self.all_shards().any(|shard| shard.ledger.waits.get(actor).is_some())
     }
 
-    /// The first place of each wait that suspends `actor`.
-    pub(super) fn waits_of(&self, actor: u64) -> impl Iterator<Item = Place> {
-        self.all_shards().flat_map(move |shard| shard.ledger.waits(actor))
+    /// Adds the first place of each wait that suspends `actor`.
+    pub(super) fn add_waits_of(&self, actor: u64, places: &mut Vec<Place>) {
+        self.all_shards().for_each(|shard| shard.ledger.waits.add_filed(actor, places));
     }
 }
 
-/// Numbers repeat from shard to shard; these do not.
-fn line_number(place: Place) -> u64 {
-    place.line * SHARDS as u64 + shard_of(place.hash) as u64
-}
-
-pub(super) fn claim_number(place: Place) -> u64 {
-    place.claim * SHARDS as u64 + shard_of(place.hash) as u64
+/// The numbers of lines and claims repeat from shard to shard; this does not.
+pub(super) fn unique(place: Place, number: u64) -> u64 {
+    number * SHARDS as u64 + shard_of(place.hash) as u64
 }

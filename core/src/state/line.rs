@@ -6,16 +6,15 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::claim::{Claim, Limit, Nanos, Owner, Place, Wait};
-use super::ids::Tally;
 use super::ledger::Ledger;
 use super::roll::Roll;
+use crate::map::Few;
+use crate::map::{Map, Tally};
 
 #[derive(Default)]
 pub(super) struct Line {
-    pub key: SmallVec<[u8; 24]>,
+    pub key: Few<u8, 24>,
     pub hash: u64,
     pub id: u64,
     /// | `sole` | `crowd` | State                                                 |
@@ -29,10 +28,10 @@ pub(super) struct Line {
 
 #[derive(Default)]
 struct Crowd {
-    holders: Roll<Claim>,
-    queue: Roll<Claim>,
+    holders: Roll,
+    queue: Roll,
     /// The holders' limits, smallest first, and how many holders have each.
-    limits: SmallVec<[(Limit, u32); 2]>,
+    limits: Few<(Limit, u32), 2>,
     /// Somebody has waited here, so from then on every claim is a stake in the ledger.
     contested: bool,
     /// Waiters that wait for other keys too.
@@ -62,7 +61,7 @@ impl Line {
 
     /// The head of the queue, if this key admits it.
     pub fn next_up(&self) -> Option<&Claim> {
-        self.crowd.as_ref()?.queue.first().filter(|head| self.admits(head.limit))
+        self.crowd.as_ref()?.queue.as_slice().first().filter(|head| self.admits(head.limit))
     }
 
     /// Makes the head of the queue a holder.
@@ -94,7 +93,7 @@ impl Line {
         }
         if claim.wait.is_some() && !crowd.contested {
             crowd.contested = true;
-            crowd.holders.iter().for_each(|holder| ledger.add_stake(holder.owner));
+            present(crowd.holders.as_slice()).for_each(|holder| ledger.add_stake(holder.owner));
         }
         if crowd.contested {
             ledger.add_stake(claim.owner);
@@ -164,11 +163,11 @@ impl Line {
     }
 
     pub fn holders(&self) -> impl DoubleEndedIterator<Item = &Claim> {
-        self.sole.iter().chain(self.crowd.iter().flat_map(|crowd| crowd.holders.iter()))
+        present(self.crowd.as_ref().map_or(self.sole.as_slice(), |crowd| crowd.holders.as_slice()))
     }
 
     pub fn waiters(&self) -> impl Iterator<Item = &Claim> {
-        self.crowd.iter().flat_map(|crowd| crowd.queue.iter())
+        present(self.crowd.as_ref().map_or(&[], |crowd| crowd.queue.as_slice()))
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
@@ -185,8 +184,8 @@ impl Line {
     }
 
     /// Each thread that has waiters here, and how many.
-    pub fn waiting_threads(&self) -> impl Iterator<Item = (u64, usize)> {
-        self.crowd.iter().flat_map(|crowd| crowd.threads.iter())
+    pub fn waiting_threads(&self) -> impl Iterator<Item = &(u64, usize)> {
+        self.crowd.as_ref().map_or(&NO_THREADS, |crowd| &crowd.threads).0.iter()
     }
 
     pub fn has_leased_holder(&self) -> bool {
@@ -200,14 +199,21 @@ impl Line {
     }
 }
 
+static NO_THREADS: Tally = Tally(Map::EMPTY);
+
+fn present(claims: &[Claim]) -> impl DoubleEndedIterator<Item = &Claim> {
+    claims.iter().filter(|claim| !claim.has_left)
+}
+
 impl Crowd {
     fn seat(&mut self, claim: Claim) {
-        match self.limits.binary_search_by_key(&claim.limit, |entry| entry.0) {
-            Ok(index) => self.limits[index].1 += 1,
-            Err(index) => self.limits.insert(index, (claim.limit, 1)),
+        let index = self.limits.partition_point(|entry| entry.0 < claim.limit);
+        match self.limits.get_mut(index) {
+            Some((limit, count)) if *limit == claim.limit => *count += 1,
+            _ => self.limits.insert(index, (claim.limit, 1)),
         }
         self.held_leases += usize::from(claim.lease().is_some());
-        self.holders.push(claim.id, claim);
+        self.holders.push(claim);
     }
 
     fn unseat(&mut self, id: u64) -> Option<Claim> {
@@ -233,7 +239,7 @@ impl Crowd {
             let (count, shortest) = self.queued_leases;
             self.queued_leases = (count + 1, if count == 0 { lease } else { shortest.min(lease) });
         }
-        self.queue.push(claim.id, claim);
+        self.queue.push(claim);
     }
 
     fn dequeue(&mut self, place: Place, ledger: &mut Ledger) -> Option<Claim> {

@@ -11,7 +11,6 @@ mod board;
 mod claim;
 mod cycle;
 mod deadlock;
-mod ids;
 mod ledger;
 mod line;
 mod report;

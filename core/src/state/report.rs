@@ -31,7 +31,7 @@ pub struct ClaimInfo {
     pub owner: Owner,
     /// Its process, if it is a claim in a lock directory.
     pub pid: Option<u32>,
-    /// How long it has held, or waited. A hold's age may be a few milliseconds over.
+    /// How long it has held, or waited. It may be a few milliseconds over.
     pub age: Duration,
 }
 
@@ -60,27 +60,26 @@ impl ClaimInfo {
 /// An error names this many holders of a key at most, so that a crowd does not make it slow.
 const NAMED: usize = 8;
 
-impl Board<'_> {
+impl Board<'_, '_> {
     /// Every live key, in no order. The board must have every shard.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
-        let lines = self.all_shards().flat_map(|shard| shard.lines());
-        lines.map(|line| self.describe(line, usize::MAX, usize::MAX, 0)).collect()
+        let mut keys = Vec::new();
+        for shard in self.all_shards() {
+            shard.lines().for_each(|line| self.describe(line, false, 0, &mut keys));
+        }
+        keys
     }
 
-    /// Who is in the way on each of `keys`, leaving out the claims of `ticket` itself.
-    pub fn blockers(&self, keys: &[Hashed], ticket: Option<&Ticket>) -> Vec<KeyInfo> {
+    /// Who is in the way on each of `keys`, and ahead of each of the claims at `places`.
+    pub fn blockers(&self, keys: &[Hashed], places: &[Place]) -> Vec<KeyInfo> {
         let mut blockers = Vec::new();
-        let mut describe = |line: &Line, own: u64| {
-            let info = self.describe(line, NAMED, 1, own);
-            if info.holders.len() + info.waiters.len() > 0 {
-                blockers.push(info);
-            }
-        };
         for line in keys.iter().filter_map(|key| self.shard(key.hash).find(*key)) {
-            describe(line, 0);
+            self.describe(line, true, 0, &mut blockers);
         }
-        for place in ticket.map_or(&[][..], |ticket| ticket.split().0) {
-            self.line(*place).into_iter().for_each(|line| describe(line, place.claim));
+        for place in places {
+            if let Some(line) = self.line(*place) {
+                self.describe(line, true, place.claim, &mut blockers);
+            }
         }
         blockers
     }
@@ -108,15 +107,21 @@ impl Board<'_> {
         })
     }
 
-    fn describe(&self, line: &Line, holders: usize, waiters: usize, stop_at: u64) -> KeyInfo {
-        let list = |claims: &mut dyn Iterator<Item = &Claim>, most: usize| {
-            let claims = claims.take_while(|claim| claim.id != stop_at).take(most);
-            claims.map(|claim| ClaimInfo::of(claim, self.now)).collect()
-        };
-        KeyInfo {
-            key: Key::new(&line.key),
-            holders: list(&mut line.holders(), holders),
-            waiters: list(&mut line.waiters(), waiters),
+    /// Adds the line's claims up to the one numbered `stop_at`, if there are any.
+    fn describe(&self, line: &Line, briefly: bool, stop_at: u64, keys: &mut Vec<KeyInfo>) {
+        let mut info =
+            KeyInfo { key: Key::new(&line.key), holders: Vec::new(), waiters: Vec::new() };
+        for claim in line.claims() {
+            if claim.id == stop_at
+                || (briefly && (info.holders.len() == NAMED || !info.waiters.is_empty()))
+            {
+                break;
+            }
+            let list = if claim.wait.is_some() { &mut info.waiters } else { &mut info.holders };
+            list.push(ClaimInfo::of(claim, self.now));
+        }
+        if info.holders.len() + info.waiters.len() > 0 {
+            keys.push(info);
         }
     }
 }

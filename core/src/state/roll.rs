@@ -1,69 +1,70 @@
-//! A list in order of arrival that anyone can leave cheaply.
+//! Claims in order of arrival, which anyone can leave cheaply.
 
-use std::collections::VecDeque;
+use super::claim::Claim;
 
-/// Items under rising ids. Removal from the middle leaves a gap, so that it moves nothing; gaps are
-/// swept once they outnumber the items, which keeps the cost per item and the memory bounded.
-pub(super) struct Roll<T> {
-    /// Sorted by id. Neither end is a gap.
-    slots: VecDeque<(u64, Option<T>)>,
+/// Sorted by id. A claim that leaves is only marked, so that nothing moves; the marked ones are
+/// swept once they outnumber the rest, which keeps the cost for each and the memory bounded.
+#[derive(Default)]
+pub(super) struct Roll {
+    claims: Vec<Claim>,
+    /// Everything before this has left. Neither this claim nor the last one has.
+    first: usize,
     len: usize,
 }
 
-impl<T> Default for Roll<T> {
-    fn default() -> Self {
-        Self { slots: VecDeque::new(), len: 0 }
-    }
-}
-
-impl<T> Roll<T> {
+impl Roll {
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn first(&self) -> Option<&T> {
-        self.slots.front()?.1.as_ref()
+    /// It starts with a claim that is there, and may go on with some that have left.
+    pub fn as_slice(&self) -> &[Claim] {
+        self.claims.get(self.first..).unwrap_or_default()
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
-        self.slots.iter().filter_map(|(_, item)| item.as_ref())
-    }
-
-    pub fn push(&mut self, id: u64, item: T) {
-        debug_assert!(self.slots.back().is_none_or(|(last, _)| *last < id));
-        self.slots.push_back((id, Some(item)));
+    pub fn push(&mut self, claim: Claim) {
+        debug_assert!(self.claims.last().is_none_or(|last| last.id < claim.id));
+        self.claims.push(claim);
         self.len += 1;
     }
 
-    pub fn get(&self, id: u64) -> Option<&T> {
-        self.slots[self.index(id)?].1.as_ref()
+    pub fn get(&self, id: u64) -> Option<&Claim> {
+        self.claims.get(self.index(id)?)
     }
 
-    pub fn get_mut(&mut self, id: u64) -> Option<&mut T> {
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut Claim> {
         let index = self.index(id)?;
-        self.slots[index].1.as_mut()
+        self.claims.get_mut(index)
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<T> {
-        let index = self.index(id)?;
-        let item = self.slots[index].1.take()?;
+    pub fn remove(&mut self, id: u64) -> Option<Claim> {
+        let slot = self.get_mut(id)?;
+        let claim = Claim { terms: slot.terms.take(), wait: slot.wait.take(), ..*slot };
+        slot.has_left = true;
         self.len -= 1;
-        while self.slots.pop_front_if(|(_, item)| item.is_none()).is_some() {}
-        while self.slots.pop_back_if(|(_, item)| item.is_none()).is_some() {}
-        if self.slots.capacity() > 8 * self.len + 64 || self.slots.len() > 2 * self.len + 8 {
-            self.slots.retain(|(_, item)| item.is_some());
-            self.slots.shrink_to(2 * self.len + 8);
+        while self.claims.last().is_some_and(|last| last.has_left) {
+            self.claims.pop();
         }
-        Some(item)
+        if self.claims.len() > 2 * self.len + 8 || self.claims.capacity() > 8 * self.len + 64 {
+            let mut old = std::mem::take(&mut self.claims).into_iter();
+            self.claims.extend(old.by_ref().filter(|claim| !claim.has_left));
+            self.first = 0;
+        }
+        self.first = self.first.min(self.claims.len());
+        while self.claims.get(self.first).is_some_and(|first| first.has_left) {
+            self.first += 1;
+        }
+        Some(claim)
     }
 
     fn index(&self, id: u64) -> Option<usize> {
+        let claims = self.as_slice();
         // Ids rise by one at least, so this is the last place it can be, and mostly where it is.
-        let furthest = id.checked_sub(self.slots.front()?.0)?;
-        let furthest = furthest.min(self.slots.len() as u64 - 1) as usize;
-        if self.slots[furthest].0 == id {
-            return Some(furthest);
-        }
-        self.slots.binary_search_by_key(&id, |(id, _)| *id).ok()
+        let furthest = id.checked_sub(claims.first()?.id)?.min(claims.len() as u64 - 1) as usize;
+        let index = match claims[furthest].id {
+            last if last <= id => furthest,
+            _ => claims.partition_point(|claim| claim.id < id),
+        };
+        (claims[index].id == id && !claims[index].has_left).then_some(self.first + index)
     }
 }

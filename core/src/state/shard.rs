@@ -1,12 +1,10 @@
 //! The live keys of one shard. A key has a line only while it has a holder or a waiter.
 
-use hashbrown::HashTable;
-use smallvec::SmallVec;
-
 use super::claim::{Claim, Nanos, Place, Ticket};
 use super::ledger::Ledger;
 use super::line::Line;
 use super::request::{Ask, Hashed};
+use crate::map::Map;
 
 /// More shards keep unrelated keys apart, and make the changes that lock them all dearer.
 pub(crate) const SHARDS: usize = if cfg!(target_family = "wasm") {
@@ -17,7 +15,7 @@ pub(crate) const SHARDS: usize = if cfg!(target_family = "wasm") {
     16
 };
 
-/// Uses bits of the hash that the shard's own table leaves alone.
+/// The shard that a key with this hash lives in.
 #[inline]
 pub(crate) fn shard_of(hash: u64) -> usize {
     (hash >> 48) as usize % SHARDS
@@ -28,7 +26,7 @@ const SPARE_KEY_BYTES: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Shard {
-    lines: HashTable<Box<Line>>,
+    lines: Map<Box<Line>>,
     /// Saves the allocator a round trip on every uncontended lock.
     spare: Option<Box<Line>>,
     last_id: u64,
@@ -37,10 +35,11 @@ pub(crate) struct Shard {
 
 impl Shard {
     /// The fast path in: holds a key that has no line. The ask must have no label and no lease.
+    /// An error says whether the ordinary way might still hold it.
     #[inline]
-    pub fn hold_idle(&mut self, key: Hashed, ask: &Ask, now: Nanos) -> Option<Ticket> {
-        if self.find(key).is_some() {
-            return None;
+    pub fn hold_idle(&mut self, key: Hashed, ask: &Ask, now: Nanos) -> Result<Ticket, bool> {
+        if let Some(line) = self.find(key) {
+            return Err(line.is_open_to(ask.limit) || !ask.reenters.is_empty());
         }
         let id = self.next_id();
         let mut line = self.new_line(key, id);
@@ -51,25 +50,23 @@ impl Shard {
             limit: ask.limit,
             guests: 0,
             lent: false,
+            has_left: false,
             terms: None,
             wait: None,
         };
         line.add(claim, &mut self.ledger);
-        self.lines.insert_unique(key.hash, line, |line| line.hash);
+        self.lines.add(key.hash, line);
         let place = Place { hash: key.hash, line: id, claim: id };
-        Some(Ticket { places: SmallVec::from_buf([place]), reentered: 0 })
+        Ok(Ticket { places: [place].into(), reentered: 0 })
     }
 
     /// The fast path out: removes a claim that nobody else has come near.
     #[inline]
     pub fn leave_sole(&mut self, place: Place) -> bool {
-        let Ok(mut entry) = self.lines.find_entry(place.hash, |line| line.id == place.line) else {
-            return false;
-        };
-        let alone = entry.get_mut().remove_sole(place.claim);
+        let Some(slot) = self.slot(place) else { return false };
+        let alone = self.lines.at_mut(slot).is_some_and(|line| line.remove_sole(place.claim));
         if alone {
-            let (line, _) = entry.remove();
-            self.retire(line);
+            self.retire(slot);
         }
         alone
     }
@@ -92,36 +89,41 @@ impl Shard {
 
     pub(super) fn open(&mut self, key: Hashed, id: u64) -> u64 {
         let line = self.new_line(key, id);
-        self.lines.insert_unique(key.hash, line, |line| line.hash);
+        self.lines.add(key.hash, line);
         id
     }
 
     pub(super) fn remove(&mut self, place: Place) -> Option<Claim> {
-        let mut entry = self.lines.find_entry(place.hash, |line| line.id == place.line).ok()?;
-        let claim = entry.get_mut().remove(place, &mut self.ledger);
-        if entry.get().is_idle() {
-            let (line, _) = entry.remove();
-            self.retire(line);
+        let slot = self.slot(place)?;
+        let line = self.lines.at_mut(slot)?;
+        let claim = line.remove(place, &mut self.ledger);
+        if line.is_idle() {
+            self.retire(slot);
         }
         claim
     }
 
     #[inline]
     pub(super) fn find(&self, Hashed { hash, key }: Hashed) -> Option<&Line> {
-        self.lines.find(hash, |line| line.hash == hash && *line.key == *key).map(|line| &**line)
+        Some(self.lines.at(self.lines.find(hash, |line| *line.key == *key)?)?)
     }
 
     pub(super) fn line(&self, place: Place) -> Option<&Line> {
-        self.lines.find(place.hash, |line| line.id == place.line).map(|line| &**line)
+        Some(self.lines.at(self.slot(place)?)?)
     }
 
     pub(super) fn line_mut(&mut self, place: Place) -> Option<(&mut Line, &mut Ledger)> {
-        let line = self.lines.find_mut(place.hash, |line| line.id == place.line)?;
-        Some((line, &mut self.ledger))
+        let slot = self.slot(place)?;
+        Some((self.lines.at_mut(slot)?, &mut self.ledger))
     }
 
     pub(super) fn lines(&self) -> impl Iterator<Item = &Line> {
-        self.lines.iter().map(|line| &**line)
+        self.lines.iter().map(|(_, line)| &**line)
+    }
+
+    #[inline]
+    fn slot(&self, place: Place) -> Option<usize> {
+        self.lines.find(place.hash, |line| line.id == place.line)
     }
 
     #[inline]
@@ -141,12 +143,8 @@ impl Shard {
     }
 
     #[inline]
-    fn retire(&mut self, line: Box<Line>) {
-        if line.key.capacity() <= SPARE_KEY_BYTES {
-            self.spare = Some(line);
-        }
-        if self.lines.capacity() > 8 * self.lines.len() + 64 {
-            self.lines.shrink_to(2 * self.lines.len(), |line| line.hash);
-        }
+    fn retire(&mut self, slot: usize) {
+        self.spare =
+            self.lines.remove_at(slot).filter(|line| line.key.capacity() <= SPARE_KEY_BYTES);
     }
 }
