@@ -91,14 +91,14 @@ export class Hold implements Guard {
   }
 
   lose(): void {
-    this.stolen?.();
-    const { loss, keys } = this;
+    const { loss, keys, stolen } = this;
+    stolen?.();
+    // Its holder may be gone, and never release.
+    this.leave();
     if (!loss || loss.error) return;
     const message = `the hold on ${quoted(keys)} outlived its lease and was taken away`;
     loss.error = new LockLostError(`${message}; raise leaseMs, or stop on guard.signal`, keys);
     loss.reject(loss.error);
-    // Its holder may be gone, and never release.
-    this.leave();
   }
 
   toJSON(): object {

@@ -52,9 +52,9 @@ pub fn guard_lock_files() {
         GUARD.take().into_iter().for_each(ForkGuard::in_child);
     }
     static ONCE: std::sync::Once = std::sync::Once::new();
-    // SAFETY: the handlers stay valid, because Python never unloads an extension module.
     ONCE.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+        // SAFETY: the handlers stay valid, because Python never unloads an extension module.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     });
 }
 

@@ -16,7 +16,17 @@ struct Wake {
 }
 
 pub fn callback(queued: Arc<Queued>, wake: Py<PyAny>) -> Callback {
-    Callback::to(Arc::new(Wake { queued, wake }))
+    Callback::to(Arc::new(Target(Some(Wake { queued, wake }))))
+}
+
+/// A lock directory's thread may be the one to drop this. It attaches first, because otherwise PyO3
+/// would take a mutex of its own, which a fork could leave locked in the child.
+struct Target(Option<Wake>);
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        Python::try_attach(|_| self.0.take().map(drop));
+    }
 }
 
 thread_local! {
@@ -39,12 +49,12 @@ pub fn leave(core: &Table, ticket: Ticket) -> PyResult<()> {
     outermost.then(|| INTERRUPT.take()).flatten().map_or(Ok(()), Err)
 }
 
-impl Notify for Wake {
+impl Notify for Target {
     fn granted(&self, _: u64) {
-        self.queued.woken.store(true, SeqCst);
+        let Some(Wake { queued, wake }) = &self.0 else { return };
+        queued.woken.store(true, SeqCst);
         Python::try_attach(|py| {
-            let mut next =
-                Some(Self { queued: self.queued.clone(), wake: self.wake.clone_ref(py) });
+            let mut next = Some(Wake { queued: queued.clone(), wake: wake.clone_ref(py) });
             BACKLOG.with_borrow_mut(|backlog| match backlog {
                 Some(backlog) => backlog.extend(next.take()),
                 None => *backlog = Some(VecDeque::new()),

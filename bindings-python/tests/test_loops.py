@@ -58,3 +58,21 @@ def test_asyncios_own_timeouts_and_cancel_messages_work(locks, loop):
 def test_awaiting_outside_a_task_is_explained(locks):
     with pytest.raises(RuntimeError, match="asyncio or trio"):
         locks.acquire_async("k").send(None)
+
+
+def test_a_wait_that_gives_up_leaves_no_garbage_cycle(locks):
+    async def main():
+        with locks.acquire("k"):
+            tasks = [asyncio.create_task(locks.acquire_async("k")) for _ in range(100)]
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    gc.collect()
+    gc.disable()
+    try:
+        asyncio.run(main())
+        assert gc.collect() < 100
+    finally:
+        gc.enable()

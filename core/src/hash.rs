@@ -11,7 +11,11 @@ impl KeyHasher {
 
     #[inline]
     pub fn hash(&self, key: &[u8]) -> u64 {
-        self.0.hash_one(key)
+        use std::hash::{BuildHasher, Hasher};
+        // `write` mixes in the length itself, so this skips the prefix that `hash_one` would add.
+        let mut hasher = self.0.build_hasher();
+        hasher.write(key);
+        hasher.finish()
     }
 }
 

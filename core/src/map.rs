@@ -170,6 +170,14 @@ pub type Few<T, const N: usize> = smallvec::SmallVec<[T; N]>;
 #[cfg(target_family = "wasm")]
 pub type Few<T, const N: usize> = Vec<T>;
 
+/// A copy of `items`. `SmallVec`'s own `clone` and `from` go through an iterator, which is slower.
+#[inline]
+pub(crate) fn few<T: Copy, const N: usize>(items: &[T]) -> Few<T, N> {
+    let mut copy = Few::<T, N>::new();
+    copy.extend_from_slice(items);
+    copy
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;

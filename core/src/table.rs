@@ -96,7 +96,7 @@ impl Table {
 
     /// The fast path: holds the keys if that needs no wait and no I/O. On `None`, go on with
     /// [`Table::request`], or with [`Table::try_outside`] if the caller will not wait.
-    #[inline]
+    #[inline(always)]
     pub fn try_hold(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
         self.seam().is_none().then(|| self.try_hold_here(keys, ask))?
     }
@@ -126,7 +126,7 @@ impl Table {
         self.seam().map_or(Ok(()), |seam| seam.confirm(ticket).map_err(Refusal::Unavailable))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_hold_here(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
         if let ([key], None, None) = (keys, ask.label, ask.lease) {
             let (key, now) = (self.hash(key), clock::roughly_now());
@@ -139,6 +139,7 @@ impl Table {
         self.try_hold_slow(keys, ask)
     }
 
+    #[inline(never)]
     fn try_hold_slow(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
         self.note_lease(ask);
         let (keys, shards) = self.hash_all(keys);
@@ -187,6 +188,7 @@ impl Table {
             && matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
     }
 
+    #[inline(never)]
     fn leave_slow(&self, ticket: Ticket) -> (bool, Wakeups) {
         let leave =
             |board: &mut Board| (!board.reaches_further(&ticket)).then(|| board.leave(&ticket));

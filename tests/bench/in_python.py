@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging  # noqa: F401  Real programs have it loaded, and keylatch then checks its level.
 import os
 import random
@@ -128,6 +129,17 @@ async def queue(count):
     return time.perf_counter() - start
 
 
+def scaling(collector):
+    """CPython's cycle collector makes 100,000 tasks more than ten times dearer, lock or no lock."""
+    gc.collect()
+    if not collector:
+        gc.disable()
+    try:
+        return asyncio.run(queue(100_000)) / asyncio.run(queue(10_000))
+    finally:
+        gc.enable()
+
+
 def batch(run):
     items = [n // 20 for n in range(400)]
     start = time.perf_counter()
@@ -182,13 +194,8 @@ tasks("one hot key, 1,000 tasks", [key(0)] * 20_000, 1, 1000)
 tasks("skewed keys, 1,000 tasks", skewed(20_000), 1, 1000)
 
 for workload, unit, most, rounds, run in [
-    (
-        "100,000 waiters against 10,000",
-        "times",
-        15,
-        3,
-        lambda: asyncio.run(queue(100_000)) / asyncio.run(queue(10_000)),
-    ),
+    ("100,000 waiters against 10,000", "times", 15, 3, partial(scaling, True)),
+    ("the same, with the collector off", "times", 15, 3, partial(scaling, False)),
     (
         "`map` against the ideal",
         "times",

@@ -19,8 +19,8 @@ def signature(function):
     parameters = [
         p.replace(annotation=p.empty) for p in found.parameters.values() if p.name[0] != "_"
     ]
-    prefix = "async " if inspect.iscoroutinefunction(function) else ""
-    return prefix + str(inspect.Signature([p for p in parameters if p.name != "self"]))
+    suffix = " async" if inspect.iscoroutinefunction(function) else ""
+    return str(inspect.Signature([p for p in parameters if p.name != "self"])) + suffix
 
 
 def python():
@@ -82,6 +82,7 @@ def rust():
         ):
             text = re.sub(r"<[^>]*>", "", "".join(code).replace('<div class="where">', " "))
             text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+            text = re.sub(r"ⓘ|(?<=: usize) = .*", "", text)
             yield ("" if code[0] else "  ") + " ".join(text.split())
 
 

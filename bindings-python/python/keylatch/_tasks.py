@@ -26,6 +26,7 @@ async def hold(request: Request, scoped: bool = True) -> Guard:
     task = None if loop is None else current_task(loop)
     if loop is not None and task is not None:
         number = _owners.task_number(task)
+        del task  # A cancelled task keeps this frame, and would be left for the cycle collector.
         guard = try_as_task(request, number, scoped)
         return guard or await _asyncio_wait.wait(loop, request, number, scoped)
 

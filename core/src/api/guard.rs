@@ -18,7 +18,7 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Option<Self> {
         Some(Self::new(locks, keys, ask, locks.table.try_hold(keys, ask)?))
     }

@@ -62,8 +62,13 @@ impl Locks {
         check_key(key.as_bytes())?;
         match Guard::try_new(self, &[key.as_bytes()], &Ask::PLAIN) {
             Some(guard) => Ok(guard),
-            None => self.request([key]).lock(),
+            None => self.wait_for(key),
         }
+    }
+
+    #[cold]
+    fn wait_for(&self, key: &str) -> Result<Guard<'_>, Error> {
+        self.request([key]).lock()
     }
 
     /// Holds `key` exclusively if it is free and nobody waits for it.

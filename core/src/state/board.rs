@@ -10,7 +10,7 @@ use super::line::Line;
 use super::request::{Ask, Hashed, Patience, Refusal};
 use super::shard::{SHARDS, Shard, shard_of};
 use crate::Key;
-use crate::map::Few;
+use crate::map::{Few, few};
 use crate::wait::Callback;
 
 /// The waiters that a change granted. Run and drop them only after the shards are unlocked.
@@ -144,12 +144,12 @@ impl<'a, 's> Board<'a, 's> {
         }
         let terms = (ask.label.is_some() || ask.lease.is_some()).then(|| {
             let label = ask.label.map(Box::from);
-            Arc::new(Terms { label, lease: ask.lease, places: places.clone() })
+            Arc::new(Terms { label, lease: ask.lease, places: few::<_, 1>(&places) })
         });
         let wait = patience.map(|patience| {
             Arc::new(Wait {
-                places: places.clone(),
-                suspends: Few::from(patience.suspends),
+                places: few::<_, 1>(&places),
+                suspends: few::<_, 2>(patience.suspends),
                 timed: patience.timed,
                 callback: patience.callback.clone(),
             })
@@ -198,7 +198,7 @@ impl<'a, 's> Board<'a, 's> {
 
     /// Grants everything that a change to these lines has made possible.
     pub(super) fn settle(&mut self, changed: &[Place]) {
-        let mut lines = Places::from(changed);
+        let mut lines = few::<_, 1>(changed);
         let mut next = 0;
         while let Some(&changed) = lines.get(next) {
             next += 1;
@@ -225,7 +225,7 @@ impl<'a, 's> Board<'a, 's> {
     fn grantable(&self, on: Place) -> Option<Places> {
         let wait = self.line(on)?.next_up()?.wait.as_ref()?;
         let ready = wait.places.len() == 1 || wait.places.iter().all(|own| self.is_next_up(*own));
-        ready.then(|| wait.places[..].into())
+        ready.then(|| few::<_, 1>(&wait.places))
     }
 
     pub(super) fn is_next_up(&self, place: Place) -> bool {

@@ -1,6 +1,6 @@
 //! The live keys of one shard. A key has a line only while it has a holder or a waiter.
 
-use super::claim::{Claim, Nanos, Place, Ticket};
+use super::claim::{Claim, Nanos, Place, Places, Ticket};
 use super::ledger::Ledger;
 use super::line::Line;
 use super::request::{Ask, Hashed};
@@ -36,7 +36,7 @@ pub(crate) struct Shard {
 impl Shard {
     /// The fast path in: holds a key that has no line. The ask must have no label and no lease.
     /// An error says whether the ordinary way might still hold it.
-    #[inline]
+    #[inline(always)]
     pub fn hold_idle(&mut self, key: Hashed, ask: &Ask, now: Nanos) -> Result<Ticket, bool> {
         if let Some(line) = self.find(key) {
             return Err(line.is_open_to(ask.limit) || !ask.reenters.is_empty());
@@ -57,7 +57,7 @@ impl Shard {
         line.add(claim, &mut self.ledger);
         self.lines.add(key.hash, line);
         let place = Place { hash: key.hash, line: id, claim: id };
-        Ok(Ticket { places: [place].into(), reentered: 0 })
+        Ok(Ticket { places: Places::from([place]), reentered: 0 })
     }
 
     /// The fast path out: removes a claim that nobody else has come near.
