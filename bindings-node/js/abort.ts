@@ -5,27 +5,31 @@ export interface Abortable {
   fail(reason: unknown): void;
 }
 
-const watched = new WeakMap<AbortSignal, Set<Abortable>>();
+/** On the signal itself, because a large `WeakMap` slows every garbage collection. */
+const WAITS = Symbol("keylatch waits");
 
-function listener(this: AbortSignal): void {
+type Watched = AbortSignal & { [WAITS]?: Abortable | Set<Abortable> | undefined };
+
+function listener(this: Watched): void {
+  const waits = this[WAITS];
   // Newest first, so that a wait that leaves does not let in one that is about to.
-  for (const wait of [...(watched.get(this) ?? [])].reverse()) wait.fail(this.reason);
+  for (const wait of waits instanceof Set ? [...waits].reverse() : [waits]) wait?.fail(this.reason);
 }
 
-export function onAbort(signal: AbortSignal, wait: Abortable): void {
-  const waits = watched.get(signal);
+export function onAbort(signal: Watched, wait: Abortable): void {
+  const waits = signal[WAITS];
   if (waits) {
-    waits.add(wait);
+    signal[WAITS] = (waits instanceof Set ? waits : new Set([waits])).add(wait);
   } else {
-    watched.set(signal, new Set([wait]));
+    signal[WAITS] = wait;
     signal.addEventListener("abort", listener);
   }
 }
 
-export function offAbort(signal: AbortSignal, wait: Abortable): void {
-  const waits = watched.get(signal);
-  if (waits?.delete(wait) && waits.size === 0) {
-    watched.delete(signal);
+export function offAbort(signal: Watched, wait: Abortable): void {
+  const waits = signal[WAITS];
+  if (waits instanceof Set ? waits.delete(wait) && waits.size === 0 : waits === wait) {
+    signal[WAITS] = undefined;
     signal.removeEventListener("abort", listener);
   }
 }

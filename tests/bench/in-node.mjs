@@ -83,6 +83,7 @@ async function queue(count) {
   const locks = new Locks();
   const aborts = list(count, () => new AbortController());
   const order = list(count, (n) => [below(1e9), n]).sort(([a], [b]) => a - b);
+  gc();
   const start = performance.now();
   const holder = await locks.acquire("k");
   const waits = aborts.map(({ signal }) => locks.run("k", () => {}, { signal }).catch(() => {}));

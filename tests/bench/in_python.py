@@ -131,13 +131,17 @@ async def queue(count):
 
 def scaling(collector):
     """CPython's cycle collector makes 100,000 tasks more than ten times dearer, lock or no lock."""
-    gc.collect()
-    if not collector:
-        gc.disable()
-    try:
-        return asyncio.run(queue(100_000)) / asyncio.run(queue(10_000))
-    finally:
-        gc.enable()
+
+    def run(count):
+        gc.collect()
+        if not collector:
+            gc.disable()
+        try:
+            return asyncio.run(queue(count))
+        finally:
+            gc.enable()
+
+    return run(100_000) / run(10_000)
 
 
 def batch(run):

@@ -85,7 +85,12 @@ class _Waiter:
 
     def __await__(self) -> Generator[_Waiter, None, None]:
         self._asyncio_future_blocking = True
-        yield self
+        try:
+            yield self
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None
 
     def get_loop(self) -> AbstractEventLoop:
         return self._loop
@@ -106,12 +111,7 @@ class _Waiter:
         return self._done
 
     def result(self) -> None:
-        error, self._error = self._error, None
-        if error is not None:
-            try:
-                raise error
-            finally:
-                del error  # Its traceback leads back to this frame.
+        """`__await__` raises. From here, the traceback would lead back to the task."""
 
 
 class _Watch:
