@@ -16,7 +16,7 @@ MUTANTS = [
     ("model", "state/line.rs", "smallest.unwrap_or(limit).min(limit)", "smallest.unwrap_or(limit)"),
     ("model", "state/deadlock.rs", "if line.is_tangled() {", "if false {"),
     ("model", "state/deadlock.rs", "Some(wait) if !wait.timed =>", "Some(wait) if true =>"),
-    ("model", "state/deadlock.rs", "waiters > 1 ||", "waiters > 9 ||"),
+    ("model", "state/deadlock.rs", "if waiters > 1", "if waiters > 9"),
     (
         "loom",
         "wait/thread.rs",

@@ -20,6 +20,7 @@
 //! put the value in a `Mutex`, where the compiler checks that nobody reaches it unlocked.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(target_family = "wasm", allow(clippy::modulo_one, reason = "WASM has one shard"))]
 
 /// Runs the examples in the manual.
 #[cfg(doctest)]

@@ -39,6 +39,7 @@ fn memory_follows_the_live_keys() {
 
     guards.extend((0..KEYS).map(|n| locks.lock(&key(n)).unwrap()));
     let per_key = (live_bytes() - start) / KEYS;
+    println!("{per_key} bytes for each held key");
     assert!(per_key <= 160, "{per_key} bytes for each held key");
 
     // One straggler must not pin the burst.

@@ -1,7 +1,7 @@
 """Four parents with five children each. The API refuses two writes at once on one parent.
 
 Settings: API_URL, from server.py; CHILDREN; GENERATION, which replaces every child when it changes;
-and SERIALIZE=no, to see it fail.
+and SERIALIZE=no, to see it fail. RESTAPI_SOURCE is for a mirror.
 """
 
 import json

@@ -1,7 +1,7 @@
 // Four parents with five children each. The API refuses two writes at once on one parent.
 //
 // Settings: API_URL, from server.py; CHILDREN; GENERATION, which replaces every child when it
-// changes; and SERIALIZE=no, to see it fail.
+// changes; and SERIALIZE=no, to see it fail. RESTAPI_SOURCE is for a mirror.
 
 import { App, TerraformResource, TerraformStack } from "cdktf";
 import { serialize } from "keylatch/cdktf";
