@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import subprocess
 import sys
 import textwrap
@@ -20,7 +21,8 @@ def locks():
 @pytest.fixture
 def spawn():
     with ThreadPoolExecutor(32, thread_name_prefix="helper") as pool:
-        yield pool.submit
+        # On free-threaded Python a thread would inherit this context, and anyio's state with it.
+        yield lambda *job, **options: pool.submit(contextvars.Context().run, *job, **options)
 
 
 def count_waiters(locks):
