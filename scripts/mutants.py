@@ -17,12 +17,7 @@ MUTANTS = [
     ("model", "state/deadlock.rs", "if line.is_tangled() {", "if false {"),
     ("model", "state/deadlock.rs", "Some(wait) if !wait.timed =>", "Some(wait) if true =>"),
     ("model", "state/deadlock.rs", "if waiters > 1", "if waiters > 9"),
-    (
-        "loom",
-        "wait/thread.rs",
-        "store(true, Release)",
-        "store(true, std::sync::atomic::Ordering::Relaxed)",
-    ),
+    ("loom", "wait/thread.rs", "self.thread.unpark();", ""),
     ("loom", "wait/task.rs", "if state.granted {", "if state.granted && state.waker.is_some() {"),
     ("loom", "table.rs", "match board.try_hold(&keys, ask) {", "match None {"),
     ("directory", "directory/files.rs", "keys.extend(record.want.keys.iter().cloned());", ""),

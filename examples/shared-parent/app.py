@@ -1,6 +1,6 @@
 """Four parents with five children each. The API refuses two writes at once on one parent.
 
-Settings: API_URL, from server.py; CHILDREN; GENERATION, which replaces every child when it changes;
+Settings: API_URL, from server.py; CHILDREN; GENERATION, which updates every child when it changes;
 and SERIALIZE=no, to see it fail. RESTAPI_SOURCE is for a mirror.
 """
 
@@ -22,9 +22,8 @@ for parent in range(4):
             stack, f"{name}{parent}", terraform_resource_type="restapi_object"
         )
         child.add_override("path", f"/parents/{parent}/children")
-        child.add_override("data", json.dumps({"id": name}))
+        child.add_override("data", json.dumps({"id": name, "v": os.environ.get("GENERATION", "1")}))
         child.add_override("object_id", name)
-        child.add_override("force_new", [os.environ.get("GENERATION", "1")])
 
 if os.environ.get("SERIALIZE") != "no":
     serialize(stack, rules=[{"type": "restapi_object", "key": "path"}])

@@ -1,6 +1,6 @@
 // Four parents with five children each. The API refuses two writes at once on one parent.
 //
-// Settings: API_URL, from server.py; CHILDREN; GENERATION, which replaces every child when it
+// Settings: API_URL, from server.py; CHILDREN; GENERATION, which updates every child when it
 // changes; and SERIALIZE=no, to see it fail. RESTAPI_SOURCE is for a mirror.
 
 import { App, TerraformResource, TerraformStack } from "cdktf";
@@ -20,9 +20,8 @@ for (const parent of [0, 1, 2, 3]) {
       terraformResourceType: "restapi_object",
     });
     child.addOverride("path", `/parents/${parent}/children`);
-    child.addOverride("data", JSON.stringify({ id: name }));
+    child.addOverride("data", JSON.stringify({ id: name, v: GENERATION }));
     child.addOverride("object_id", name);
-    child.addOverride("force_new", [GENERATION]);
   }
 }
 

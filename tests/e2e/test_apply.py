@@ -24,6 +24,7 @@ def test_with_it_every_kind_of_change_applies(rig, app):
         ("rename the first and the last", "_ b c d z", 1, 16),
         ("add", "_ b bb c d z zz", 1, 8),
         ("remove", "b bb d z", 1, 12),
+        ("update", "b bb d z", 2, 16),
         ("replace", "b bb d z", 2, 32),
     ]
     with serving() as api:
@@ -32,7 +33,8 @@ def test_with_it_every_kind_of_change_applies(rig, app):
             if change == "create":
                 rig.run(stack, "terraform", "init")
             api.writes = api.most_parents_at_once = 0
-            rig.run(stack, *APPLY)
+            everyone = [f"restapi_object.{name}{n}" for name in children.split() for n in range(4)]
+            rig.run(stack, *APPLY, *(f"-replace={one}" for one in everyone if change == "replace"))
             assert (api.conflicts, api.writes) == (0, writes), change
             assert len(api.children) == 4 * len(children.split())
             assert api.most_parents_at_once > 1
