@@ -85,7 +85,7 @@ def test_it_says_for_whom_it_waits_and_times_out_with_75(run, start, locks):
             assert (code, stdout) == (75, "") and f'"deploy" in process {os.getpid()}' in stderr
         waiter, quitter = (start("run", "--shared", "a\n", "--", "echo", "ran") for _ in range(2))
         assert 'waiting for "a\\n", held by "deploy"' in waiter.stderr.readline()
-        until(lambda: len(locks.snapshot()[0].waiters) == 2 and quitter.stderr.readline())
+        assert "waiting for" in quitter.stderr.readline()
         until(lambda: len(locks.snapshot()[0].waiters) == 2)
         quitter.send_signal(signal.SIGINT)
         assert (quitter.communicate()[0], quitter.returncode) == ("", -signal.SIGINT)
