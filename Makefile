@@ -23,7 +23,7 @@ export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
 .PHONY: test quick lint fmt demo bench soak mutants api dist clean
-.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform test-terraform
+.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform
 .PHONY: test-packages test-install test-soak
 .DELETE_ON_ERROR:
 
