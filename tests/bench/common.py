@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,8 @@ sys.path.append(str(Path(__file__).parents[1] / "e2e"))
 
 def row(where, workload, unit, contestants, targets=None, rounds=7):
     """Runs the contestants in turn, `rounds` times over, and prints one row."""
+    if os.environ.get("ONLY", "") not in workload:
+        return
     samples = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, run in contestants.items():

@@ -19,6 +19,7 @@ async function row(
   rounds = 9,
   what = native ? "N-API" : "WASM",
 ) {
+  if (!workload.includes(process.env.ONLY ?? "")) return;
   const samples = {};
   // The first round warms up the compiler.
   for (let round = -1; round < rounds; round++) {
@@ -122,7 +123,6 @@ const uncontended = list(100_000, (n) => thousand[n % 1000]);
 await compare("uncontended, 1,000 keys", uncontended, 1, native ? 1.1 : 1.3);
 await compare("one hot key, 1,000 tasks", hot, 1000, native ? 1 : 1.2);
 await compare("skewed keys, 1,000 tasks", skewed, 1000, native ? 1 : 1.2);
-if (process.argv[3] === "quick") process.exit();
 await compare("a new key each time", list(50_000, key), 1);
 const triples = list(30_000, (n) => [0, 1, 2].map((m) => thousand[(3 * n + m) % 999]));
 await compare("three keys a request", triples, 1, undefined, ["keylatch", "async-lock"]);

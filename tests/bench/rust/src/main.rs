@@ -32,6 +32,9 @@ fn skewed(count: usize) -> Vec<String> {
 type Contestant<'a> = (&'a str, &'a dyn Fn() -> f64);
 
 fn row(workload: &str, unit: &str, targets: serde_json::Value, contestants: &[Contestant]) {
+    if !workload.contains(&std::env::var("ONLY").unwrap_or_default()) {
+        return;
+    }
     let mut samples = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..ROUNDS {
         contestants.iter().for_each(|(name, run)| samples.entry(*name).or_default().push(run()));
