@@ -36,6 +36,12 @@ function wrapForImport(name) {
   write(`lib/${name}.d.mts`, `export * from "./${path}";\n`);
 }
 
+/** What `bindings-wasm/js/inline.ts` reads. */
+function spell(bytes) {
+  const spelt = (byte) => `${byte >> 6 || ""}${String.fromCharCode(63 + (byte & 63))}`;
+  return Array.from(bytes, spelt).join("");
+}
+
 function checkBundleSize() {
   const contents = 'export { Locks } from "./lib/esm/bindings-wasm/js/browser/index.js";';
   const stdin = { contents, resolveDir: "." };
@@ -57,8 +63,8 @@ buildWasm(GENERATED);
 rmSync("lib", { recursive: true, force: true });
 
 const wasm = shrink(readFileSync(`${GENERATED}/keylatch_bg.wasm`));
-write(`${GENERATED}/inline.js`, `export const hex = "${wasm.toString("hex")}";\n`);
-write(`${GENERATED}/inline.d.ts`, "export declare const hex: string;\n");
+write(`${GENERATED}/inline.js`, `export const text = ${JSON.stringify(spell(wasm))};\n`);
+write(`${GENERATED}/inline.d.ts`, "export declare const text: string;\n");
 
 compile("esm");
 write("lib/esm/package.json", '{ "type": "module", "sideEffects": false }\n');

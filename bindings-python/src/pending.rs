@@ -53,7 +53,7 @@ impl Queued {
             let ahead = keys.with_bytes(py, |keys| core.claims_on(keys))?;
             return Err(report::timed_out(py, keys, 0.0, &ahead)?);
         }
-        let patience = Patience { suspends, timed: timeout.is_some(), callback };
+        let patience = Patience { suspends, timed: timeout.is_some(), callback: &callback };
         let request = |keys: &[&[u8]], ask: &Ask| core.request(keys, ask, &patience);
         let (ticket, held) =
             match self.spec.with_ask(py, caller.owner, &caller.reenters, request)? {

@@ -40,11 +40,14 @@ thread_local! {
 /// Hands a ticket back and wakes those it lets in.
 #[inline]
 pub fn leave(core: &Table, ticket: Ticket) -> PyResult<()> {
-    let (_, wakeups) = core.leave_quietly(ticket);
-    if wakeups.callbacks().next().is_none() {
+    let mut woke = false;
+    core.leave_and(ticket, |wakeups| {
+        woke = !wakeups.is_empty();
+        wakeups.for_each(Callback::run);
+    });
+    if !woke {
         return Ok(());
     }
-    wakeups.run();
     let outermost = BACKLOG.with_borrow(Option::is_none);
     outermost.then(|| INTERRUPT.take()).flatten().map_or(Ok(()), Err)
 }

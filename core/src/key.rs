@@ -1,6 +1,7 @@
 //! Keys, and the limits on them.
 
 use std::fmt;
+use std::ops::Deref;
 
 use crate::Error;
 
@@ -43,6 +44,57 @@ impl fmt::Display for Key {
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&String::from_utf8_lossy(&self.0), f)
+    }
+}
+
+/// Room for one key after another. A resource ID fits without an allocation.
+pub(crate) enum KeyBuffer {
+    Short(u8, [u8; SHORT_KEY_BYTES]),
+    Long(Vec<u8>),
+}
+
+const SHORT_KEY_BYTES: usize = 30;
+
+impl Default for KeyBuffer {
+    fn default() -> Self {
+        Self::Short(0, [0; SHORT_KEY_BYTES])
+    }
+}
+
+impl KeyBuffer {
+    #[inline(always)]
+    pub fn set(&mut self, key: &[u8]) {
+        match self {
+            Self::Long(bytes) => {
+                bytes.clear();
+                bytes.extend_from_slice(key);
+            }
+            Self::Short(length, bytes) if key.len() <= SHORT_KEY_BYTES => {
+                *length = key.len() as u8;
+                bytes[..key.len()].copy_from_slice(key);
+            }
+            Self::Short(..) => *self = Self::Long(key.to_vec()),
+        }
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        match self {
+            Self::Short(..) => SHORT_KEY_BYTES,
+            Self::Long(bytes) => bytes.capacity(),
+        }
+    }
+}
+
+impl Deref for KeyBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Short(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Long(bytes) => bytes,
+        }
     }
 }
 

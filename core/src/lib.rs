@@ -43,6 +43,7 @@ mod directory;
 mod reach;
 
 mod error;
+mod few;
 mod hash;
 mod key;
 mod map;

@@ -99,6 +99,10 @@ impl<V> Map<V> {
         self.slots.iter().filter_map(Option::as_ref)
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.slots.iter_mut().filter_map(|slot| Some(&mut slot.as_mut()?.1))
+    }
+
     pub fn into_entries(self) -> impl Iterator<Item = (u64, V)> {
         self.slots.into_iter().flatten()
     }
@@ -162,20 +166,6 @@ impl Tally {
     pub fn count(&self, id: u64) -> usize {
         self.0.get(id).copied().unwrap_or(0)
     }
-}
-
-/// A list that is mostly short enough to need no allocation. On WASM, size matters more.
-#[cfg(not(target_family = "wasm"))]
-pub type Few<T, const N: usize> = smallvec::SmallVec<[T; N]>;
-#[cfg(target_family = "wasm")]
-pub type Few<T, const N: usize> = Vec<T>;
-
-/// A copy of `items`. `SmallVec`'s own `clone` and `from` go through an iterator, which is slower.
-#[inline]
-pub(crate) fn few<T: Copy, const N: usize>(items: &[T]) -> Few<T, N> {
-    let mut copy = Few::<T, N>::new();
-    copy.extend_from_slice(items);
-    copy
 }
 
 #[cfg(test)]

@@ -3,8 +3,9 @@
 pub use crate::clock::*;
 #[cfg(not(target_family = "wasm"))]
 pub use crate::directory::{ForkGuard, before_fork, open_directory, share_with_children};
+pub use crate::few::Few;
 pub use crate::key::{check_key, check_key_count};
-pub use crate::map::{Few, Map};
+pub use crate::map::Map;
 pub use crate::plan::Plan;
 pub use crate::state::{
     Actor, Ask, Entry, Limit, Nanos, Patience, Refusal, Revoked, Ticket, Wakeups,

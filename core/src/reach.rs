@@ -112,7 +112,7 @@ impl Seam {
         patience: &Patience,
     ) -> Result<Entry, Refusal> {
         let stay = self.stay(Some(patience.callback.clone()));
-        let callback = Callback::to(Arc::new(Relay(Arc::downgrade(&stay))));
+        let callback = &Callback::to(Arc::new(Relay(Arc::downgrade(&stay))));
         let (ticket, granted) =
             match table.request_here(keys, ask, &Patience { callback, ..*patience })? {
                 Entry::Held(ticket) => (ticket, true),

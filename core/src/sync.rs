@@ -22,6 +22,12 @@ pub(crate) struct Mutex<T>(base::Mutex<T>);
 
 #[cfg(any(loom, target_family = "wasm"))]
 impl<T> Mutex<T> {
+    #[cfg(loom)]
+    pub(crate) fn new(value: T) -> Self {
+        Self(base::Mutex::new(value))
+    }
+
+    #[inline(always)]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }

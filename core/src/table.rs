@@ -10,14 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::Key;
 use crate::clock;
+use crate::few::Few;
 use crate::hash::KeyHasher;
-use crate::map::{Few, Map};
+use crate::map::Map;
 use crate::reach::Seam;
 use crate::state::{
-    Actor, Ask, Board, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal, Revoked,
-    SHARDS, Shard, Ticket, Wakeups, shard_of,
+    Actor, Ask, Board, Busy, Entry, Hashed, KeyInfo, Nanos, Owner, Patience, Place, Refusal,
+    Revoked, SHARDS, Shard, Ticket, Wakeups, shard_of,
 };
 use crate::sync::{Mutex, MutexGuard};
+use crate::wait::Callback;
 
 /// What holds for every key of a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +58,7 @@ fn mask(hashes: impl Iterator<Item = u64>) -> Mask {
 }
 
 fn mask_of(ticket: &Ticket) -> Mask {
-    mask(ticket.places.iter().map(|place| place.hash))
+    mask(ticket.places().iter().map(|place| place.hash))
 }
 
 impl Table {
@@ -107,6 +109,7 @@ impl Table {
     }
 
     /// Holds the keys or joins their queues. After the callback, call [`Table::confirm`].
+    #[inline(always)]
     pub fn request(
         &self,
         keys: &[&[u8]],
@@ -128,15 +131,9 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn try_hold_here(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
-        if let ([key], None, None) = (keys, ask.label, ask.lease) {
-            let (key, now) = (self.hash(key), clock::roughly_now());
-            match self.shard(key.hash).hold_idle(key, ask, now) {
-                Ok(ticket) => return Some(ticket),
-                Err(false) => return None,
-                Err(true) => {}
-            }
-        }
-        self.try_hold_slow(keys, ask)
+        let ([key], true) = (keys, ask.is_plain()) else { return self.try_hold_slow(keys, ask) };
+        let (key, now) = (self.hash(key), clock::roughly_now());
+        self.shard(key.hash).hold_plain(key, ask, now).ok().map(Ticket::one)
     }
 
     #[inline(never)]
@@ -146,7 +143,31 @@ impl Table {
         self.with_board(shards, |board| board.try_hold(&keys, ask)).0
     }
 
+    #[inline(always)]
     pub(crate) fn request_here(
+        &self,
+        keys: &[&[u8]],
+        ask: &Ask,
+        patience: &Patience,
+    ) -> Result<Entry, Refusal> {
+        let watched = self.settings.detect_deadlocks && !patience.timed;
+        let suspends = if watched { patience.suspends } else { &[] };
+        let ([key], [], true) = (keys, suspends, ask.is_plain()) else {
+            return self.request_slow(keys, ask, &Patience { suspends, ..*patience });
+        };
+        let (key, now) = (self.hash(key), clock::roughly_now());
+        let mut shard = self.shard(key.hash);
+        match shard.hold_plain(key, ask, now) {
+            Ok(place) => Ok(Entry::Held(Ticket::one(place))),
+            Err(busy) => shard
+                .queue_plain(busy, ask, patience, self.settings.max_waiters, now)
+                .map(|place| Entry::Waiting(Ticket::one(place)))
+                .ok_or_else(|| Refusal::QueueFull(Key::new(key.key))),
+        }
+    }
+
+    #[inline(never)]
+    fn request_slow(
         &self,
         keys: &[&[u8]],
         ask: &Ask,
@@ -154,14 +175,11 @@ impl Table {
     ) -> Result<Entry, Refusal> {
         let (keys, shards) = self.hash_all(keys);
         self.note_lease(ask);
-        let watched = self.settings.detect_deadlocks && !patience.timed;
-        let suspends = if watched { patience.suspends } else { &[] };
-        let patience = Patience { suspends, callback: patience.callback.clone(), ..*patience };
-        let shards = if suspends.is_empty() { shards } else { EVERY_SHARD };
+        let shards = if patience.suspends.is_empty() { shards } else { EVERY_SHARD };
         let (entry, wakeups) = self.with_board(shards, |board| match board.try_hold(&keys, ask) {
             Some(ticket) => Ok(Entry::Held(ticket)),
             None => {
-                board.enqueue(&keys, ask, &patience, self.settings.max_waiters).map(Entry::Waiting)
+                board.enqueue(&keys, ask, patience, self.settings.max_waiters).map(Entry::Waiting)
             }
         });
         wakeups.run();
@@ -169,23 +187,42 @@ impl Table {
     }
 
     /// Releases a hold or withdraws a wait, and wakes whoever is granted as a result.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self, ticket: Ticket) {
-        if !self.leave_sole(&ticket) {
-            self.leave_slow(ticket).1.run();
+        self.leave_and(ticket, |wakeups| wakeups.for_each(Callback::run));
+    }
+
+    /// Like [`Table::leave`], but leaves any waking to `wake`, which runs with no shard locked.
+    /// Returns whether the claims were all still there.
+    #[inline(always)]
+    pub fn leave_and(&self, ticket: Ticket, wake: impl FnOnce(&Wakeups)) -> bool {
+        let mut contested = None;
+        if let Some(place) = ticket.only().filter(|_| self.seam().is_none()) {
+            let mut shard = self.shard(place.hash);
+            match shard.leave_plain(place) {
+                Ok(()) => return true,
+                Err(busy) => contested = busy.map(|busy| (shard, busy, place)),
+            }
         }
+        self.leave_in_company(ticket, contested, wake)
     }
 
-    /// Like [`Table::leave`], but the caller wakes. Also says whether the claims were still there.
-    #[inline]
-    pub fn leave_quietly(&self, ticket: Ticket) -> (bool, Wakeups) {
-        if self.leave_sole(&ticket) { (true, Wakeups::default()) } else { self.leave_slow(ticket) }
-    }
-
-    #[inline]
-    fn leave_sole(&self, ticket: &Ticket) -> bool {
-        self.seam().is_none()
-            && matches!(*ticket.places, [place] if self.shard(place.hash).leave_sole(place))
+    #[inline(never)]
+    fn leave_in_company(
+        &self,
+        ticket: Ticket,
+        contested: Option<(MutexGuard<'_, Shard>, Busy, Place)>,
+        wake: impl FnOnce(&Wakeups),
+    ) -> bool {
+        let (mut whole, mut wakeups) = (true, Wakeups::default());
+        let handed_over = contested.and_then(|(mut shard, busy, place)| {
+            shard.hand_over(busy, place, self.now(), &mut wakeups)
+        });
+        if handed_over.is_none() {
+            (whole, wakeups) = self.leave_slow(ticket);
+        }
+        wake(&wakeups);
+        whole
     }
 
     #[inline(never)]
@@ -199,7 +236,7 @@ impl Table {
         if let Some(seam) = self.seam() {
             // A claim that others have re-entered is still there.
             seam.left(
-                ticket.places.iter().copied().filter(|place| self.keys_at(&[*place]).is_empty()),
+                ticket.places().iter().copied().filter(|place| self.keys_at(&[*place]).is_empty()),
             );
         }
         left
@@ -321,9 +358,7 @@ impl Table {
     /// Runs `change` with `shards` locked. The wakeups outlive the locks.
     fn with_board<R>(&self, shards: Mask, change: impl FnOnce(&mut Board) -> R) -> (R, Wakeups) {
         let run = |shards: &mut [Option<&mut Shard>], first| {
-            let now =
-                if self.has_leases.load(Relaxed) { clock::now() } else { clock::roughly_now() };
-            let mut board = Board::new(shards, first, now);
+            let mut board = Board::new(shards, first, self.now());
             (change(&mut board), board.wakeups)
         };
         if SHARDS == 1 || shards.is_power_of_two() {
@@ -338,6 +373,12 @@ impl Table {
     /// Runs `read` with `shards` locked, at the exact time, so that no age comes out too low.
     fn read<R>(&self, shards: Mask, read: impl FnOnce(&Board) -> R) -> R {
         self.with_board(shards, |board| read(board.at(clock::now()))).0
+    }
+
+    /// The time for a grant. Read it with the shard locked, or a new lease could be missed.
+    #[inline]
+    fn now(&self) -> Nanos {
+        if self.has_leases.load(Relaxed) { clock::now() } else { clock::roughly_now() }
     }
 
     fn note_lease(&self, ask: &Ask) {

@@ -24,6 +24,7 @@ async function row(
   // The first round warms up the compiler.
   for (let round = -1; round < rounds; round++) {
     for (const [name, run] of Object.entries(contestants)) {
+      if (!name.includes(process.env.WHO ?? "")) continue;
       gc();
       const sample = await run();
       if (round >= 0) samples[name] = [...(samples[name] ?? []), sample];

@@ -24,6 +24,8 @@ pub struct Client {
     ids: Range<u64>,
     notices: VecDeque<Notice>,
     inbox: Arc<Inbox>,
+    /// Leads to the inbox. Each request sets its own token.
+    callback: Callback,
     refusal: Json,
 }
 
@@ -46,12 +48,14 @@ impl Open {
 
 impl Client {
     pub fn new(thread_id: u32, doorbell: Option<Doorbell>) -> Self {
+        let inbox = Inbox::new(doorbell);
         Self {
             thread: Actor::new(THREAD_BIT | u64::from(thread_id)).unwrap_or(Actor::MAX),
             tables: Handles::default(),
             ids: 0..0,
             notices: VecDeque::new(),
-            inbox: Inbox::new(doorbell),
+            callback: Callback::to(inbox.clone()),
+            inbox,
             refusal: Json::default(),
         }
     }
@@ -87,12 +91,8 @@ impl Client {
     #[inline]
     pub fn take(&mut self, table: u32, key: &[u8]) -> f64 {
         let (id, owner) = self.next_request();
-        let Some(open) = self.tables.get(table) else { return 0.0 };
         let ask = Ask { owner, ..Ask::PLAIN };
-        match open.table.try_hold(&[key], &ask) {
-            Some(ticket) => open.keep(id, ticket),
-            None => self.queue(table, id, &[key], &ask, &[], false),
-        }
+        self.hold_or_queue(table, id, &[key], &ask, &[], false)
     }
 
     /// The request's id if it holds, minus that if it waits, and zero if it was refused.
@@ -110,11 +110,9 @@ impl Client {
             self.spread_news(table, revoked, wakeups);
             return id as f64;
         }
-        if let Some(ticket) = open.table.try_hold(&keys, &ask) {
-            return open.keep(id, ticket);
-        }
         if options.has(TRY) {
-            match open.table.try_outside(&keys, &ask) {
+            let here = open.table.try_hold(&keys, &ask);
+            match here.map_or_else(|| open.table.try_outside(&keys, &ask), |held| Ok(Some(held))) {
                 Ok(Some(ticket)) => return open.keep(id, ticket),
                 Ok(None) if !options.has(EXPLAIN) => return f64::NAN,
                 Ok(None) => self.refusal.refusal(Ok(&open.table.claims_on(&keys))),
@@ -124,11 +122,11 @@ impl Client {
         }
         let thread = [self.thread];
         let suspends = if options.has(BLOCKS) { &thread[..] } else { &within };
-        self.queue(table, id, &keys, &ask, suspends, options.has(TIMED))
+        self.hold_or_queue(table, id, &keys, &ask, suspends, options.has(TIMED))
     }
 
     #[inline(never)]
-    fn queue(
+    fn hold_or_queue(
         &mut self,
         table: u32,
         id: u64,
@@ -138,7 +136,8 @@ impl Client {
         timed: bool,
     ) -> f64 {
         let Some(open) = self.tables.get(table) else { return 0.0 };
-        let callback = Callback { target: self.inbox.clone(), token: id };
+        self.callback.token = id;
+        let callback = &self.callback;
         match open.table.request(keys, ask, &Patience { suspends, timed, callback }) {
             Ok(Entry::Held(ticket)) => open.keep(id, ticket),
             Ok(Entry::Waiting(ticket)) => -open.keep(id, ticket),
@@ -154,8 +153,7 @@ impl Client {
     pub fn release(&mut self, table: u32, id: f64) -> f64 {
         let Some(Open { table: core, tickets }) = self.tables.get(table) else { return 0.0 };
         let Some(ticket) = tickets.remove(id as u64) else { return 0.0 };
-        let (whole, wakeups) = core.leave_quietly(ticket);
-        self.wake(wakeups);
+        let whole = core.leave_and(ticket, |wakeups| wake(wakeups, &self.inbox, &mut self.notices));
         if whole { self.pop_notice() } else { -1.0 }
     }
 
@@ -240,18 +238,7 @@ impl Client {
                 None => Inbox::broadcast(inbox::lost(id)),
             }
         }
-        self.wake(wakeups);
-    }
-
-    /// Grants to this client go back with the call that caused them, and not through its inbox.
-    #[inline]
-    fn wake(&mut self, wakeups: Wakeups) {
-        for callback in wakeups.callbacks() {
-            match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(&self.inbox)) {
-                true => self.notices.push_back(inbox::granted(callback.token)),
-                false => callback.run(),
-            }
-        }
+        wake(&wakeups, &self.inbox, &mut self.notices);
     }
 
     #[inline]
@@ -262,4 +249,15 @@ impl Client {
         }
         (notice | u64::from(!self.notices.is_empty())) as f64
     }
+}
+
+/// Grants to the client of `inbox` go back with the call that caused them, as `notices`.
+#[inline]
+fn wake(wakeups: &Wakeups, inbox: &Arc<Inbox>, notices: &mut VecDeque<Notice>) {
+    wakeups.for_each(|callback| {
+        match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(inbox)) {
+            true => notices.push_back(inbox::granted(callback.token)),
+            false => callback.run(),
+        }
+    });
 }

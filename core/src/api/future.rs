@@ -32,38 +32,49 @@ struct Queued<'a> {
 }
 
 impl<'a, 'k> LockFuture<'a, 'k> {
+    #[inline]
     pub(super) fn new(request: Request<'a, 'k>) -> Self {
         Self { request, queued: None }
+    }
+
+    /// The first poll. It gives no guard if the request now waits.
+    fn start(&mut self, cx: &Context<'_>) -> Result<Option<Guard<'a>>, Error> {
+        let request = &self.request;
+        let ask = request.ask(Owner::NOBODY, &[])?;
+        if let Some(guard) = Guard::try_new(request.locks, &request.keys, &ask) {
+            return Ok(Some(guard));
+        }
+        let signal = TaskSignal::new(cx);
+        match Waiting::start(request, &ask, &[], &Callback::to(signal.clone()))? {
+            Started::Held(guard) => return Ok(Some(guard)),
+            Started::Waiting(waiting) => {
+                self.queued = Some(Queued { waiting, signal, alarm: None })
+            }
+        }
+        Ok(None)
     }
 }
 
 impl<'a> Future for LockFuture<'a, '_> {
     type Output = Result<Guard<'a>, Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { request, queued: slot } = self.get_mut();
-        let mut queued = match slot.take() {
-            Some(queued) => queued,
-            None => {
-                let ask = request.ask(Owner::NOBODY, &[])?;
-                if let Some(guard) = Guard::try_new(request.locks, &request.keys, &ask) {
-                    return Poll::Ready(Ok(guard));
-                }
-                let signal = Arc::new(TaskSignal::default());
-                match Waiting::start(request, &ask, &[], Callback::to(signal.clone()))? {
-                    Started::Held(guard) => return Poll::Ready(Ok(guard)),
-                    Started::Waiting(waiting) => Queued { waiting, signal, alarm: None },
-                }
+        let this = self.get_mut();
+        if this.queued.is_none() {
+            if let Some(guard) = this.start(cx)? {
+                return Poll::Ready(Ok(guard));
             }
-        };
-        if queued.signal.poll(cx).is_ready() {
+        } else if let Some(queued) = this.queued.take_if(|queued| queued.signal.poll(cx).is_ready())
+        {
             return Poll::Ready(queued.waiting.granted());
         }
-        if let Poll::Ready(timeout) = queued.poll_alarms(request, cx) {
-            return Poll::Ready(Err(timeout));
-        }
-        *slot = Some(queued);
-        Poll::Pending
+        let Some(queued) = this.queued.as_mut().filter(|queued| queued.waiting.has_alarms()) else {
+            return Poll::Pending;
+        };
+        let timeout = ready!(queued.poll_alarms(&this.request, cx));
+        this.queued = None;
+        Poll::Ready(Err(timeout))
     }
 }
 

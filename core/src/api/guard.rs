@@ -2,16 +2,18 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use super::Locks;
 use super::trace::Trace;
 use crate::Error;
 use crate::state::{Ask, Ticket};
+use crate::table::Table;
 
 /// Holds its keys until it is dropped, on any thread. A panic releases them and poisons nothing.
 #[must_use = "the keys are released as soon as the guard is dropped"]
 pub struct Guard<'a> {
-    pub(super) locks: Cow<'a, Locks>,
+    pub(super) table: Cow<'a, Arc<Table>>,
     /// `None` once it has been handed back or moved.
     pub(super) ticket: Option<Ticket>,
     pub(super) trace: Trace,
@@ -27,7 +29,7 @@ impl<'a> Guard<'a> {
     pub(super) fn new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask, ticket: Ticket) -> Self {
         let mut trace = Trace::new(keys, ask.label);
         trace.acquired();
-        Self { locks: Cow::Borrowed(locks), ticket: Some(ticket), trace }
+        Self { table: Cow::Borrowed(&locks.table), ticket: Some(ticket), trace }
     }
 
     /// What follows a failed [`Guard::try_new`] when the caller will not wait.
@@ -45,7 +47,7 @@ impl<'a> Guard<'a> {
     /// Frees the guard from its borrow, so that it can be stored or sent to a spawned task.
     pub fn into_owned(mut self) -> Guard<'static> {
         Guard {
-            locks: Cow::Owned(Locks::clone(&self.locks)),
+            table: Cow::Owned(Arc::clone(&self.table)),
             ticket: self.ticket.take(),
             trace: std::mem::take(&mut self.trace),
         }
@@ -56,7 +58,7 @@ impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.locks.table.leave(ticket);
+            self.table.leave(ticket);
             self.trace.left();
         }
     }

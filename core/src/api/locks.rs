@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Guard, LockFuture, Request};
 use crate::key::check_key;
 use crate::state::Ask;
@@ -68,13 +70,13 @@ impl Locks {
 
     #[cold]
     fn wait_for(&self, key: &str) -> Result<Guard<'_>, Error> {
-        self.request([key]).lock()
+        self.one(key).lock()
     }
 
     /// Holds `key` exclusively if it is free and nobody waits for it.
     #[inline]
     pub fn try_lock(&self, key: &str) -> Result<Option<Guard<'_>>, Error> {
-        self.request([key]).try_lock()
+        self.one(key).try_lock()
     }
 
     /// Waits until `key` is held exclusively.
@@ -82,8 +84,9 @@ impl Locks {
     /// # Cancel safety
     ///
     /// Dropping the future gives up its place in the queue, and passes on a grant that it had.
+    #[inline]
     pub fn lock_async<'a, 'k>(&'a self, key: &'k str) -> LockFuture<'a, 'k> {
-        self.request([key]).lock_async()
+        self.one(key).lock_async()
     }
 
     /// Starts a request with options, or for several keys. Their order and repeats do not matter.
@@ -92,6 +95,11 @@ impl Locks {
         K: AsRef<str> + ?Sized + 'k,
     {
         Request::new(self, keys.into_iter().map(|key| key.as_ref().as_bytes()).collect())
+    }
+
+    #[inline]
+    fn one<'a, 'k>(&'a self, key: &'k str) -> Request<'a, 'k> {
+        Request::new(self, SmallVec::from_buf_and_len([key.as_bytes(), &[], &[]], 1))
     }
 
     /// Whether `key` has a holder. The answer may be stale by the time it is read.

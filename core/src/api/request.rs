@@ -26,6 +26,7 @@ pub struct Request<'a, 'k> {
 }
 
 impl<'a, 'k> Request<'a, 'k> {
+    #[inline]
     pub(super) fn new(locks: &'a Locks, keys: SmallVec<[&'k [u8]; 3]>) -> Self {
         Self {
             locks,
@@ -93,6 +94,7 @@ impl<'a, 'k> Request<'a, 'k> {
     /// # Cancel safety
     ///
     /// Dropping the future gives up its place in the queue, and passes on a grant that it had.
+    #[inline]
     pub fn lock_async(self) -> LockFuture<'a, 'k> {
         LockFuture::new(self)
     }
@@ -105,17 +107,18 @@ impl<'a, 'k> Request<'a, 'k> {
         }
         let parker = Parker::new();
         let suspends = if in_scope() { &thread[..] } else { &[] };
-        let mut waiting = match Waiting::start(&self, &ask, suspends, Callback::to(parker.clone()))?
-        {
-            Started::Held(guard) => return Ok(guard),
-            Started::Waiting(waiting) => waiting,
-        };
+        let mut waiting =
+            match Waiting::start(&self, &ask, suspends, &Callback::to(parker.clone()))? {
+                Started::Held(guard) => return Ok(guard),
+                Started::Waiting(waiting) => waiting,
+            };
         while !parker.wait(waiting.next_alarm()) {
             waiting.ring(&self)?;
         }
         waiting.granted()
     }
 
+    #[inline]
     pub(super) fn ask<'s>(&'s self, owner: Owner, caller: &'s [Actor]) -> Result<Ask<'s>, Error> {
         check_key_count(self.keys.len())?;
         self.keys.iter().try_for_each(|key| check_key(key))?;

@@ -22,11 +22,12 @@ pub(super) struct Waiting<'a> {
 }
 
 impl<'a> Waiting<'a> {
+    #[inline]
     pub fn start(
         request: &Request<'a, '_>,
         ask: &Ask,
         suspends: &[Actor],
-        callback: Callback,
+        callback: &Callback,
     ) -> Result<Started<'a>, Error> {
         let Request { locks, keys, timeout, .. } = request;
         if timeout.is_some_and(|timeout| timeout.is_zero()) {
@@ -39,7 +40,7 @@ impl<'a> Waiting<'a> {
             Entry::Waiting(ticket) => (ticket, false),
         };
         let trace = Trace::new(keys, ask.label);
-        let guard = Guard { locks: Cow::Borrowed(*locks), ticket: Some(ticket), trace };
+        let guard = Guard { table: Cow::Borrowed(&locks.table), ticket: Some(ticket), trace };
         let from_now = |span| Instant::now() + span;
         let waiting = Self {
             guard,
@@ -51,6 +52,11 @@ impl<'a> Waiting<'a> {
         }
         waiting.guard.trace.waiting();
         Ok(Started::Waiting(waiting))
+    }
+
+    #[inline]
+    pub fn has_alarms(&self) -> bool {
+        self.deadline.is_some() || self.warn_at.is_some()
     }
 
     /// When to call [`Waiting::ring`], if there has been no grant by then.
@@ -72,8 +78,9 @@ impl<'a> Waiting<'a> {
         Ok(())
     }
 
+    #[inline]
     pub fn granted(mut self) -> Result<Guard<'a>, Error> {
-        self.guard.ticket.iter().try_for_each(|ticket| self.guard.locks.table.confirm(ticket))?;
+        self.guard.ticket.iter().try_for_each(|ticket| self.guard.table.confirm(ticket))?;
         self.guard.trace.acquired();
         Ok(self.guard)
     }

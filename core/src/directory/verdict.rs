@@ -24,7 +24,7 @@ impl Notify for Unheard {
 pub(super) fn replay<'a>(wants: impl Iterator<Item = &'a Want>) -> Vec<bool> {
     let table = Table::new(Settings::default());
     let patience =
-        Patience { suspends: &[], timed: false, callback: Callback::to(Arc::new(Unheard)) };
+        Patience { suspends: &[], timed: false, callback: &Callback::to(Arc::new(Unheard)) };
     let holds = |want: &Want| {
         let keys: Vec<_> = want.keys.iter().map(Key::as_bytes).collect();
         matches!(

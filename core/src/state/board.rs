@@ -5,34 +5,14 @@
 
 use std::sync::Arc;
 
-use super::claim::{Claim, Nanos, Owner, Place, Places, Terms, Ticket, Wait};
+use super::claim::{Claim, Nanos, Owner, Place, Stage, Terms, Ticket};
 use super::line::Line;
 use super::request::{Ask, Hashed, Patience, Refusal};
+use super::roll::Row;
 use super::shard::{SHARDS, Shard, shard_of};
+use super::wakeups::Wakeups;
 use crate::Key;
-use crate::map::{Few, few};
-use crate::wait::Callback;
-
-/// The waiters that a change granted. Run and drop them only after the shards are unlocked.
-#[derive(Default)]
-#[must_use = "granted waiters sleep for ever unless they are woken"]
-pub struct Wakeups {
-    pub(super) granted: Few<Arc<Wait>, 1>,
-    /// Dropping a callback may run foreign code too.
-    withdrawn: Option<Arc<Wait>>,
-}
-
-impl Wakeups {
-    /// For a caller that has a shorter way to some of the waiters than [`Wakeups::run`].
-    pub fn callbacks(&self) -> impl Iterator<Item = &Callback> {
-        self.granted.iter().map(|wait| &wait.callback)
-    }
-
-    #[inline]
-    pub fn run(self) {
-        self.callbacks().for_each(Callback::run);
-    }
-}
+use crate::few::{Few, few};
 
 /// The shards that one change may touch, and the time at which it happens.
 pub(crate) struct Board<'a, 's> {
@@ -41,11 +21,13 @@ pub(crate) struct Board<'a, 's> {
     first: usize,
     pub(super) now: Nanos,
     pub wakeups: Wakeups,
+    /// The claims that it has granted, if anyone has asked for them.
+    pub(super) granted: Option<Vec<Place>>,
 }
 
 impl<'a, 's> Board<'a, 's> {
     pub fn new(shards: &'a mut [Option<&'s mut Shard>], first: usize, now: Nanos) -> Self {
-        Self { shards, first, now, wakeups: Wakeups::default() }
+        Self { shards, first, now, wakeups: Wakeups::default(), granted: None }
     }
 
     pub fn at(&mut self, now: Nanos) -> &Self {
@@ -57,7 +39,7 @@ impl<'a, 's> Board<'a, 's> {
     pub fn try_hold(&mut self, keys: &[Hashed], ask: &Ask) -> Option<Ticket> {
         let free = keys.iter().all(|key| {
             let line = self.shard(key.hash).find(*key);
-            line.is_none_or(|line| line.is_open_to(ask.limit) || reenterable(line, ask).is_some())
+            line.is_none_or(|line| line.is_open_to(ask.limit) || self.host_for(*key, ask).is_some())
         });
         free.then(|| self.join(keys, ask, None))
     }
@@ -73,17 +55,18 @@ impl<'a, 's> Board<'a, 's> {
         max_waiters: usize,
     ) -> Result<Ticket, Refusal> {
         let full = keys.iter().find(|key| match self.shard(key.hash).find(**key) {
-            Some(line) => line.queue_len() >= max_waiters && reenterable(line, ask).is_none(),
+            Some(line) => line.queue_len() >= max_waiters && self.host_for(**key, ask).is_none(),
             None => false,
         });
         if let Some(key) = full {
             return Err(Refusal::QueueFull(Key::new(key.key)));
         }
+        if patience.suspends.is_empty() {
+            return Ok(self.join(keys, ask, Some(patience)));
+        }
+        self.shards.iter_mut().flatten().for_each(|shard| shard.open_ledger());
         let ticket = self.join(keys, ask, Some(patience));
-        match (!patience.suspends.is_empty())
-            .then(|| self.find_deadlock(ticket.places[0]))
-            .flatten()
-        {
+        match self.find_deadlock(ticket.places()[0]) {
             None => Ok(ticket),
             Some(cycle) => {
                 self.leave(&ticket);
@@ -99,16 +82,16 @@ impl<'a, 's> Board<'a, 's> {
     pub fn leave(&mut self, ticket: &Ticket) -> bool {
         let own = ticket.split().0.len();
         let mut whole = true;
-        for (index, place) in ticket.places.iter().enumerate() {
+        for (index, place) in ticket.places().iter().enumerate() {
             whole &= self.drop_user(*place, index < own);
         }
-        self.settle(&ticket.places);
+        self.settle(ticket.places());
         whole
     }
 
     /// Whether leaving could grant a request that has other keys as well.
     pub fn reaches_further(&self, ticket: &Ticket) -> bool {
-        ticket.places.iter().any(|place| self.line(*place).is_some_and(Line::is_tangled))
+        ticket.places().iter().any(|place| self.line(*place).is_some_and(Line::is_tangled))
     }
 
     /// Changes who must run for a granted request to be released.
@@ -133,49 +116,53 @@ impl<'a, 's> Board<'a, 's> {
         ask: &Ask,
         patience: Option<&Patience>,
     ) -> Ticket {
-        let mut places = Places::new();
-        let mut reentered = Places::new();
+        let mut places = Few::<Place, 4>::new();
+        let mut reentered = Vec::new();
         for key in keys {
-            let shard = self.shard_mut(key.hash);
-            match shard.find(*key).and_then(|line| reenterable(line, ask)) {
+            match self.host_for(*key, ask) {
                 Some(host) => reentered.push(host),
-                None => places.push(shard.reserve(*key)),
+                None => places.push(self.shard_mut(key.hash).reserve(*key)),
             }
         }
-        let terms = (ask.label.is_some() || ask.lease.is_some()).then(|| {
-            let label = ask.label.map(Box::from);
-            Arc::new(Terms { label, lease: ask.lease, places: few::<_, 1>(&places) })
-        });
-        let wait = patience.map(|patience| {
-            Arc::new(Wait {
+        let own = places.len();
+        let suspends = patience.map_or(&[][..], |patience| patience.suspends);
+        let is_involved = patience.is_some() && (own > 1 || !suspends.is_empty());
+        let terms = (is_involved || ask.label.is_some() || ask.lease.is_some()).then(|| {
+            Arc::new(Terms {
+                label: ask.label.map(Box::from),
+                lease: ask.lease,
                 places: few::<_, 1>(&places),
-                suspends: few::<_, 2>(patience.suspends),
-                timed: patience.timed,
-                callback: patience.callback.clone(),
+                suspends: few::<_, 2>(suspends),
             })
         });
+        let stage = patience.map_or(Stage::Holding, Patience::stage);
+        let mut callback = patience.map(|patience| patience.callback.clone());
         for place in &places {
-            let claim = Claim {
-                id: place.claim,
-                since: self.now,
-                owner: ask.owner,
-                limit: ask.limit,
-                guests: 0,
-                lent: false,
-                has_left: false,
-                terms: terms.clone(),
-                wait: wait.clone(),
-            };
-            self.add(*place, claim);
+            let claim =
+                Claim { terms: terms.clone(), ..Claim::new(place.claim, ask, stage, self.now) };
+            self.add(*place, (claim, callback.take()));
         }
-        for place in &reentered {
-            if let Some(host) = self.holder_mut(*place) {
+        for place in reentered {
+            if let Some(host) = self.holder_mut(place) {
                 host.guests += 1;
                 host.lent |= ask.owner == Owner::NOBODY;
             }
+            places.push(place);
         }
-        places.extend_from_slice(&reentered);
-        Ticket { places, reentered: reentered.len() as u32 }
+        Ticket::new(&places, own)
+    }
+
+    /// A hold on `key` that the request may share: its own caller's, and at least as strict.
+    fn host_for(&self, key: Hashed, ask: &Ask) -> Option<Place> {
+        if ask.reenters.is_empty() {
+            return None;
+        }
+        let line = self.shard(key.hash).find(key)?;
+        let hosts = line.holders().filter(|holder| {
+            let actor = holder.owner.task.or(holder.owner.thread);
+            holder.limit <= ask.limit && actor.is_some_and(|actor| ask.reenters.contains(&actor))
+        });
+        Some(line.place(hosts.last()?))
     }
 
     /// Takes one user off a claim, and the claim off its line if that was the last.
@@ -189,29 +176,28 @@ impl<'a, 's> Board<'a, 's> {
             }
             return true;
         }
-        let Some(claim) = shard.remove(place) else { return false };
-        if claim.wait.is_some() {
-            self.wakeups.withdrawn = claim.wait;
+        let Some((_, callback)) = shard.remove(place) else { return false };
+        if callback.is_some() {
+            self.wakeups.withdrawn = callback;
         }
         true
     }
 
     /// Grants everything that a change to these lines has made possible.
     pub(super) fn settle(&mut self, changed: &[Place]) {
-        let mut lines = few::<_, 1>(changed);
+        let mut lines = few::<_, 4>(changed);
         let mut next = 0;
         while let Some(&changed) = lines.get(next) {
             next += 1;
             while let Some(places) = self.grantable(changed) {
-                let now = self.now;
-                let mut granted = None;
                 for place in &places {
-                    if let Some((line, ledger)) = self.shard_mut(place.hash).line_mut(*place) {
-                        granted = line.promote(now, ledger);
+                    let shard = self.shards[shard_of(place.hash) - self.first].as_mut();
+                    if let Some((line, ledger)) = shard.expect(UNLOCKED).line_mut(*place) {
+                        line.promote(self.now, ledger, &mut self.wakeups);
                     }
                 }
-                if let Some(wait) = granted {
-                    self.wakeups.granted.push(wait);
+                if let Some(granted) = &mut self.granted {
+                    granted.extend_from_slice(&places);
                 }
                 // Its other keys have new heads now, which they may admit as well.
                 if places.len() > 1 {
@@ -222,19 +208,25 @@ impl<'a, 's> Board<'a, 's> {
     }
 
     /// The places of this line's first waiter, if it is first and admitted on all its keys.
-    fn grantable(&self, on: Place) -> Option<Places> {
-        let wait = self.line(on)?.next_up()?.wait.as_ref()?;
-        let ready = wait.places.len() == 1 || wait.places.iter().all(|own| self.is_next_up(*own));
-        ready.then(|| few::<_, 1>(&wait.places))
+    fn grantable(&self, on: Place) -> Option<Few<Place, 4>> {
+        let line = self.line(on)?;
+        let head = line.next_up()?;
+        let own = line.place(head);
+        let places = head.places(&own);
+        let ready = places.iter().all(|place| *place == own || self.is_next_up(*place));
+        ready.then(|| few::<_, 4>(places))
     }
 
     pub(super) fn is_next_up(&self, place: Place) -> bool {
         self.line(place).and_then(Line::next_up).is_some_and(|head| head.id == place.claim)
     }
 
-    pub(super) fn add(&mut self, place: Place, claim: Claim) {
-        if let Some((line, ledger)) = self.shard_mut(place.hash).line_mut(place) {
-            line.add(claim, ledger);
+    /// Adds a holder or a waiter.
+    pub(super) fn add(&mut self, place: Place, row: Row) {
+        match self.shard_mut(place.hash).line_mut(place) {
+            Some((line, ledger)) if row.0.is_waiting() => line.enqueue(row, ledger),
+            Some((line, ledger)) => line.seat(row.0, ledger),
+            None => {}
         }
     }
 
@@ -265,15 +257,3 @@ impl<'a, 's> Board<'a, 's> {
 }
 
 const UNLOCKED: &str = "the table locks every shard that a change touches";
-
-/// A hold on this key that the request may share: its own caller's, and at least as strict.
-fn reenterable(line: &Line, ask: &Ask) -> Option<Place> {
-    if ask.reenters.is_empty() {
-        return None;
-    }
-    let host = line.holders().rev().find(|holder| {
-        let actor = holder.owner.task.or(holder.owner.thread);
-        holder.limit <= ask.limit && actor.is_some_and(|actor| ask.reenters.contains(&actor))
-    })?;
-    Some(line.place(host))
-}

@@ -1,10 +1,11 @@
 //! What a request leaves on a key, and the ticket that takes it off again.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::slice;
 use std::sync::Arc;
 
-use crate::map::Few;
-use crate::wait::Callback;
+use super::request::Ask;
+use crate::few::Few;
 
 /// A point in time, or a span, in nanoseconds.
 pub type Nanos = u64;
@@ -25,6 +26,7 @@ impl Limit {
         NonZeroU32::new(holders.try_into().unwrap_or(u32::MAX)).map(Self)
     }
 
+    #[inline]
     pub(crate) fn get(self) -> u32 {
         self.0.get()
     }
@@ -62,21 +64,57 @@ pub(crate) struct Place {
     pub claim: u64,
 }
 
-pub(super) type Places = Few<Place, 1>;
-
 /// Proof of a request, waiting or granted. It cannot be copied, so it is handed back only once.
 #[derive(Debug)]
 #[must_use = "the keys stay claimed until the ticket is handed back"]
-pub struct Ticket {
+pub struct Ticket(Places);
+
+#[derive(Debug)]
+enum Places {
+    One(Place),
     /// The request's own claims, then the claims of outer holds that it re-entered.
-    pub(crate) places: Places,
-    pub(super) reentered: u32,
+    Many {
+        all: Box<[Place]>,
+        own: usize,
+    },
 }
 
 impl Ticket {
+    #[inline]
+    pub(crate) fn one(place: Place) -> Self {
+        Self(Places::One(place))
+    }
+
+    /// The first `own` of these are the request's own.
+    pub(super) fn new(all: &[Place], own: usize) -> Self {
+        match (all, own) {
+            ([place], 1) => Self::one(*place),
+            _ => Self(Places::Many { all: all.into(), own }),
+        }
+    }
+
+    /// Its claim, if it has one of its own and no other.
+    #[inline]
+    pub(crate) fn only(&self) -> Option<Place> {
+        match self.0 {
+            Places::One(place) => Some(place),
+            Places::Many { .. } => None,
+        }
+    }
+
+    pub(crate) fn places(&self) -> &[Place] {
+        match &self.0 {
+            Places::One(place) => slice::from_ref(place),
+            Places::Many { all, .. } => all,
+        }
+    }
+
     /// The request's own claims, and those that it re-entered.
     pub(crate) fn split(&self) -> (&[Place], &[Place]) {
-        self.places.split_at(self.places.len() - self.reentered as usize)
+        match &self.0 {
+            Places::One(place) => (slice::from_ref(place), &[]),
+            Places::Many { all, own } => all.split_at(*own),
+        }
     }
 }
 
@@ -92,32 +130,55 @@ pub(super) struct Claim {
     pub guests: u32,
     /// A guest has no owner, so the claim will have none once its first user has left.
     pub lent: bool,
-    /// Only a `Roll` ever sees this set.
-    pub has_left: bool,
+    pub stage: Stage,
     pub terms: Option<Arc<Terms>>,
-    /// `Some` while it is in the queue.
-    pub wait: Option<Arc<Wait>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Holding,
+    Waiting,
+    /// It gives up by itself, given that its owner's thread runs.
+    WaitingTimed,
+    /// Only a `Roll` ever sees this.
+    Left,
 }
 
 impl Claim {
+    #[inline(always)]
+    pub fn new(id: u64, ask: &Ask, stage: Stage, since: Nanos) -> Self {
+        let Ask { owner, limit, .. } = *ask;
+        Self { id, since, owner, limit, guests: 0, lent: false, stage, terms: None }
+    }
+
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.stage != Stage::Holding
+    }
+
+    #[inline]
     pub fn lease(&self) -> Option<Nanos> {
         self.terms.as_ref()?.lease
     }
+
+    /// Who cannot run while it waits.
+    pub fn suspends(&self) -> &[Actor] {
+        self.terms.as_ref().map_or(&[], |terms| &terms.suspends)
+    }
+
+    /// The places of the whole request, given this claim's. A hold that never waited, and has no
+    /// label and no lease, knows only its own.
+    pub fn places<'a>(&'a self, own: &'a Place) -> &'a [Place] {
+        self.terms.as_ref().map_or(slice::from_ref(own), |terms| &terms.places)
+    }
 }
 
-/// What few requests have, kept out of line and shared by all claims of the request.
+/// What a plain request lacks, kept out of line and shared by all claims of the request.
 pub(super) struct Terms {
     pub label: Option<Box<[u8]>>,
     pub lease: Option<Nanos>,
-    /// A hold is taken away whole, so each claim can find the others.
-    pub places: Places,
-}
-
-/// A waiting request, shared by all its claims.
-pub(super) struct Wait {
-    pub places: Places,
-    /// Who cannot run until it is granted. Empty if it is timed: a timed wait lets them go.
+    /// A wait is granted whole and a hold is taken away whole, so each claim can find the others.
+    pub places: Few<Place, 1>,
+    /// Empty if the wait is timed: a timed wait lets them go.
     pub suspends: Few<Actor, 2>,
-    pub timed: bool,
-    pub callback: Callback,
 }

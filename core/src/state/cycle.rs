@@ -30,8 +30,8 @@ impl Board<'_, '_> {
         let mut index = 0;
         while let Some(claim) = found.get(index).and_then(|place| self.claim(*place)) {
             let mut waits = Vec::new();
-            if let Some(wait) = &claim.wait {
-                waits.push(wait.places[0]);
+            if claim.is_waiting() {
+                waits.push(claim.places(&found[index])[0]);
             }
             if index > 0 {
                 for actor in claim.owner.actors().filter(|actor| seen_actors.add(actor.get())) {
@@ -41,8 +41,8 @@ impl Board<'_, '_> {
                     break;
                 }
             }
-            for wait in waits.iter().filter_map(|first| self.claim(*first)?.wait.as_ref()) {
-                for &place in &wait.places {
+            for first in &waits {
+                for &place in self.claim(*first).map_or(&[][..], |waiter| waiter.places(first)) {
                     // Those ahead of a waiter that has been found were found with it.
                     let is_new = !self.is_next_up(place) && came_from.get(number(place)).is_none();
                     let Some(line) = self.line(place).filter(|_| is_new) else { continue };
@@ -63,7 +63,7 @@ impl Board<'_, '_> {
         let mut steps = Vec::new();
         while let Some(&place) = found.get(index).filter(|_| index > 0) {
             if let (Some(key), Some(claim)) = (real.key_at(place), real.claim(place)) {
-                let holding = claim.wait.is_none();
+                let holding = !claim.is_waiting();
                 steps.push(CycleStep { key, claim: ClaimInfo::of(claim, self.now), holding });
             }
             index = came_from.get(number(place)).copied().unwrap_or(0);

@@ -10,7 +10,7 @@
 //!    under the ordinary rules, so limits, sharing and queue order need no second definition.
 
 use super::board::Board;
-use super::claim::{Claim, Owner, Place, Ticket, Wait};
+use super::claim::{Claim, Owner, Place, Stage, Ticket};
 use super::cycle::CycleStep;
 use super::request::Hashed;
 use super::shard::{SHARDS, Shard, shard_of};
@@ -20,38 +20,37 @@ impl Board<'_, '_> {
     /// The cycle that the newest wait, at `start`, has closed, if it has.
     pub(super) fn find_deadlock(&self, start: Place) -> Option<Vec<CycleStep>> {
         let claim = self.claim(start)?;
-        let wait = claim.wait.as_ref()?;
-        if !self.is_waited_for(claim, wait) {
+        let places = claim.places(&start);
+        if !self.is_waited_for(claim, places) {
             return None;
         }
-        let lines = self.lines_leading_back(claim, wait)?;
+        let lines = self.lines_leading_back(claim, places)?;
 
         let mut shards: [Shard; SHARDS] = Default::default();
         let mut shards = shards.each_mut().map(Some);
         let mut rehearsal = Board::new(&mut shards, 0, self.now);
         let claims = rehearsal.copy(self, &lines);
         rehearsal.play_out(claims);
-        rehearsal.claim(start)?.wait.as_ref()?;
-        Some(rehearsal.trace_cycle(start, self))
+        rehearsal.claim(start)?.is_waiting().then(|| rehearsal.trace_cycle(start, self))
     }
 
-    fn is_waited_for(&self, claim: &Claim, wait: &Wait) -> bool {
-        wait.suspends.iter().any(|actor| {
+    fn is_waited_for(&self, claim: &Claim, places: &[Place]) -> bool {
+        claim.suspends().iter().any(|actor| {
             let owns = [claim.owner.thread, claim.owner.task].contains(&Some(*actor));
             let stakes: usize =
                 self.all_shards().map(|shard| shard.ledger.stakes.count(actor.get())).sum();
-            stakes > if owns { wait.places.len() } else { 0 }
+            stakes > if owns { places.len() } else { 0 }
         })
     }
 
     /// A place in every line that the wait depends on, if one of them depends on the wait in turn.
-    fn lines_leading_back(&self, claim: &Claim, wait: &Wait) -> Option<Vec<Place>> {
+    fn lines_leading_back(&self, claim: &Claim, places: &[Place]) -> Option<Vec<Place>> {
         let [mut seen_lines, mut seen_actors, mut seen_waits]: [Tally; 3] = Default::default();
         let mut lines = Vec::new();
-        let mut next = wait.places.to_vec();
+        let mut next = places.to_vec();
         let mut index = 0;
         while let Some(&place) = next.get(index) {
-            let is_own = index < wait.places.len();
+            let is_own = index < places.len();
             index += 1;
             let Some(line) = self.line(place).filter(|_| seen_lines.add(unique(place, place.line)))
             else {
@@ -77,15 +76,16 @@ impl Board<'_, '_> {
                 }
             }
             if line.is_tangled() {
-                for other in line.waiters().filter_map(|waiter| waiter.wait.as_ref()) {
-                    let first = other.places[0];
-                    if other.places.len() > 1 && seen_waits.add(unique(first, first.claim)) {
-                        next.extend_from_slice(&other.places);
+                for waiter in line.waiters() {
+                    let here = line.place(waiter);
+                    let all = waiter.places(&here);
+                    if all.len() > 1 && seen_waits.add(unique(all[0], all[0].claim)) {
+                        next.extend_from_slice(all);
                     }
                 }
             }
         }
-        wait.suspends.iter().any(|actor| seen_actors.count(actor.get()) > 0).then_some(lines)
+        claim.suspends().iter().any(|actor| seen_actors.count(actor.get()) > 0).then_some(lines)
     }
 
     /// Recreates some of the lines of `real` on this empty board. Returns their claims' places.
@@ -95,7 +95,7 @@ impl Board<'_, '_> {
             self.shard_mut(line.hash).open(Hashed { hash: line.hash, key: &line.key }, line.id);
             for claim in line.claims() {
                 places.push(line.place(claim));
-                self.add(line.place(claim), Claim { guests: 0, ..claim.clone() });
+                self.add(line.place(claim), (Claim { guests: 0, ..claim.clone() }, None));
             }
         }
         places
@@ -107,21 +107,25 @@ impl Board<'_, '_> {
         let mut held_up: Map<Map<Place>> = Map::default();
         while let Some(place) = claims.pop() {
             let Some(claim) = self.claim(place) else { continue };
-            let (needs, places) = match &claim.wait {
+            let alone = std::slice::from_ref(&place);
+            let (needs, places) = match claim.stage {
                 // It comes round again when it is granted.
-                Some(wait) if !wait.timed => continue,
-                Some(wait) => (Owner::new(claim.owner.thread, None), &wait.places[..]),
-                None if claim.lease().is_some() => (Owner::NOBODY, &[place][..]),
-                None => (claim.owner, &[place][..]),
+                Stage::Waiting => continue,
+                Stage::WaitingTimed => (Owner::new(claim.owner.thread, None), claim.places(&place)),
+                _ if claim.lease().is_some() => (Owner::NOBODY, alone),
+                _ => (claim.owner, alone),
             };
             if let Some(actor) = needs.actors().find(|actor| self.is_suspended(actor.get())) {
                 held_up.file(actor.get(), unique(place, place.claim), place);
                 continue;
             }
-            self.leave(&Ticket { places: places.into(), reentered: 0 });
-            while let Some(wait) = self.wakeups.granted.pop() {
-                claims.extend_from_slice(&wait.places);
-                for actor in wait.suspends.iter().filter(|actor| !self.is_suspended(actor.get())) {
+            let ticket = Ticket::new(places, places.len());
+            self.granted = Some(Vec::new());
+            self.leave(&ticket);
+            for &granted in self.granted.iter().flatten() {
+                claims.push(granted);
+                let freed = self.claim(granted).map_or(&[][..], Claim::suspends);
+                for actor in freed.iter().filter(|actor| !self.is_suspended(actor.get())) {
                     held_up.add_filed(actor.get(), &mut claims);
                     held_up.remove(actor.get());
                 }

@@ -1,10 +1,12 @@
 //! A shard's index by actor, for deadlock detection. Keys that nobody waits for never touch it.
 
-use super::claim::{Owner, Place, Wait};
+use super::claim::{Actor, Claim, Owner, Place};
 use crate::map::{Map, Tally};
 
 #[derive(Default)]
 pub(super) struct Ledger {
+    /// From the table's first wait that suspends someone. Until then there can be no deadlock.
+    pub is_open: bool,
     /// How many claims each actor owns on contested keys. Nobody waits for an actor with none.
     pub stakes: Tally,
     /// The waits that suspend each actor, by their first claims, and in those claims' shard. Most
@@ -13,27 +15,34 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    #[inline(always)]
     pub fn add_stake(&mut self, owner: Owner) {
-        for actor in owner.actors() {
-            self.stakes.add(actor.get());
+        if self.is_open {
+            self.change_stakes(owner, |stakes, actor| _ = stakes.add(actor));
         }
     }
 
+    #[inline(always)]
     pub fn remove_stake(&mut self, owner: Owner) {
-        for actor in owner.actors() {
-            self.stakes.remove(actor.get());
+        if self.is_open {
+            self.change_stakes(owner, Tally::remove);
         }
+    }
+
+    #[inline(never)]
+    fn change_stakes(&mut self, owner: Owner, change: impl Fn(&mut Tally, u64)) {
+        owner.actors().for_each(|actor| change(&mut self.stakes, actor.get()));
     }
 
     /// Call for each claim of the wait; only the first is filed.
-    pub fn add_wait(&mut self, wait: &Wait, place: Place) {
-        for actor in wait.suspends.iter().filter(|_| wait.places[0] == place) {
+    pub fn add_wait(&mut self, waiter: &Claim, place: Place) {
+        for actor in filed_under(waiter, place) {
             self.waits.file(actor.get(), place.claim, place);
         }
     }
 
-    pub fn remove_wait(&mut self, wait: &Wait, place: Place) {
-        for actor in wait.suspends.iter().filter(|_| wait.places[0] == place) {
+    pub fn remove_wait(&mut self, waiter: &Claim, place: Place) {
+        for actor in filed_under(waiter, place) {
             let Some(waits) = self.waits.get_mut(actor.get()) else { continue };
             waits.remove(place.claim);
             if waits.is_empty() {
@@ -41,6 +50,10 @@ impl Ledger {
             }
         }
     }
+}
+
+fn filed_under(waiter: &Claim, place: Place) -> &[Actor] {
+    if waiter.places(&place)[0] == place { waiter.suspends() } else { &[] }
 }
 
 /// Places, filed under actors.

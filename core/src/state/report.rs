@@ -92,9 +92,9 @@ impl Board<'_, '_> {
     /// Whether all of a request's claims are holders.
     pub fn is_held(&self, ticket: &Ticket) -> bool {
         ticket
-            .places
+            .places()
             .iter()
-            .all(|place| self.claim(*place).is_some_and(|claim| claim.wait.is_none()))
+            .all(|place| self.claim(*place).is_some_and(|claim| !claim.is_waiting()))
     }
 
     /// Whether a waiter of `thread` stands behind a claim of another thread, on any key.
@@ -103,7 +103,7 @@ impl Board<'_, '_> {
         let lines = self.all_shards().flat_map(|shard| shard.lines());
         lines.into_iter().any(|line| {
             let mut behind = line.claims().skip_while(|claim| is_ours(claim));
-            behind.any(|claim| is_ours(claim) && claim.wait.is_some())
+            behind.any(|claim| is_ours(claim) && claim.is_waiting())
         })
     }
 
@@ -117,7 +117,7 @@ impl Board<'_, '_> {
             {
                 break;
             }
-            let list = if claim.wait.is_some() { &mut info.waiters } else { &mut info.holders };
+            let list = if claim.is_waiting() { &mut info.waiters } else { &mut info.holders };
             list.push(ClaimInfo::of(claim, self.now));
         }
         if info.holders.len() + info.waiters.len() > 0 {

@@ -1,6 +1,6 @@
 //! A request as the state machine sees it, and the possible answers.
 
-use super::claim::{Actor, Limit, Nanos, Owner, Ticket};
+use super::claim::{Actor, Limit, Nanos, Owner, Stage, Ticket};
 use super::cycle::CycleStep;
 use crate::Key;
 use crate::wait::Callback;
@@ -33,6 +33,12 @@ impl Ask<'_> {
         lease: None,
         reenters: &[],
     };
+
+    /// Whether it can take the short way, if it is for one key.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.label.is_none() && self.lease.is_none() && self.reenters.is_empty()
+    }
 }
 
 /// How a request waits.
@@ -41,7 +47,15 @@ pub struct Patience<'a> {
     pub suspends: &'a [Actor],
     /// Whether it gives up by itself, given that its owner's thread runs.
     pub timed: bool,
-    pub callback: Callback,
+    /// Cloned only if the request has to wait.
+    pub callback: &'a Callback,
+}
+
+impl Patience<'_> {
+    #[inline]
+    pub(super) fn stage(&self) -> Stage {
+        if self.timed { Stage::WaitingTimed } else { Stage::Waiting }
+    }
 }
 
 /// A request that was accepted.

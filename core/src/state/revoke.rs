@@ -29,7 +29,7 @@ impl Board<'_, '_> {
         let mut soonest = Nanos::MAX;
         for place in waiter.split().0 {
             let Some(line) = self.line(*place) else { continue };
-            line.claim(place.claim)?.wait.as_ref()?;
+            line.claim(place.claim).filter(|claim| claim.is_waiting())?;
             soonest = soonest.min(line.shortest_queued_lease().unwrap_or(Nanos::MAX));
             for holder in line.holders().take_while(|_| line.has_leased_holder()) {
                 let Some(lease) = holder.lease() else { continue };
@@ -60,7 +60,7 @@ impl Board<'_, '_> {
     fn revoke(&mut self, holders: &[Place]) -> (Revoked, Vec<Place>) {
         let (mut revoked, mut changed) = (Vec::new(), Vec::new());
         for place in holders {
-            let Some(claim) = self.shard_mut(place.hash).remove(*place) else { continue };
+            let Some((claim, _)) = self.shard_mut(place.hash).remove(*place) else { continue };
             revoked.push(claim.owner);
             changed.push(*place);
             for other in claim.terms.as_ref().map_or(&[][..], |terms| &terms.places) {

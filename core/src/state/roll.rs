@@ -1,70 +1,111 @@
 //! Claims in order of arrival, which anyone can leave cheaply.
 
-use super::claim::Claim;
+use std::collections::VecDeque;
 
-/// Sorted by id. A claim that leaves is only marked, so that nothing moves; the marked ones are
-/// swept once they outnumber the rest, which keeps the cost for each and the memory bounded.
+use super::claim::{Claim, Stage};
+use crate::wait::Callback;
+
+/// A claim and, on one claim of each waiting request, whom to tell of the grant.
+pub(super) type Row = (Claim, Option<Callback>);
+
+/// Sorted by id. A claim that leaves from the middle is only marked, so that nothing moves; the
+/// marked ones are swept once they outnumber the rest, which bounds the cost for each and the memory.
 #[derive(Default)]
 pub(super) struct Roll {
-    claims: Vec<Claim>,
-    /// Everything before this has left. Neither this claim nor the last one has.
-    first: usize,
+    /// The first row is never marked.
+    rows: VecDeque<Row>,
     len: usize,
 }
 
 impl Roll {
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// It starts with a claim that is there, and may go on with some that have left.
-    pub fn as_slice(&self) -> &[Claim] {
-        self.claims.get(self.first..).unwrap_or_default()
+    #[inline]
+    pub fn first(&self) -> Option<&Claim> {
+        Some(&self.rows.front()?.0)
     }
 
-    pub fn push(&mut self, claim: Claim) {
-        debug_assert!(self.claims.last().is_none_or(|last| last.id < claim.id));
-        self.claims.push(claim);
+    /// The next claim from position `at` on. It leaves `at` just past that claim.
+    pub fn next(&self, at: &mut usize) -> Option<&Claim> {
+        loop {
+            let (claim, _) = self.rows.get(*at)?;
+            *at += 1;
+            if claim.stage != Stage::Left {
+                return Some(claim);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: Row) {
+        debug_assert!(self.rows.back().is_none_or(|(last, _)| last.id < row.0.id));
+        self.rows.push_back(row);
         self.len += 1;
     }
 
     pub fn get(&self, id: u64) -> Option<&Claim> {
-        self.claims.get(self.index(id)?)
+        Some(&self.rows.get(self.index(id)?)?.0)
     }
 
     pub fn get_mut(&mut self, id: u64) -> Option<&mut Claim> {
         let index = self.index(id)?;
-        self.claims.get_mut(index)
+        Some(&mut self.rows.get_mut(index)?.0)
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<Claim> {
-        let slot = self.get_mut(id)?;
-        let claim = Claim { terms: slot.terms.take(), wait: slot.wait.take(), ..*slot };
-        slot.has_left = true;
+    #[inline]
+    pub fn pop(&mut self) -> Option<Row> {
+        let row = self.rows.pop_front()?;
         self.len -= 1;
-        while self.claims.last().is_some_and(|last| last.has_left) {
-            self.claims.pop();
+        if self.rows.len() > self.len || self.is_too_roomy() {
+            self.tidy();
         }
-        if self.claims.len() > 2 * self.len + 8 || self.claims.capacity() > 8 * self.len + 64 {
-            let mut old = std::mem::take(&mut self.claims).into_iter();
-            self.claims.extend(old.by_ref().filter(|claim| !claim.has_left));
-            self.first = 0;
+        Some(row)
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<Row> {
+        let index = self.index(id)?;
+        let (claim, callback) = self.rows.get_mut(index)?;
+        let row = (Claim { terms: claim.terms.take(), ..*claim }, callback.take());
+        claim.stage = Stage::Left;
+        self.len -= 1;
+        self.tidy();
+        Some(row)
+    }
+
+    #[inline]
+    fn is_too_roomy(&self) -> bool {
+        self.rows.capacity() > 8 * self.len + 64
+    }
+
+    fn tidy(&mut self) {
+        if self.rows.len() > 2 * self.len + 8 || self.is_too_roomy() {
+            let mut old = std::mem::replace(&mut self.rows, VecDeque::with_capacity(self.len));
+            while let Some(row) = old.pop_front() {
+                if row.0.stage != Stage::Left {
+                    self.rows.push_back(row);
+                }
+            }
         }
-        self.first = self.first.min(self.claims.len());
-        while self.claims.get(self.first).is_some_and(|first| first.has_left) {
-            self.first += 1;
+        while self.first().is_some_and(|first| first.stage == Stage::Left) {
+            self.rows.pop_front();
         }
-        Some(claim)
     }
 
     fn index(&self, id: u64) -> Option<usize> {
-        let claims = self.as_slice();
         // Ids rise by one at least, so this is the last place it can be, and mostly where it is.
-        let furthest = id.checked_sub(claims.first()?.id)?.min(claims.len() as u64 - 1) as usize;
-        let index = match claims[furthest].id {
-            last if last <= id => furthest,
-            _ => claims.partition_point(|claim| claim.id < id),
-        };
-        (claims[index].id == id && !claims[index].has_left).then_some(self.first + index)
+        let mut high = id.checked_sub(self.first()?.id)?.min(self.rows.len() as u64 - 1) as usize;
+        let (mut low, mut guess) = (0, high);
+        loop {
+            let (claim, _) = self.rows.get(guess)?;
+            match claim.id.cmp(&id) {
+                std::cmp::Ordering::Equal => return (claim.stage != Stage::Left).then_some(guess),
+                std::cmp::Ordering::Less => low = guess + 1,
+                std::cmp::Ordering::Greater => high = guess.checked_sub(1)?,
+            }
+            guess = (low <= high).then(|| low.midpoint(high))?;
+        }
     }
 }

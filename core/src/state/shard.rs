@@ -1,9 +1,10 @@
 //! The live keys of one shard. A key has a line only while it has a holder or a waiter.
 
-use super::claim::{Claim, Nanos, Place, Places, Ticket};
+use super::claim::Place;
 use super::ledger::Ledger;
 use super::line::Line;
-use super::request::{Ask, Hashed};
+use super::request::Hashed;
+use super::roll::Row;
 use crate::map::Map;
 
 /// More shards keep unrelated keys apart, and make the changes that lock them all dearer.
@@ -26,7 +27,7 @@ const SPARE_KEY_BYTES: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Shard {
-    lines: Map<Box<Line>>,
+    pub(super) lines: Map<Box<Line>>,
     /// Saves the allocator a round trip on every uncontended lock.
     spare: Option<Box<Line>>,
     last_id: u64,
@@ -34,43 +35,6 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    /// The fast path in: holds a key that has no line. The ask must have no label and no lease.
-    /// An error says whether the ordinary way might still hold it.
-    #[inline(always)]
-    pub fn hold_idle(&mut self, key: Hashed, ask: &Ask, now: Nanos) -> Result<Ticket, bool> {
-        if let Some(line) = self.find(key) {
-            return Err(line.is_open_to(ask.limit) || !ask.reenters.is_empty());
-        }
-        let id = self.next_id();
-        let mut line = self.new_line(key, id);
-        let claim = Claim {
-            id,
-            since: now,
-            owner: ask.owner,
-            limit: ask.limit,
-            guests: 0,
-            lent: false,
-            has_left: false,
-            terms: None,
-            wait: None,
-        };
-        line.add(claim, &mut self.ledger);
-        self.lines.add(key.hash, line);
-        let place = Place { hash: key.hash, line: id, claim: id };
-        Ok(Ticket { places: Places::from([place]), reentered: 0 })
-    }
-
-    /// The fast path out: removes a claim that nobody else has come near.
-    #[inline]
-    pub fn leave_sole(&mut self, place: Place) -> bool {
-        let Some(slot) = self.slot(place) else { return false };
-        let alone = self.lines.at_mut(slot).is_some_and(|line| line.remove_sole(place.claim));
-        if alone {
-            self.retire(slot);
-        }
-        alone
-    }
-
     pub fn is_held(&self, key: Hashed) -> bool {
         self.find(key).is_some_and(|line| line.holders().next().is_some())
     }
@@ -87,25 +51,33 @@ impl Shard {
         Place { hash: key.hash, line, claim }
     }
 
+    #[inline(never)]
     pub(super) fn open(&mut self, key: Hashed, id: u64) -> u64 {
         let line = self.new_line(key, id);
         self.lines.add(key.hash, line);
         id
     }
 
-    pub(super) fn remove(&mut self, place: Place) -> Option<Claim> {
+    pub(super) fn remove(&mut self, place: Place) -> Option<Row> {
         let slot = self.slot(place)?;
         let line = self.lines.at_mut(slot)?;
-        let claim = line.remove(place, &mut self.ledger);
+        let row = line.remove(place, &mut self.ledger);
         if line.is_idle() {
+            line.clear();
             self.retire(slot);
         }
-        claim
+        row
     }
 
-    #[inline]
-    pub(super) fn find(&self, Hashed { hash, key }: Hashed) -> Option<&Line> {
-        Some(self.lines.at(self.lines.find(hash, |line| *line.key == *key)?)?)
+    /// Starts to keep the ledger. It stays open, so no line is read for it twice.
+    pub(super) fn open_ledger(&mut self) {
+        if !std::mem::replace(&mut self.ledger.is_open, true) {
+            self.lines.values_mut().for_each(|line| line.enter_in(&mut self.ledger));
+        }
+    }
+
+    pub(super) fn find(&self, key: Hashed) -> Option<&Line> {
+        Some(self.lines.at(self.slot_of(key)?)?)
     }
 
     pub(super) fn line(&self, place: Place) -> Option<&Line> {
@@ -122,28 +94,33 @@ impl Shard {
     }
 
     #[inline]
-    fn slot(&self, place: Place) -> Option<usize> {
+    pub(super) fn slot_of(&self, Hashed { hash, key }: Hashed) -> Option<usize> {
+        self.lines.find(hash, |line| *line.key == *key)
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, place: Place) -> Option<usize> {
         self.lines.find(place.hash, |line| line.id == place.line)
     }
 
     #[inline]
-    fn next_id(&mut self) -> u64 {
+    pub(super) fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }
 
-    #[inline]
-    fn new_line(&mut self, key: Hashed, id: u64) -> Box<Line> {
+    #[inline(always)]
+    pub(super) fn new_line(&mut self, key: Hashed, id: u64) -> Box<Line> {
         let mut line = self.spare.take().unwrap_or_default();
-        line.key.clear();
-        line.key.extend_from_slice(key.key);
+        line.key.set(key.key);
         line.hash = key.hash;
         line.id = id;
         line
     }
 
+    /// Removes an idle line that is not contested.
     #[inline]
-    fn retire(&mut self, slot: usize) {
+    pub(super) fn retire(&mut self, slot: usize) {
         self.spare =
             self.lines.remove_at(slot).filter(|line| line.key.capacity() <= SPARE_KEY_BYTES);
     }

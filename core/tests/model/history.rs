@@ -35,7 +35,7 @@ fn actor(id: Option<u64>) -> Option<Actor> {
 }
 
 fn id_of(claim: &ClaimInfo) -> u64 {
-    claim.label().unwrap().parse().unwrap()
+    claim.label().map_or_else(|| claim.owner.task.unwrap().get(), |label| label.parse().unwrap())
 }
 
 impl History {
@@ -73,14 +73,16 @@ impl History {
         let (id, label, asked) = (request.id, request.id.to_string(), request.keys.clone());
         let keys: Vec<&[u8]> = asked.chunks(1).collect();
         let actors = |ids: &[u64]| ids.iter().filter_map(|id| Actor::new(*id)).collect::<Vec<_>>();
+        // A label would keep it from the short way, and a request that owns itself can do without.
+        let is_plain = request.task == Some(id) && keys.len() == 1 && self.rng.u8(..4) > 0;
         let ask = Ask {
             limit: Limit::new(request.limit as u64).unwrap(),
             owner: Owner::new(actor(request.thread), actor(request.task)),
-            label: Some(label.as_bytes()),
+            label: (!is_plain).then_some(label.as_bytes()),
             lease: request.leased.then_some(0),
             reenters: &actors(reenters),
         };
-        let callback = Callback { target: self.woken.clone(), token: id };
+        let callback = &Callback { target: self.woken.clone(), token: id };
         let patience =
             Patience { suspends: &actors(&request.suspends), timed: request.timed, callback };
 
@@ -102,7 +104,8 @@ impl History {
         next.add(request.clone());
         let granted = next.get(id).unwrap().granted;
 
-        let entry = match self.table.try_hold(&keys, &ask) {
+        let tries_first = only_try || self.rng.bool();
+        let entry = match tries_first.then(|| self.table.try_hold(&keys, &ask)).flatten() {
             Some(ticket) => Ok(Entry::Held(ticket)),
             None if only_try => return assert!(!granted, "a try missed free keys"),
             None => self.table.request(&keys, &ask, &patience),
@@ -133,8 +136,8 @@ impl History {
     }
 
     pub fn leave(&mut self, id: u64) {
-        let (whole, wakeups) = self.table.leave_quietly(self.tickets.remove(&id).unwrap());
-        wakeups.run();
+        let ticket = self.tickets.remove(&id).unwrap();
+        let whole = self.table.leave_and(ticket, |wakeups| wakeups.for_each(Callback::run));
         assert_eq!(whole, self.reference.get(id).is_some());
         self.reference.remove(id);
     }

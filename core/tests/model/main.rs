@@ -29,7 +29,9 @@ fn grants_match_the_reference() {
                 (1..=2, Some(id)) => history.expire(id),
                 (3..=10, Some(id)) => history.leave(id),
                 (choice, _) => {
-                    let request = Request { leased: history.rng.u8(..5) == 0, ..history.draft() };
+                    let mut request = history.draft();
+                    request.leased = history.rng.u8(..5) == 0;
+                    request.task = Some(request.id);
                     history.submit(request, &[], choice > 17);
                 }
             }

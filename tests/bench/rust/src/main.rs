@@ -35,9 +35,12 @@ fn row(workload: &str, unit: &str, targets: serde_json::Value, contestants: &[Co
     if !workload.contains(&std::env::var("ONLY").unwrap_or_default()) {
         return;
     }
+    let who = std::env::var("WHO").unwrap_or_default();
     let mut samples = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..ROUNDS {
-        contestants.iter().for_each(|(name, run)| samples.entry(*name).or_default().push(run()));
+        for (name, run) in contestants.iter().filter(|(name, _)| name.contains(&who)) {
+            samples.entry(*name).or_default().push(run());
+        }
     }
     println!(
         "{}",
@@ -132,25 +135,22 @@ macro_rules! on_tasks {
 }
 
 fn tasks(workload: &str, keys: &[String]) {
-    row(
-        workload,
-        "ns",
-        json!({ "lockable": 1.5, "key-mutex": 1.5 }),
-        &[
-            ("keylatch", on_tasks!(keys, Locks::new(), |locks, key| locks.lock_async(key))),
-            (
-                "lockable",
-                on_tasks!(keys, lockable::LockPool::new(), |locks, key| locks
-                    .async_lock(key.clone())),
-            ),
-            (
-                "key-mutex",
-                on_tasks!(keys, key_mutex::tokio::KeyMutex::<String, ()>::new(), |locks, key| {
-                    locks.lock(key.clone())
-                }),
-            ),
-        ],
-    );
+    let mut contestants: Vec<Contestant> = Vec::new();
+    let ours = on_tasks!(keys, Locks::new(), |locks, key| locks.lock_async(key));
+    let lockable =
+        on_tasks!(keys, lockable::LockPool::new(), |locks, key| locks.async_lock(key.clone()));
+    let key_mutex =
+        on_tasks!(keys, key_mutex::tokio::KeyMutex::<String, ()>::new(), |locks, key| {
+            locks.lock(key.clone())
+        });
+    contestants.extend([("keylatch", ours as _), ("lockable", lockable as _)]);
+    contestants.push(("key-mutex", key_mutex));
+    // What the runtime and a fair queue cost with no key to look up.
+    let bare = on_tasks!(keys, tokio::sync::Mutex::new(()), |mutex, _key| mutex.lock());
+    if keys.iter().all(|key| *key == keys[0]) {
+        contestants.push(("one tokio mutex", bare));
+    }
+    row(workload, "ns", json!({ "lockable": 1.5, "key-mutex": 1.5 }), &contestants);
 }
 
 fn three_keys(keys: &[String]) {
