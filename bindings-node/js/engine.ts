@@ -11,13 +11,13 @@ export interface Engine {
   scratch(size: number): Uint8Array;
   open(maxWaiters: number): number;
   close(table: number): void;
-  /** `request` for one key, no longer than `SHORT_KEY`, and no options. */
-  take(table: number, key: string, wire: Wire): number | undefined;
+  /** `request` for one key, no longer than `SHORT_KEY`. A negative limit stands for `TIMED`. */
+  take(table: number, key: string, limit: number, wire: Wire): number | undefined;
   /** The request's id if it holds, minus that if it waits, 0 if it was refused, NaN if busy. */
   request(table: number, length: number, limit: number, flags: number, leaseMs: number): number;
   /**
    * Releases or withdraws. Returns a notice, or -1 if the hold had been taken away.
-   * `mayGrant` is false when this thread has no waits.
+   * `mayGrant` is false only if this thread has no waits.
    */
   release(table: number, id: number, mayGrant: boolean): number | undefined;
   /** A request's id times 4, plus 2 if it was lost and not granted, plus 1 if there are more. */

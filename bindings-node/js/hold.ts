@@ -18,6 +18,8 @@ export class Hold implements Guard {
   loss: Loss | undefined = undefined;
   /** Requests that may have re-entered this hold, if it can be taken away. */
   guests: Set<Hold> | undefined = undefined;
+  /** For `HoldIndex`, and null while it is not in there. */
+  nextInBucket: Hold | undefined | null = null;
   private stolen: (() => void) | undefined = undefined;
   private controller: AbortController | undefined = undefined;
   private distinct: readonly string[] | undefined = undefined;
@@ -43,6 +45,10 @@ export class Hold implements Guard {
     return this.controller.signal;
   }
 
+  get isLosable(): boolean {
+    return this.loss !== undefined || this.stolen !== undefined;
+  }
+
   release(): void {
     if (!this.leave() || this.since < 0 || this.loss?.error) return;
     emit(this, "released", performance.now() - this.since);
@@ -55,9 +61,9 @@ export class Hold implements Guard {
     if (!this.live) return false;
     this.live = false;
     const { runtime } = this.table;
-    const notice = runtime.engine.release(this.table.id, this.id, runtime.waits.size > 0);
-    if (this.loss || this.stolen) {
-      runtime.losable.delete(this.id);
+    const notice = runtime.engine.release(this.table.id, this.id, runtime.expecting.size > 0);
+    if (this.isLosable) {
+      runtime.expecting.delete(this);
       for (const host of this.outer) host.guests?.delete(this);
     }
     if (notice === -1) {
@@ -80,14 +86,14 @@ export class Hold implements Guard {
       this.controller?.abort(error);
       if (this.since >= 0) emit(this, "lost", performance.now() - this.since);
     });
-    this.table.runtime.losable.set(this.id, this);
+    this.table.runtime.expecting.add(this);
     this.loss = { promise, reject: (error) => reject(error), error: undefined };
   }
 
   /** For a Web Lock, which has no signal and whose callback runs even if it is stolen first. */
   onLost(stolen: () => void): void {
     this.stolen = stolen;
-    this.table.runtime.losable.set(this.id, this);
+    this.table.runtime.expecting.add(this);
   }
 
   lose(): void {

@@ -3,31 +3,56 @@
 import { checkAsk } from "./ask.js";
 import { checkFunction, checkKeys } from "./check.js";
 import { BLOCKS } from "./engine.js";
+import type { Hold } from "./hold.js";
 import type { Table } from "./table.js";
 import type { Guard, Keys, LockOptions } from "./types.js";
+import type { Body, Wait } from "./wait.js";
 
-export async function run<T>(
+/** Not an `async` function, whose state would double what each waiter keeps on the heap. */
+export function run<T>(
   table: Table,
   keys: Keys,
   body: (guard: Guard) => T,
   options: LockOptions | undefined,
 ): Promise<Awaited<T>> {
-  checkFunction("body", body);
-  const hold = table.request(checkKeys(keys), checkAsk(options));
-  const { wait, loss } = hold;
-  if (wait) {
-    await wait.settled();
-    wait.finish();
-  }
-  let result: Awaited<T>;
   try {
-    result = await (loss ? Promise.race([loss.promise, body(hold)]) : body(hold));
-  } finally {
-    hold.release();
+    checkFunction("body", body);
+    const hold = table.request(checkKeys(keys), checkAsk(options));
+    const { wait } = hold;
+    if (!wait) return runHeld(hold, body);
+    wait.body = body;
+    // A reaction runs in the async context that added it, which is the caller's.
+    return wait.settled().then(runGranted) as Promise<Awaited<T>>;
+  } catch (error) {
+    return Promise.reject(error);
   }
-  // News of a loss to another thread can come as late as the release.
-  if (loss?.error) throw loss.error;
-  return result;
+}
+
+function runGranted(wait: Wait): Promise<unknown> {
+  wait.finish();
+  return runHeld(wait.hold, wait.body as Body);
+}
+
+function runHeld<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
+  try {
+    const result = body(hold);
+    const ended = hold.loss ? Promise.race([hold.loss.promise, result]) : Promise.resolve(result);
+    return ended.then(
+      (value) => {
+        hold.release();
+        // News of a loss to another thread can come as late as the release.
+        if (hold.loss?.error) throw hold.loss.error;
+        return value;
+      },
+      (error) => {
+        hold.release();
+        throw error;
+      },
+    );
+  } catch (error) {
+    hold.release();
+    throw error;
+  }
 }
 
 export async function acquire(table: Table, keys: Keys, options?: LockOptions): Promise<Guard> {

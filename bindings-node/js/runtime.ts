@@ -1,16 +1,15 @@
 import type { Engine } from "./engine.js";
 import type { Hold } from "./hold.js";
+import { HoldIndex } from "./hold-index.js";
 import type { Platform } from "./platform.js";
-import { WaitIndex } from "./wait-index.js";
 import { Wire } from "./wire.js";
 
 /** One loaded engine, and the requests that it may have news for. */
 export class Runtime {
   readonly engine: Engine;
   readonly wire: Wire;
-  readonly waits = new WaitIndex();
-  /** Holds that can be taken away. */
-  readonly losable = new Map<number, Hold>();
+  /** Those that wait, and those that can be taken away. */
+  readonly expecting = new HoldIndex();
   /** The innermost `runSync` that is running. */
   syncScope: Hold | undefined;
   /** Closes a private table once nothing can reach it. Some sandboxes lack the means. */
@@ -33,17 +32,18 @@ export class Runtime {
     for (let notice = first; notice > 0; ) {
       const id = Math.floor(notice / 4);
       const flags = notice - 4 * id;
-      if (flags & 2) this.lose(id);
-      else this.waits.get(id)?.grant();
+      const hold = this.expecting.get(id);
+      if (flags & 2) this.lose(hold);
+      else hold?.wait?.grant();
       notice = flags & 1 ? this.engine.nextNotice() : 0;
     }
   }
 
   /** A request that re-entered the lost hold has lost those keys too. */
-  private lose(id: number): void {
-    const hold = this.losable.get(id);
-    hold?.lose();
-    for (const guest of hold?.guests ?? []) {
+  private lose(hold: Hold | undefined): void {
+    if (!hold?.isLosable) return;
+    hold.lose();
+    for (const guest of hold.guests ?? []) {
       if (!guest.wait?.queued && !this.engine.isHeld(guest.table.id, guest.id)) guest.lose();
     }
   }

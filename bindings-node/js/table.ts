@@ -1,4 +1,4 @@
-import type { Ask } from "./ask.js";
+import { type Ask, PLAIN } from "./ask.js";
 import { BLOCKS, EXPLAIN, LABELLED, REENTRANT, SHORT_KEY, STEAL, TIMED, TRY } from "./engine.js";
 import { emit, inListener } from "./events.js";
 import { Hold } from "./hold.js";
@@ -19,6 +19,12 @@ export interface Settings {
 
 /** One of the engine's tables, and the one way in to it. */
 export class Table {
+  /**
+   * When a full collection finds no instance of a class, V8 forgets its shape, and throws away all
+   * the code that was compiled for it. Holds and waits come and go, so one of each stays here.
+   */
+  static readonly specimen = new Wait(new Hold(undefined as never, 0, "", PLAIN, OUTERMOST), 0.5);
+
   readonly id: number;
   readonly spansThreads: boolean;
   readonly inDirectory: boolean;
@@ -56,14 +62,40 @@ export class Table {
   request(keys: string | string[], ask: Ask, mode?: typeof BLOCKS | typeof STEAL): Hold;
   request(keys: string | string[], ask: Ask, mode = 0): Hold | null {
     const { runtime } = this;
+    let id: number | undefined;
+    let outer = OUTERMOST;
+    if (ask === PLAIN && mode === 0 && isShort(keys)) {
+      id = runtime.engine.take(this.id, keys, 1, runtime.wire);
+    } else {
+      if (ask.within?.live) outer = [ask.within, ...ask.within.outer];
+      id = this.submit(keys, ask, mode, outer);
+    }
+    if (!id) return Number.isNaN(id) ? null : this.refuse(keys);
+
+    const hold = new Hold(this, Math.abs(id), keys, ask, outer);
+    if (ask !== PLAIN) this.prepareForLoss(hold);
+    if (id < 0) this.startWaiting(hold);
+    if (mode === STEAL) runtime.drain();
+    if ((this.onEvent || runtime.platform.channel?.active()) && !inListener()) {
+      hold.since = performance.now();
+      emit(hold, id < 0 ? "waiting" : "acquired", 0);
+    }
+    return hold;
+  }
+
+  private submit(
+    keys: string | string[],
+    ask: Ask,
+    mode: number,
+    outer: readonly Hold[],
+  ): number | undefined {
+    const { runtime } = this;
     const { engine, wire } = runtime;
-    const { within, timeoutMs, signal, leaseMs } = ask;
+    const { timeoutMs, signal, leaseMs } = ask;
     if (signal?.aborted) throw signal.reason;
     if (leaseMs < Infinity && this.inDirectory) {
       throw new TypeError("leaseMs cannot take a hold from another process; leave it out");
     }
-    const outer = within?.live ? [within, ...within.outer] : OUTERMOST;
-
     let flags = mode;
     if (ask.reentrant) flags |= REENTRANT;
     if (ask.label !== null) flags |= LABELLED;
@@ -71,32 +103,26 @@ export class Table {
     // A signal cannot fire while the thread is blocked.
     if (timeoutMs < Infinity || (signal && mode !== BLOCKS)) flags |= TIMED;
 
-    let id: number | undefined;
-    const plain = flags === 0 && ask.limit === 1 && leaseMs === Infinity && outer === OUTERMOST;
-    if (plain && typeof keys === "string" && keys.length <= SHORT_KEY) {
-      id = engine.take(this.id, keys, wire);
-    } else {
-      const ids = outer.filter((hold) => hold.table.runtime === runtime).map((hold) => hold.id);
-      const length = wire.request(typeof keys === "string" ? [keys] : keys, ask.label ?? "", ids);
-      id = engine.request(this.id, length, ask.limit, flags, leaseMs);
+    if ((flags & ~TIMED) === 0 && leaseMs === Infinity && outer === OUTERMOST && isShort(keys)) {
+      return engine.take(this.id, keys, flags ? -ask.limit : ask.limit, wire);
     }
-    if (!id) {
-      if (Number.isNaN(id)) return null;
-      throw refused(typeof keys === "string" ? [keys] : [...new Set(keys)], engine.refusal());
-    }
+    const ids = outer.filter((hold) => hold.table.runtime === runtime).map((hold) => hold.id);
+    const length = wire.request(typeof keys === "string" ? [keys] : keys, ask.label ?? "", ids);
+    return engine.request(this.id, length, ask.limit, flags, leaseMs);
+  }
 
-    const hold = new Hold(this, Math.abs(id), keys, ask, outer);
-    if (!plain) this.prepareForLoss(hold);
-    if (id < 0) {
-      const leaseAt = this.hasLeases ? engine.expire(this.id, hold.id, false) : Infinity;
-      hold.wait = new Wait(hold, leaseAt, inListener());
-    }
-    if (mode === STEAL) runtime.drain();
-    if ((this.onEvent || runtime.platform.channel?.active()) && !inListener()) {
-      hold.since = performance.now();
-      emit(hold, id < 0 ? "waiting" : "acquired", 0);
-    }
-    return hold;
+  private refuse(keys: string | string[]): never {
+    const distinct = typeof keys === "string" ? [keys] : [...new Set(keys)];
+    throw refused(distinct, this.runtime.engine.refusal());
+  }
+
+  private startWaiting(hold: Hold): void {
+    const { engine } = this.runtime;
+    hold.wait = new Wait(hold, performance.now());
+    hold.wait.start(
+      this.hasLeases ? engine.expire(this.id, hold.id, false) : Infinity,
+      inListener(),
+    );
   }
 
   private prepareForLoss(hold: Hold): void {
@@ -109,4 +135,8 @@ export class Table {
       host.guests.add(hold);
     }
   }
+}
+
+function isShort(keys: string | string[]): keys is string {
+  return typeof keys === "string" && keys.length <= SHORT_KEY;
 }

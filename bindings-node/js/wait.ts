@@ -4,10 +4,23 @@ import { emit } from "./events.js";
 import type { Hold } from "./hold.js";
 import { LONGEST_TIMER } from "./platform.js";
 import { inOneLine, quoted, readKeys, refused, timedOut } from "./report.js";
-import type { KeyInfo } from "./types.js";
+import type { Guard, KeyInfo } from "./types.js";
 
 /** A worker cannot be terminated while it is inside the addon, so it blocks in slices. */
 const BLOCK_SLICE_MS = 50;
+
+export type Body = (guard: Guard) => unknown;
+
+/** What few waits need, kept apart so that the rest stay small. */
+class Alarms {
+  failure: { error: unknown } | undefined = undefined;
+  timer: ReturnType<typeof setTimeout> | undefined = undefined;
+  /** The time that its timers have covered. Mocked timers may not move the clock. */
+  slept = 0;
+  /** The time waited after which a lease in its way may have run out. */
+  leaseAt = Infinity;
+  warned = false;
+}
 
 /**
  * A request in the queue.
@@ -21,33 +34,31 @@ export class Wait {
   /** Neighbours in the table's list of waits. */
   older: Wait | undefined = undefined;
   newer: Wait | undefined = undefined;
-  nextInBucket: Wait | undefined = undefined;
-  readonly since = performance.now();
-  private failure: { error: unknown } | undefined = undefined;
-  private wake: (() => void) | undefined = undefined;
-  private timer: ReturnType<typeof setTimeout> | undefined = undefined;
-  /** The time that its timers have covered. Mocked timers may not move the clock. */
-  private slept = 0;
-  private warned: boolean;
+  /** What `run` calls once it is granted. */
+  body: Body | undefined = undefined;
+  private wake: ((wait: Wait) => void) | undefined = undefined;
+  private rare: Alarms | undefined = undefined;
 
   constructor(
     readonly hold: Hold,
-    /** The time waited after which a lease in its way may have run out. */
-    private leaseAt: number,
-    silent: boolean,
-  ) {
-    this.warned = silent;
-    hold.table.runtime.waits.add(this);
-    hold.table.watch.add(this);
+    readonly since: number,
+  ) {}
+
+  /** Makes it known to those who grant it and watch over it. */
+  start(leaseInMs: number, silent: boolean): void {
+    if (leaseInMs < Infinity) this.alarms.leaseAt = leaseInMs;
+    if (silent) this.alarms.warned = true;
+    this.hold.table.runtime.expecting.add(this.hold);
+    this.hold.table.watch.add(this);
   }
 
   /** Resolves when there is an outcome for `finish` to give. */
-  settled(): Promise<void> | undefined {
-    const { signal } = this.hold.ask;
-    if (signal?.aborted) this.fail(signal.reason);
-    else if (signal) onAbort(signal, this);
-    if (!this.queued) return undefined;
-    this.arm();
+  settled(): Promise<Wait> {
+    const { ask, table } = this.hold;
+    if (ask.signal?.aborted) this.fail(ask.signal.reason);
+    else if (ask.signal) onAbort(ask.signal, this);
+    if (!this.queued) return Promise.resolve(this);
+    if (this.rare || ask.timeoutMs < Infinity || table.runtime.platform.heartbeatMs) this.arm();
     return new Promise((resolve) => {
       this.wake = resolve;
     });
@@ -61,7 +72,7 @@ export class Wait {
       threads?.sleep(Math.min(this.untilDue(true), BLOCK_SLICE_MS));
       runtime.drain();
       // Their timers cannot fire meanwhile.
-      for (const other of runtime.waits.all()) other.enforceLeases();
+      for (const other of runtime.expecting.all()) other.wait?.enforceLeases();
       this.tick();
       if (this.queued && !threads) this.fail(this.cannotBlock());
     }
@@ -74,9 +85,9 @@ export class Wait {
     if (hold.table.inDirectory && !engine.threads?.confirm(hold.table.id, hold.id)) {
       this.fail(refused(hold.keys, engine.refusal()));
     }
-    const { failure } = this;
+    const failure = this.rare?.failure;
     hold.wait = undefined;
-    if (this.timer !== undefined) clearTimeout(this.timer);
+    if (this.rare?.timer !== undefined) clearTimeout(this.rare.timer);
     if (hold.ask.signal) offAbort(hold.ask.signal, this);
     if (hold.since >= 0) {
       hold.since = performance.now();
@@ -91,40 +102,48 @@ export class Wait {
   grant(): void {
     if (!this.queued) return;
     this.queued = false;
-    this.hold.table.runtime.waits.delete(this);
-    this.hold.table.watch.remove(this);
-    this.wake?.();
+    const { hold } = this;
+    if (!hold.isLosable) hold.table.runtime.expecting.delete(hold);
+    hold.table.watch.remove(this);
+    this.wake?.(this);
   }
 
   /** Gives up. A grant that the caller has not taken up yet passes on. */
   fail(error: unknown): void {
-    this.failure ??= { error };
+    this.alarms.failure ??= { error };
     this.hold.leave();
     this.grant();
   }
 
   warn(): void {
-    if (this.warned) return;
-    this.warned = true;
+    if (this.alarms.warned) return;
+    this.alarms.warned = true;
     emit(this.hold, "slow", this.waited(), inOneLine(this.ahead()));
   }
 
+  private get alarms(): Alarms {
+    this.rare ??= new Alarms();
+    return this.rare;
+  }
+
   private arm(): void {
+    const { alarms } = this;
     const { heartbeatMs } = this.hold.table.runtime.platform;
-    if (!heartbeatMs && this.leaseAt === Infinity && this.hold.ask.timeoutMs === Infinity) return;
+    if (!heartbeatMs && alarms.leaseAt === Infinity && this.hold.ask.timeoutMs === Infinity) return;
     const due = this.untilDue(heartbeatMs !== undefined);
     const delay = Math.min(Math.ceil(due), heartbeatMs ?? LONGEST_TIMER);
     const slept = this.waited() + delay;
-    this.timer = setTimeout(() => {
-      this.slept = slept;
+    alarms.timer = setTimeout(() => {
+      alarms.slept = slept;
       this.tick();
       if (this.queued) this.arm();
     }, delay);
   }
 
   private untilDue(ownWarning: boolean): number {
-    const warnAt = ownWarning && !this.warned ? this.hold.table.warnAfterMs : Infinity;
-    return Math.max(0, Math.min(this.hold.ask.timeoutMs, this.leaseAt, warnAt) - this.waited());
+    const { warned, leaseAt } = this.alarms;
+    const warnAt = ownWarning && !warned ? this.hold.table.warnAfterMs : Infinity;
+    return Math.max(0, Math.min(this.hold.ask.timeoutMs, leaseAt, warnAt) - this.waited());
   }
 
   private tick(): void {
@@ -139,9 +158,10 @@ export class Wait {
   }
 
   private enforceLeases(): void {
-    if (!this.queued || this.leaseAt === Infinity || this.waited() < this.leaseAt) return;
+    const { rare } = this;
+    if (!this.queued || !rare || rare.leaseAt === Infinity || this.waited() < rare.leaseAt) return;
     const { table, id } = this.hold;
-    this.leaseAt = this.waited() + Math.max(1, table.runtime.engine.expire(table.id, id, true));
+    rare.leaseAt = this.waited() + Math.max(1, table.runtime.engine.expire(table.id, id, true));
     table.runtime.drain();
   }
 
@@ -153,7 +173,7 @@ export class Wait {
   }
 
   private waited(): number {
-    return Math.max(performance.now() - this.since, this.slept);
+    return Math.max(performance.now() - this.since, this.rare?.slept ?? 0);
   }
 
   private ahead(): KeyInfo[] {

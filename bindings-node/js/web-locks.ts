@@ -12,6 +12,8 @@ import type { Claim } from "./types.js";
 import type * as web from "./web-locks-types.js";
 
 const SHARED = { ...PLAIN, limit: Infinity };
+/** Programs elect a leader by waiting for ever, so a long wait is no cause for a warning. */
+const SETTINGS = { maxWaiters: Number.NaN, warnAfterMs: Infinity, onEvent: undefined };
 
 /** `nextTask` resolves in a later task, and in the order of the calls. */
 export function createLockManager(
@@ -22,29 +24,23 @@ export function createLockManager(
   let opened: Table | undefined;
 
   function table(): Table {
-    // Programs elect a leader by waiting for ever, so a long wait is no cause for a warning.
-    const settings = { maxWaiters: Number.NaN, warnAfterMs: Infinity, onEvent: undefined };
-    opened ??= new Table(runtime.get(), settings, "web locks");
+    opened ??= new Table(runtime.get(), SETTINGS, "web locks");
     return opened;
   }
 
-  async function request(args: unknown[]): Promise<unknown> {
-    const { name, mode, ifAvailable, steal, signal, callback } = readArguments(args);
-    if (signal?.aborted) throw signal.reason;
-    const ask = mode === "shared" ? SHARED : PLAIN;
-    const hold = ifAvailable
-      ? table().request(name, ask, TRY)
-      : table().request(name, ask, steal ? STEAL : undefined);
-    if (!hold) {
-      await nextTask();
-      return callback(null);
-    }
+  function request(args: unknown[]): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      hold.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
-      use(hold, signal, reject, () => callback(Object.freeze({ name, mode }))).then(
-        resolve,
-        reject,
-      );
+      const { name, mode, ifAvailable, steal, signal, callback } = readArguments(args);
+      if (signal?.aborted) throw signal.reason;
+      const ask = mode === "shared" ? SHARED : PLAIN;
+      const hold = ifAvailable
+        ? table().request(name, ask, TRY)
+        : table().request(name, ask, steal ? STEAL : undefined);
+      hold?.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
+      const ended = hold
+        ? use(hold, signal, reject, () => callback(Object.freeze({ name, mode })))
+        : nextTask().then(() => callback(null));
+      ended.then(resolve, reject);
     });
   }
 

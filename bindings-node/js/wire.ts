@@ -2,18 +2,23 @@ import type { Engine } from "./engine.js";
 
 const MAX_KEY_BYTES = 64 * 1024;
 const USUAL_SIZE = 4096;
+/** From this length on, a call to the runtime's encoder costs less than a loop here. */
+const LONG_KEY = 24;
 
 /** Writes text and requests into the engine's scratch buffer. Each method returns the length. */
 export class Wire {
   private bytes: Uint8Array = new Uint8Array(0);
   private readonly float = new DataView(new ArrayBuffer(8));
+  /** Some test environments have none. */
+  private readonly encoder = typeof TextEncoder === "function" ? new TextEncoder() : undefined;
 
   constructor(private readonly engine: Engine) {}
 
   key(key: string): number {
     if (key.length > MAX_KEY_BYTES) throw tooLong();
     this.reserve(3 * key.length);
-    const length = this.text(key, 0);
+    const isCopied = key.length >= LONG_KEY && this.copyAscii(key);
+    const length = isCopied ? key.length : this.text(key, 0);
     if (length > MAX_KEY_BYTES) throw tooLong();
     return length;
   }
@@ -57,6 +62,11 @@ export class Wire {
     if (length <= size || (length > 64 * USUAL_SIZE && size < USUAL_SIZE)) {
       this.bytes = this.engine.scratch(Math.max(size + 1, USUAL_SIZE));
     }
+  }
+
+  /** Anything but ASCII takes more bytes than it has units. */
+  private copyAscii(text: string): boolean {
+    return this.encoder?.encodeInto(text, this.bytes).written === text.length;
   }
 
   private field(text: string, at: number): number {

@@ -5,11 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use keylatch_engine::Client;
+use keylatch_engine::Options;
 use napi::bindgen_prelude::*;
 use napi::sys::{self, napi_callback_info, napi_env, napi_value};
 
@@ -38,36 +39,58 @@ pub fn functions<'env>(env: &'env Env, state: &Rc<RefCell<State>>) -> Result<Vec
 }
 
 /// As in `js/engine.ts`.
-const SHORT_KEY: usize = 256;
+pub const SHORT_KEY: usize = 256;
 
 unsafe extern "C" fn take(env: napi_env, info: napi_callback_info) -> napi_value {
-    let take = |client: &mut Client, table, key| {
-        let (mut units, mut length) = ([0; SHORT_KEY + 1], 0);
-        // SAFETY: Node writes no more than the buffer's size, and nothing if `key` is no string.
-        unsafe {
-            sys::napi_get_value_string_utf16(env, key, units.as_mut_ptr(), units.len(), &mut length)
+    let take = |state: &mut State, [table, key, limit]: [napi_value; 3]| {
+        let State { client, ascii, .. } = state;
+        let (mut buffer, mut length) = (MaybeUninit::<[u16; SHORT_KEY + 1]>::uninit(), 0);
+        // SAFETY: these are arguments of the running call. Node writes no more than the buffer's
+        // size and says how much, which stays zero if `key` is no string.
+        let (table, units, limit) = unsafe {
+            let start = buffer.as_mut_ptr().cast();
+            sys::napi_get_value_string_utf16(env, key, start, SHORT_KEY + 1, &mut length);
+            (number(env, table), std::slice::from_raw_parts(start, length), number(env, limit))
         };
-        let units = &units[..length];
-        let mut ascii = [0; SHORT_KEY];
-        ascii.iter_mut().zip(units).for_each(|(byte, unit)| *byte = *unit as u8);
-        match units.iter().fold(0, |all, unit| all | unit) {
-            ..0x80 => client.take(table, &ascii[..length]),
-            _ => client.take(table, &encode(units)),
+        let mut all = 0;
+        for (byte, unit) in ascii.iter_mut().zip(units) {
+            *byte = *unit as u8;
+            all |= unit;
         }
+        let encoded;
+        let key = if all < 0x80 {
+            &ascii[..length]
+        } else {
+            encoded = encode(units);
+            &encoded
+        };
+        client.take(table as u32, key, Options::from_limit(limit))
     };
     // SAFETY: Node passes these for a function made by `functions`.
     unsafe { call(env, info, take) }
 }
 
 unsafe extern "C" fn release(env: napi_env, info: napi_callback_info) -> napi_value {
-    let release = |client: &mut Client, table, value| {
-        let mut id = 0.0;
-        // SAFETY: `value` is an argument of the running call. If it is no number, `id` stays zero.
-        unsafe { sys::napi_get_value_double(env, value, &mut id) };
-        client.release(table, id)
+    let release = |state: &mut State, [table, id]: [napi_value; 2]| {
+        // SAFETY: these are arguments of the running call.
+        let (table, id) = unsafe { (number(env, table), number(env, id)) };
+        state.client.release(table as u32, id)
     };
     // SAFETY: as in `take`.
     unsafe { call(env, info, release) }
+}
+
+/// Infinite if it is no number, which names no table and no request.
+///
+/// # Safety
+///
+/// `value` is an argument of a call that is running in `env`.
+#[inline(always)]
+unsafe fn number(env: napi_env, value: napi_value) -> f64 {
+    let mut number = f64::INFINITY;
+    // SAFETY: the caller vouches for both.
+    unsafe { sys::napi_get_value_double(env, value, &mut number) };
+    number
 }
 
 /// UTF-8, except that a lone surrogate keeps its value, exactly as `js/wire.ts` does it.
@@ -84,29 +107,24 @@ fn encode(units: &[u16]) -> Vec<u8> {
     bytes
 }
 
-/// Calls `body` with the table and the value that JavaScript passed. A result of zero is `undefined`.
+/// Calls `body` with what JavaScript passed. A result of zero is `undefined`.
 ///
 /// # Safety
 ///
 /// `env` and `info` are those of a running call to a function made by [`functions`].
 #[inline(always)]
-unsafe fn call(
+unsafe fn call<const N: usize>(
     env: napi_env,
     info: napi_callback_info,
-    body: impl FnOnce(&mut Client, u32, napi_value) -> f64,
+    body: impl FnOnce(&mut State, [napi_value; N]) -> f64,
 ) -> napi_value {
-    let (mut count, mut args, mut data) = (2, [null_mut(); 2], null_mut());
-    let (mut table, mut result) = (u32::MAX, null_mut());
+    let (mut count, mut args, mut data, mut result) = (N, [null_mut(); N], null_mut(), null_mut());
     // SAFETY: `args` has room for `count` values, and Node fills in missing ones with `undefined`.
-    // A conversion that fails leaves its default, which names no table. `data` is the state given
-    // to `napi_create_function`, used only on this thread.
+    // `data` is the state given to `napi_create_function`, used only on this thread.
     unsafe {
         sys::napi_get_cb_info(env, info, &mut count, args.as_mut_ptr(), null_mut(), &mut data);
-        sys::napi_get_value_uint32(env, args[0], &mut table);
         let state = &*data.cast::<RefCell<State>>();
-        match catch_unwind(AssertUnwindSafe(|| {
-            body(&mut state.borrow_mut().client, table, args[1])
-        })) {
+        match catch_unwind(AssertUnwindSafe(|| body(&mut state.borrow_mut(), args))) {
             Ok(0.0) => 0,
             Ok(value) => sys::napi_create_double(env, value, &mut result),
             Err(_) => {

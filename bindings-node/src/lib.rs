@@ -18,6 +18,8 @@ struct State {
     client: Client,
     plans: Plans,
     scratch: Option<Uint8Array>,
+    /// Where `take` puts its key.
+    ascii: [u8; hot::SHORT_KEY],
 }
 
 impl State {
@@ -38,7 +40,12 @@ impl Engine {
         let on_mail = on_mail.build_threadsafe_function().weak::<true>().build()?;
         let ring = move || _ = on_mail.call((), ThreadsafeFunctionCallMode::NonBlocking);
         let client = Client::new(thread_id, Some(Box::new(ring)));
-        let state = Rc::new(RefCell::new(State { client, plans: Plans::default(), scratch: None }));
+        let state = Rc::new(RefCell::new(State {
+            client,
+            plans: Plans::default(),
+            scratch: None,
+            ascii: [0; _],
+        }));
         // Hooks run newest first, so this one runs while `on_mail` can still be let go of safely.
         env.add_env_cleanup_hook(state.clone(), |state| {
             let mut state = state.borrow_mut();

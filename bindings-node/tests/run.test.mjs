@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { AsyncLocalStorage, createHook } from "node:async_hooks";
 import { getEventListeners } from "node:events";
+import { setImmediate } from "node:timers/promises";
 import { each, gate } from "./support.mjs";
 
 each("the lock cures a lost update", async ({ locks }) => {
@@ -56,6 +57,31 @@ each("a body that throws, or uses the table, leaves it working", async ({ locks 
     ["boom", "boom", 3],
   );
   assert.throws(() => locks.runSync("k", boom), /boom/);
+});
+
+each("an error's stack leads to the caller, whether or not it waited", async ({ locks }) => {
+  async function deploy() {
+    await locks.run("k", async () => {
+      await setImmediate();
+      throw new Error("boom");
+    });
+  }
+  for (const { reason } of await Promise.allSettled([deploy(), deploy()])) {
+    assert.match(reason.stack, /at async deploy /);
+  }
+});
+
+each("every way to ask for a key reaches the same lock", async ({ locks }) => {
+  const endings = ["", "é", "€", "😀", "\ud800", "\udc00", "\ufffd", "\0"];
+  const keys = [0, 22, 23, 24, 255, 256].flatMap((n) => endings.map((end) => "k".repeat(n) + end));
+  const distinct = [...new Set(keys)];
+  const guards = await Promise.all(distinct.map((key) => locks.acquire(key, { timeoutMs: 1 })));
+  assert.deepEqual(new Set(locks.snapshot().map(({ key }) => key)), new Set(distinct));
+  for (const key of distinct) {
+    assert.ok(locks.locked(key));
+    assert.equal(locks.tryAcquire([key]), null);
+  }
+  for (const guard of guards) guard.release();
 });
 
 each("one signal ends many waits with its reason, and keeps no listener", async ({ locks }) => {

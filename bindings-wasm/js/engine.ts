@@ -5,6 +5,7 @@ export function wasmEngine(module: WebAssembly.Module): Engine {
   // The exports take and return numbers only, so they need none of wasm-bindgen's wrappers, whose
   // loader also refuses a module from another realm, as edge emulators supply.
   const wasm = new WebAssembly.Instance(module).exports as unknown as InitOutput;
+  wasm.start();
   const clock = performance;
   const secret = seed();
   const view = (at: number, length: number): Uint8Array =>
@@ -17,7 +18,7 @@ export function wasmEngine(module: WebAssembly.Module): Engine {
     scratch: (size) => view(wasm.scratch(size), size),
     open: (maxWaiters) => wasm.open(maxWaiters, ...secret),
     close: wasm.close,
-    take: (table, key, wire) => wasm.take(table, wire.key(key), clock.now()),
+    take: (table, key, limit, wire) => wasm.take(table, wire.key(key), limit, clock.now()),
     request: (table, length, limit, flags, leaseMs) =>
       wasm.request(table, length, limit, flags, leaseMs, clock.now()),
     release: (table, id, mayGrant) => wasm.release(table, id, mayGrant ? clock.now() : 0),

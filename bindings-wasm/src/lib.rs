@@ -4,6 +4,7 @@
 #![cfg(target_family = "wasm")]
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use keylatch::raw::{Settings, Table, set_now};
@@ -23,20 +24,25 @@ struct State {
     report: Vec<u8>,
 }
 
-thread_local!(static STATE: RefCell<State> = RefCell::new(State {
-    client: Client::new(0, None),
-    plans: Plans::default(),
-    scratch: Vec::new(),
-    report: Vec::new(),
-}));
+// It lasts as long as the instance, so no code is needed to drop it.
+thread_local!(static STATE: RefCell<Option<ManuallyDrop<State>>> = const { RefCell::new(None) });
 
+#[inline(always)]
 fn with<R>(f: impl FnOnce(&mut State) -> R) -> R {
-    STATE.with_borrow_mut(f)
+    STATE.with_borrow_mut(|state| f(state.as_mut().expect("start comes first")))
 }
 
+#[inline(always)]
 fn at<R>(now_ms: f64, f: impl FnOnce(&mut State) -> R) -> R {
     set_now((now_ms * 1e6) as u64);
     with(f)
+}
+
+#[wasm_bindgen]
+pub fn start() {
+    let (client, plans) = (Client::new(0, None), Plans::default());
+    let state = State { client, plans, scratch: Vec::new(), report: Vec::new() };
+    STATE.with_borrow_mut(|slot| *slot = Some(ManuallyDrop::new(state)));
 }
 
 #[wasm_bindgen]
@@ -60,8 +66,9 @@ pub fn close(table: u32) {
 }
 
 #[wasm_bindgen]
-pub fn take(table: u32, length: usize, now: f64) -> f64 {
-    at(now, |state| state.client.take(table, &state.scratch[..length]))
+pub fn take(table: u32, length: usize, limit: f64, now: f64) -> f64 {
+    let options = Options::from_limit(limit);
+    at(now, |state| state.client.take(table, &state.scratch[..length], options))
 }
 
 #[wasm_bindgen]

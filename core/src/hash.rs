@@ -29,6 +29,7 @@ impl KeyHasher {
         Self(siphasher::sip::SipHasher13::new_with_keys(a, b))
     }
 
+    #[inline]
     pub fn hash(&self, key: &[u8]) -> u64 {
         self.0.hash(key)
     }

@@ -116,6 +116,29 @@ impl Table {
         ask: &Ask,
         patience: &Patience,
     ) -> Result<Entry, Refusal> {
+        let is_plain = ask.is_plain() && self.suspended_by(patience).is_empty();
+        let ([key], true, None) = (keys, is_plain, self.seam()) else {
+            return self.request_any(keys, ask, patience);
+        };
+        let (key, now) = (self.hash(key), clock::roughly_now());
+        let mut shard = self.shard(key.hash);
+        match shard.hold_plain(key, ask, now) {
+            Ok(place) => Ok(Entry::Held(Ticket::one(place))),
+            Err(busy) => shard
+                .queue_plain(busy, ask, patience, self.settings.max_waiters, now)
+                .map(|place| Entry::Waiting(Ticket::one(place)))
+                .ok_or_else(|| Refusal::QueueFull(Key::new(key.key))),
+        }
+    }
+
+    /// [`Table::request`] without its short way, for a caller that would rather be small.
+    #[inline(never)]
+    pub fn request_any(
+        &self,
+        keys: &[&[u8]],
+        ask: &Ask,
+        patience: &Patience,
+    ) -> Result<Entry, Refusal> {
         match self.seam() {
             Some(seam) => seam.request(self, keys, ask, patience),
             None => self.request_here(keys, ask, patience),
@@ -131,7 +154,9 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn try_hold_here(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
-        let ([key], true) = (keys, ask.is_plain()) else { return self.try_hold_slow(keys, ask) };
+        // The WASM build has room for one copy of the short way, and that is in `request`.
+        let is_plain = ask.is_plain() && cfg!(not(target_family = "wasm"));
+        let ([key], true) = (keys, is_plain) else { return self.try_hold_slow(keys, ask) };
         let (key, now) = (self.hash(key), clock::roughly_now());
         self.shard(key.hash).hold_plain(key, ask, now).ok().map(Ticket::one)
     }
@@ -143,36 +168,13 @@ impl Table {
         self.with_board(shards, |board| board.try_hold(&keys, ask)).0
     }
 
-    #[inline(always)]
     pub(crate) fn request_here(
         &self,
         keys: &[&[u8]],
         ask: &Ask,
         patience: &Patience,
     ) -> Result<Entry, Refusal> {
-        let watched = self.settings.detect_deadlocks && !patience.timed;
-        let suspends = if watched { patience.suspends } else { &[] };
-        let ([key], [], true) = (keys, suspends, ask.is_plain()) else {
-            return self.request_slow(keys, ask, &Patience { suspends, ..*patience });
-        };
-        let (key, now) = (self.hash(key), clock::roughly_now());
-        let mut shard = self.shard(key.hash);
-        match shard.hold_plain(key, ask, now) {
-            Ok(place) => Ok(Entry::Held(Ticket::one(place))),
-            Err(busy) => shard
-                .queue_plain(busy, ask, patience, self.settings.max_waiters, now)
-                .map(|place| Entry::Waiting(Ticket::one(place)))
-                .ok_or_else(|| Refusal::QueueFull(Key::new(key.key))),
-        }
-    }
-
-    #[inline(never)]
-    fn request_slow(
-        &self,
-        keys: &[&[u8]],
-        ask: &Ask,
-        patience: &Patience,
-    ) -> Result<Entry, Refusal> {
+        let patience = &Patience { suspends: self.suspended_by(patience), ..*patience };
         let (keys, shards) = self.hash_all(keys);
         self.note_lease(ask);
         let shards = if patience.suspends.is_empty() { shards } else { EVERY_SHARD };
@@ -373,6 +375,12 @@ impl Table {
     /// Runs `read` with `shards` locked, at the exact time, so that no age comes out too low.
     fn read<R>(&self, shards: Mask, read: impl FnOnce(&Board) -> R) -> R {
         self.with_board(shards, |board| read(board.at(clock::now()))).0
+    }
+
+    /// Whom a wait suspends, as far as deadlock detection cares.
+    #[inline]
+    fn suspended_by<'a>(&self, patience: &Patience<'a>) -> &'a [Actor] {
+        if self.settings.detect_deadlocks && !patience.timed { patience.suspends } else { &[] }
     }
 
     /// The time for a grant. Read it with the shard locked, or a new lease could be missed.

@@ -16,7 +16,7 @@ async function row(
   unit,
   contestants,
   targets = {},
-  rounds = 9,
+  rounds = 15,
   what = native ? "N-API" : "WASM",
 ) {
   if (!workload.includes(process.env.ONLY ?? "")) return;
@@ -71,7 +71,13 @@ async function time(run, keys, tasks) {
 }
 
 function compare(workload, keys, tasks, target, names = Object.keys(KINDS)) {
-  const contestants = names.map((name) => [name, () => time(KINDS[name](), keys, tasks)]);
+  // A program keeps its table. If none outlived a collection, V8 would compile each round afresh.
+  const kept = {};
+  function round(name) {
+    kept[name] = KINDS[name]();
+    return time(kept[name], keys, tasks);
+  }
+  const contestants = names.map((name) => [name, () => round(name)]);
   return row(
     workload,
     "ns",

@@ -9,6 +9,7 @@ With `--write`, the table goes into docs/performance.md and the README's chart i
 import json
 import re
 import sys
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -26,7 +27,8 @@ def figure(samples, unit):
 def line(row):
     peers = dict(row["samples"])
     ours = peers.pop("keylatch")
-    ratios = {name: median(samples) / median(ours) for name, samples in peers.items()}
+    # Each round is compared with itself, since the machine's speed drifts from one to the next.
+    ratios = {name: median(map(truediv, samples, ours)) for name, samples in peers.items()}
     compared = [
         f"{name} {figure(peers[name], row['unit'])}, **{ratios[name]:.2f}**" for name in peers
     ]

@@ -1,4 +1,7 @@
 //! Everything that one copy of the JavaScript package, on one thread, has open.
+//!
+//! The WASM build is made as small as it can be, except what is inlined into its exports. So
+//! only `take` and `release` may be inlined.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,7 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use keylatch::Owner;
-use keylatch::raw::{Actor, Ask, Callback, Entry, Map, Patience, Revoked, Table, Ticket, Wakeups};
+use keylatch::raw::{
+    Actor, Ask, Callback, Entry, Map, Patience, Refusal, Revoked, Table, Ticket, Wakeups,
+};
 
 use crate::handles::Handles;
 use crate::inbox::{self, Doorbell, Inbox, Notice};
@@ -44,9 +49,24 @@ impl Open {
         self.tickets.add(id, ticket);
         id as f64
     }
+
+    /// Puts the table's answer as [`Client::request`] gives it.
+    #[inline]
+    fn answer(&mut self, id: u64, entry: Result<Entry, Refusal>, why: &mut Json) -> f64 {
+        let (sign, ticket) = match entry {
+            Ok(Entry::Held(ticket)) => (1.0, ticket),
+            Ok(Entry::Waiting(ticket)) => (-1.0, ticket),
+            Err(refusal) => {
+                why.refusal(Err(&refusal));
+                return 0.0;
+            }
+        };
+        sign * self.keep(id, ticket)
+    }
 }
 
 impl Client {
+    #[inline(never)]
     pub fn new(thread_id: u32, doorbell: Option<Doorbell>) -> Self {
         let inbox = Inbox::new(doorbell);
         Self {
@@ -60,6 +80,7 @@ impl Client {
         }
     }
 
+    #[inline(never)]
     pub fn open(&mut self, table: Arc<Table>) -> u32 {
         self.tables.open(Open { table, tickets: Map::default() })
     }
@@ -72,6 +93,7 @@ impl Client {
     }
 
     /// Forgets a private table that JavaScript can no longer reach.
+    #[inline(never)]
     pub fn close(&mut self, table: u32) {
         self.tables.close(table);
     }
@@ -87,16 +109,21 @@ impl Client {
         }
     }
 
-    /// [`Client::request`] for one key and no options.
+    /// [`Client::request`] for one key, with no options but a limit and the flag `TIMED`.
     #[inline]
-    pub fn take(&mut self, table: u32, key: &[u8]) -> f64 {
+    pub fn take(&mut self, table: u32, key: &[u8], options: Options) -> f64 {
         let (id, owner) = self.next_request();
-        let ask = Ask { owner, ..Ask::PLAIN };
-        self.hold_or_queue(table, id, &[key], &ask, &[], false)
+        let Some(open) = self.tables.get(table) else { return 0.0 };
+        self.callback.token = id;
+        let ask = Ask { owner, limit: options.limit(), ..Ask::PLAIN };
+        let (timed, callback) = (options.has(TIMED), &self.callback);
+        let entry = open.table.request(&[key], &ask, &Patience { suspends: &[], timed, callback });
+        open.answer(id, entry, &mut self.refusal)
     }
 
     /// The request's id if it holds, minus that if it waits, and zero if it was refused.
     /// A try that finds its keys busy gives NaN, unless it asked for an explanation.
+    #[inline(never)]
     pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
         let Request { within, label, keys } = Request::read(bytes, options);
         let (id, owner) = self.next_request();
@@ -122,30 +149,10 @@ impl Client {
         }
         let thread = [self.thread];
         let suspends = if options.has(BLOCKS) { &thread[..] } else { &within };
-        self.hold_or_queue(table, id, &keys, &ask, suspends, options.has(TIMED))
-    }
-
-    #[inline(never)]
-    fn hold_or_queue(
-        &mut self,
-        table: u32,
-        id: u64,
-        keys: &[&[u8]],
-        ask: &Ask,
-        suspends: &[Actor],
-        timed: bool,
-    ) -> f64 {
-        let Some(open) = self.tables.get(table) else { return 0.0 };
         self.callback.token = id;
-        let callback = &self.callback;
-        match open.table.request(keys, ask, &Patience { suspends, timed, callback }) {
-            Ok(Entry::Held(ticket)) => open.keep(id, ticket),
-            Ok(Entry::Waiting(ticket)) => -open.keep(id, ticket),
-            Err(refusal) => {
-                self.refusal.refusal(Err(&refusal));
-                0.0
-            }
-        }
+        let patience = Patience { suspends, timed: options.has(TIMED), callback: &self.callback };
+        let entry = open.table.request_any(&keys, &ask, &patience);
+        open.answer(id, entry, &mut self.refusal)
     }
 
     /// Releases or withdraws. Returns the first notice, or -1 if the hold had been taken away.
@@ -158,6 +165,7 @@ impl Client {
     }
 
     /// The next notice, plus one if there are more; zero if there is none.
+    #[inline(never)]
     pub fn next_notice(&mut self) -> f64 {
         self.inbox.take().into_iter().for_each(|notice| self.notices.push_back(notice));
         self.pop_notice()
@@ -165,6 +173,7 @@ impl Client {
 
     /// With `take`, takes away the expired holds in a waiter's way. Returns the milliseconds until
     /// it should ask again.
+    #[inline(never)]
     pub fn expire(&mut self, table: u32, id: f64, take: bool) -> f64 {
         let Some(open) = self.tables.get(table) else { return f64::INFINITY };
         let Some(ticket) = open.ticket(id) else { return f64::INFINITY };
@@ -176,6 +185,7 @@ impl Client {
         next.map_or(f64::INFINITY, |nanos| nanos as f64 / 1e6)
     }
 
+    #[inline(never)]
     pub fn is_held(&mut self, table: u32, id: f64) -> bool {
         let open = self.tables.get(table);
         open.is_some_and(|open| open.ticket(id).is_some_and(|ticket| open.table.is_held(ticket)))
@@ -188,6 +198,7 @@ impl Client {
         failure.inspect(|refusal| self.refusal.refusal(Err(refusal))).is_none()
     }
 
+    #[inline(never)]
     pub fn is_locked(&mut self, table: u32, key: &[u8]) -> bool {
         self.tables.get(table).is_some_and(|open| open.table.is_locked(key))
     }
@@ -202,6 +213,7 @@ impl Client {
     }
 
     /// The claims ahead of a waiter or, for id zero, all of them.
+    #[inline(never)]
     pub fn describe(&mut self, table: u32, id: f64) -> Vec<u8> {
         let keys = self.tables.get(table).and_then(|open| match id == 0.0 {
             true => Some(open.table.snapshot()),
@@ -213,6 +225,7 @@ impl Client {
     }
 
     /// Why the last request was refused.
+    #[inline(never)]
     pub fn refusal(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.refusal).finish()
     }

@@ -10,6 +10,7 @@ pub struct Plans(Handles<Plan>);
 
 impl Plans {
     /// `items` has one field for each item, with the numbers of its keys.
+    #[inline(never)]
     pub fn open(&mut self, items: &[u8], limit: f64) -> u32 {
         let numbers =
             |field: &[u8]| field.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
@@ -17,6 +18,7 @@ impl Plans {
     }
 
     /// Does one of the `PlanStep`s. Only `take` has a result: an item, or -1.
+    #[inline(never)]
     pub fn step(&mut self, handle: u32, step: u32, item: u32) -> i32 {
         let Some(plan) = self.0.get(handle) else { return -1 };
         match step {

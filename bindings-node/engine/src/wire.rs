@@ -21,10 +21,19 @@ pub const STEAL: u32 = 32;
 const LABELLED: u32 = 64;
 
 impl Options {
+    /// For [`Client::take`](crate::Client::take). A negative `limit` stands for a timed wait.
+    #[inline]
+    pub fn from_limit(limit: f64) -> Self {
+        let flags = if limit < 0.0 { TIMED } else { 0 };
+        Self { limit: limit.abs(), flags, lease_ms: f64::INFINITY }
+    }
+
+    #[inline]
     pub(crate) fn has(self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 
+    #[inline]
     pub(crate) fn limit(self) -> Limit {
         Limit::new(self.limit as u64).unwrap_or(Limit::EXCLUSIVE)
     }

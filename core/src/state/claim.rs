@@ -22,6 +22,7 @@ impl Limit {
     pub const SHARED: Self = Self(NonZeroU32::MAX);
 
     /// `None` for zero. More holders than memory could list is the same as no limit.
+    #[inline]
     pub fn new(holders: u64) -> Option<Self> {
         NonZeroU32::new(holders.try_into().unwrap_or(u32::MAX)).map(Self)
     }

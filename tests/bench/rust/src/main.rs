@@ -10,7 +10,7 @@ use std::time::Instant;
 use keylatch::Locks;
 use serde_json::json;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 const NEVER_FREES: &str = "map of mutexes";
 
 /// Half of the keys are resource IDs of 20 characters, and half are ARNs of 70.
