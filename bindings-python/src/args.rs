@@ -4,33 +4,71 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use keylatch::raw::{Limit, check_key, check_key_count, finite};
-use keylatch::{Error, MAX_KEYS};
+use keylatch::{Error, MAX_KEY_BYTES, MAX_KEYS};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyDict, PyString, PyTuple};
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
+
+use crate::report;
 
 pub type Arg<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-/// One string, or a tuple of strings, within the limits.
-pub struct Keys(Py<PyAny>);
+/// Strings, within the limits.
+pub enum Keys {
+    /// One that is valid Unicode.
+    One(Py<PyString>),
+    Any(Py<PyTuple>),
+}
 
 impl Keys {
-    #[inline]
     pub fn new(keys: &Bound<PyAny>) -> PyResult<Self> {
-        match keys.cast::<PyString>() {
-            Ok(key) => check_key(&encode(key)?).map_err(too_big)?,
-            Err(_) => return Self::several(keys),
-        }
-        Ok(Self(keys.clone().unbind()))
+        Self::one(keys).map_or_else(|| Self::any(keys), Ok)
     }
 
-    fn several(keys: &Bound<PyAny>) -> PyResult<Self> {
+    #[inline(always)]
+    pub fn one(key: &Bound<PyAny>) -> Option<Self> {
+        let key = key.cast_exact::<PyString>().ok()?;
+        (key.to_str().ok()?.len() <= MAX_KEY_BYTES).then(|| Self::One(key.clone().unbind()))
+    }
+
+    #[inline(always)]
+    pub fn is_one(&self) -> bool {
+        matches!(self, Self::One(_))
+    }
+
+    #[inline(always)]
+    pub fn only<'a>(&'a self, py: Python<'a>) -> Option<&'a [u8]> {
+        match self {
+            Self::One(key) => Some(key.bind(py).to_str().ok()?.as_bytes()),
+            Self::Any(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn discard(self, py: Python) {
+        match self {
+            Self::One(key) => key.drop_ref(py),
+            Self::Any(keys) => keys.drop_ref(py),
+        }
+    }
+
+    fn any(keys: &Bound<PyAny>) -> PyResult<Self> {
+        if keys.is_instance_of::<PyString>() {
+            key("key", keys)?;
+            return Ok(Self::Any(PyTuple::new(keys.py(), [keys])?.unbind()));
+        }
         // These iterate too, and an empty one would quietly lock nothing.
         let mistake = keys.is_instance_of::<PyBytes>()
             || keys.is_instance_of::<PyByteArray>()
             || keys.is_instance_of::<PyDict>();
-        let Some(items) = keys.try_iter().ok().filter(|_| !mistake) else {
+        let listed =
+            if keys.is_exact_instance_of::<PyList>() || keys.is_exact_instance_of::<PyTuple>() {
+                keys.clone()
+            } else {
+                report::call(keys.py(), "listed", (keys, MAX_KEYS + 1))?
+            };
+        let Some(items) = listed.try_iter().ok().filter(|_| !mistake) else {
             return Err(wrong_type("key", "a str or a list of str", keys));
         };
         let items = items.take(MAX_KEYS + 1).collect::<PyResult<Vec<_>>>()?;
@@ -40,16 +78,16 @@ impl Keys {
         for item in &items {
             key("each key", item)?;
         }
-        Ok(Self(PyTuple::new(keys.py(), items)?.into_any().unbind()))
+        Ok(Self::Any(PyTuple::new(keys.py(), items)?.unbind()))
     }
 
     #[inline]
     pub fn with_bytes<R>(&self, py: Python, f: impl FnOnce(&[&[u8]]) -> R) -> PyResult<R> {
-        let keys = self.0.bind(py);
-        if let Ok(key) = keys.cast::<PyString>() {
-            return Ok(f(&[&encode(key)?]));
-        }
-        let strings = keys.cast::<PyTuple>()?.iter().map(|key| Ok(key.cast_into::<PyString>()?));
+        let keys = match self {
+            Self::One(key) => return Ok(f(&[key.to_str(py)?.as_bytes()])),
+            Self::Any(keys) => keys.bind(py),
+        };
+        let strings = keys.iter().map(|key| Ok(key.cast_into::<PyString>()?));
         let strings = strings.collect::<PyResult<SmallVec<[_; 4]>>>()?;
         let bytes = strings.iter().map(encode).collect::<PyResult<SmallVec<[_; 4]>>>()?;
         Ok(f(&bytes.iter().map(|key| &**key).collect::<SmallVec<[_; 4]>>()))
@@ -57,8 +95,10 @@ impl Keys {
 
     /// The keys as they were given, without repeats.
     pub fn to_tuple<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let keys = self.0.bind(py);
-        let Ok(keys) = keys.cast::<PyTuple>() else { return PyTuple::new(py, [keys]) };
+        let keys = match self {
+            Self::One(key) => return PyTuple::new(py, [key]),
+            Self::Any(keys) => keys.bind(py),
+        };
         let mut seen = std::collections::HashSet::new();
         let mut distinct = Vec::new();
         for item in keys {
@@ -69,9 +109,12 @@ impl Keys {
         PyTuple::new(py, distinct)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn clone_ref(&self, py: Python) -> Self {
-        Self(self.0.clone_ref(py))
+        match self {
+            Self::One(key) => Self::One(key.clone_ref(py)),
+            Self::Any(keys) => Self::Any(keys.clone_ref(py)),
+        }
     }
 }
 

@@ -9,14 +9,14 @@ use pyo3::prelude::*;
 use crate::fork::FORKS;
 use crate::guard::Guard;
 use crate::pending::Queued;
-use crate::request::{Caller, Spec};
+use crate::spec::{Caller, Spec};
 use crate::{caller, report};
 
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
 
 #[inline]
-pub fn hold(py: Python, spec: &Spec, caller: Caller) -> PyResult<Guard> {
+pub fn hold<'py>(py: Python<'py>, spec: &Spec, caller: Caller) -> PyResult<Bound<'py, Guard>> {
     match spec.try_hold(py, &caller)? {
         Some(guard) => Ok(guard),
         None => wait(py, spec, &caller),
@@ -24,9 +24,9 @@ pub fn hold(py: Python, spec: &Spec, caller: Caller) -> PyResult<Guard> {
 }
 
 #[cold]
-fn wait(py: Python, spec: &Spec, caller: &Caller) -> PyResult<Guard> {
+fn wait<'py>(py: Python<'py>, spec: &Spec, caller: &Caller) -> PyResult<Bound<'py, Guard>> {
     let parker = Parker::new();
-    let queued = Queued::new(py, spec, caller);
+    let queued = Queued::new(py, spec, caller.scoped);
     let held = queued.join(py, caller, &caller::stack(py)?, Callback::to(parker.clone()));
     let granted = held.and_then(|held| if held { Ok(()) } else { park(py, &queued, &parker) });
     let guard = granted.and_then(|()| queued.collect(py, None));
@@ -50,8 +50,7 @@ fn park(py: Python, queued: &Queued, parker: &Parker) -> PyResult<()> {
         caller::in_interlude(py, || {
             py.check_signals()?;
             if !granted && takes_signals.is_none() {
-                takes_signals =
-                    Some(report::module(py)?.call_method0("on_main_thread")?.is_truthy()?);
+                takes_signals = Some(report::call(py, "on_main_thread", ())?.is_truthy()?);
             }
             Ok(())
         })?;

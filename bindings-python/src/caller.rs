@@ -11,6 +11,9 @@ use keylatch::raw::Actor;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
+use crate::bare::in_pyo3;
+use crate::{foreign, report};
+
 thread_local! {
     static CURRENT: Cell<Option<Actor>> = const { Cell::new(None) };
     static BENEATH: RefCell<Vec<Actor>> = const { RefCell::new(Vec::new()) };
@@ -25,16 +28,21 @@ fn new_actor(digest: u64) -> Actor {
         .unwrap_or(Actor::MAX)
 }
 
-#[inline]
+#[inline(always)]
 pub fn thread(py: Python) -> PyResult<Actor> {
     #[cold]
     fn first_use(py: Python) -> PyResult<Actor> {
-        let digest = crate::report::module(py)?.call_method0("thread_digest")?.extract()?;
+        let digest = report::call(py, "thread_digest", ())?.extract()?;
         let actor = CURRENT.get().unwrap_or_else(|| new_actor(digest));
         CURRENT.set(Some(actor));
         Ok(actor)
     }
-    CURRENT.get().map_or_else(|| first_use(py), Ok)
+    CURRENT.get().map_or_else(|| in_pyo3(py, || first_use(py)), Ok)
+}
+
+/// The asyncio or trio task that the caller runs in.
+pub fn task(py: Python) -> PyResult<Option<Actor>> {
+    Ok(Actor::new(report::call(py, "current_task", ())?.extract()?))
 }
 
 /// The actors beneath the current interlude, outermost first.
@@ -66,5 +74,5 @@ pub fn in_interlude<T>(py: Python, body: impl FnOnce() -> PyResult<T>) -> PyResu
 /// Calls `body` as an interlude.
 #[pyfunction]
 pub fn interlude<'py>(body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    in_interlude(body.py(), || body.call0())
+    in_interlude(body.py(), || foreign::call(body, ()))
 }

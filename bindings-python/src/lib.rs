@@ -4,18 +4,25 @@
 //! Python code runs under them. So when `os.fork` has stopped the other threads, none is locked.
 
 mod args;
+mod bare;
 mod blocking;
 mod caller;
 mod commands;
 mod events;
+mod exclusive;
+mod foreign;
 mod fork;
 mod guard;
+mod methods;
 mod pending;
 mod plan;
 mod report;
 mod request;
+mod spec;
 mod table;
 mod task;
+mod task_numbers;
+mod waiter;
 mod wake;
 
 #[pyo3::pymodule(gil_used = false)]
@@ -24,14 +31,22 @@ mod _native {
     use crate::{
         caller::interlude,
         commands::{answer, run_command},
+        events::know_debugging_is_off,
         fork::after_fork,
-        guard::Guard,
         pending::{Pending, queue},
         plan::Plan,
-        request::{Request, try_as_task},
+        request::try_as_task,
         table::{Directory, Table},
+        task::acquiring,
+        task_numbers::{numbered_task, task_number},
+        waiter::Waiter,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn set_up(module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::methods::set_up(module)
+    }
 }

@@ -9,8 +9,10 @@ use keylatch::{KeyInfo, Owner};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
+use crate::bare::Value;
 use crate::guard::Guard;
-use crate::request::{Caller, Request, Spec};
+use crate::request::Request;
+use crate::spec::{Caller, Spec};
 use crate::{caller, events, report, wake};
 
 pub struct Queued {
@@ -19,19 +21,19 @@ pub struct Queued {
     /// Set just before `wake` is called. Never set along with `held_at_once`.
     pub woken: AtomicBool,
     held_at_once: AtomicBool,
-    scoped: bool,
+    pub scoped: bool,
     /// `None` before it has joined the queue, and once it has been collected or abandoned.
     ticket: Mutex<Option<Ticket>>,
 }
 
 impl Queued {
-    pub fn new(py: Python, spec: &Spec, caller: &Caller) -> Self {
+    pub fn new(py: Python, spec: &Spec, scoped: bool) -> Self {
         Self {
             spec: spec.clone_ref(py),
             since: Instant::now(),
             woken: AtomicBool::new(false),
             held_at_once: AtomicBool::new(false),
-            scoped: caller.scoped,
+            scoped,
             ticket: Mutex::new(None),
         }
     }
@@ -62,7 +64,7 @@ impl Queued {
                 Err(refusal) => return Err(report::refused(py, refusal)?),
             };
         *self.ticket.lock() = Some(ticket);
-        if !held && caller::in_interlude(py, || events::debugging(py))? {
+        if !held && !events::is_known_off() && caller::in_interlude(py, || events::debugging(py))? {
             events::emit(py, "waiting", (keys.to_tuple(py)?, label))?;
         }
         Ok(held)
@@ -81,12 +83,16 @@ impl Queued {
     }
 
     /// The guard of a granted request, unless it was abandoned. `owner` replaces the one it had.
-    pub fn collect(&self, py: Python, owner: Option<Owner>) -> PyResult<Option<Guard>> {
+    pub fn collect<'py>(
+        &self,
+        py: Python<'py>,
+        owner: Option<Owner>,
+    ) -> PyResult<Option<Bound<'py, Guard>>> {
         let debugging = events::debugging(py)?;
         let Some(ticket) = self.ticket.lock().take() else { return Ok(None) };
         let core = &self.spec.table.get().core;
         if let Err(refusal) = core.confirm(&ticket) {
-            wake::leave(core, ticket)?;
+            wake::leave(py, core, ticket)?;
             return Err(report::refused(py, refusal)?);
         }
         if let Some(owner) = owner {
@@ -100,14 +106,30 @@ impl Queued {
         if let Some(owner) = last_owner {
             core.assign(&ticket, owner);
         }
-        Ok(Some(Guard::new(py, &self.spec, ticket)))
+        Guard::create(py, &self.spec, ticket, None).map(Some)
+    }
+
+    /// The guard, for `task`'s own request.
+    pub fn hand_to<'py>(
+        &self,
+        request: &Bound<'py, Request>,
+        task: Actor,
+    ) -> PyResult<Bound<'py, Guard>> {
+        let py = request.py();
+        let Some(guard) = self.collect(py, None)? else {
+            return Err(report::error(py, "passed_on", (self.spec.keys.to_tuple(py)?,))?);
+        };
+        if self.scoped {
+            request.value().enter(task, &guard);
+        }
+        Ok(guard)
     }
 
     /// Withdraws the wait, or passes on the grant.
     pub fn abandon(&self, py: Python) -> PyResult<()> {
         let Some(ticket) = self.ticket.lock().take() else { return Ok(()) };
         let Spec { table, keys, label, .. } = &self.spec;
-        wake::leave(&table.get().core, ticket)?;
+        wake::leave(py, &table.get().core, ticket)?;
         if events::debugging(py)? {
             events::emit(
                 py,
@@ -149,7 +171,7 @@ pub struct Pending(pub Arc<Queued>);
 /// With `task`, that task waits. For a `batch` the hold gets its owner when it is collected, and
 /// without a task the wait suspends the caller of the current interlude.
 #[pyfunction]
-#[pyo3(signature = (request, wake, task, *, scoped, batch=false))]
+#[pyo3(signature = (request, wake, task, scoped, batch=false))]
 pub fn queue(
     request: &Bound<Request>,
     wake: Py<PyAny>,
@@ -157,14 +179,14 @@ pub fn queue(
     scoped: bool,
     batch: bool,
 ) -> PyResult<Pending> {
-    let (py, spec) = (request.py(), &request.get().spec);
+    let (py, spec) = (request.py(), &request.value().spec);
     let caller = match task {
         Some(task) if !batch => spec.as_task(py, task, scoped)?,
         // The batch's own loop or thread has to run to start the item.
         _ => spec.as_thread(py, scoped)?,
     };
     let suspends = task.map_or_else(caller::beneath, |task| [task].into_iter().collect());
-    let pending = Pending(Arc::new(Queued::new(py, spec, &caller)));
+    let pending = Pending(Arc::new(Queued::new(py, spec, scoped)));
     let callback = wake::callback(pending.0.clone(), wake);
     if pending.0.join(py, &caller, &suspends, callback)? {
         pending.0.held_at_once.store(true, SeqCst);
@@ -195,13 +217,12 @@ impl Pending {
         self.0.spec.table.get().warn_after.map(|span| span.as_secs_f64())
     }
 
-    /// The guard, for `task`'s own request.
-    fn collect(&self, request: &Bound<Request>, task: Actor) -> PyResult<Py<Guard>> {
-        let py = request.py();
-        let Some(guard) = self.0.collect(py, None)? else {
-            return Err(report::error(py, "passed_on", (self.0.spec.keys.to_tuple(py)?,))?);
-        };
-        if self.0.scoped { request.get().enter(py, task, guard) } else { Py::new(py, guard) }
+    fn collect<'py>(
+        &self,
+        request: &Bound<'py, Request>,
+        task: Actor,
+    ) -> PyResult<Bound<'py, Guard>> {
+        self.0.hand_to(request, task)
     }
 
     /// Records that the grant is on its way to a worker, so that it no longer needs this thread.
@@ -212,7 +233,11 @@ impl Pending {
     }
 
     /// The guard of a batch's item, owned by the caller; `None` if the batch has abandoned it.
-    fn adopt(&self, py: Python, task: Option<Actor>) -> PyResult<Option<Guard>> {
+    fn adopt<'py>(
+        &self,
+        py: Python<'py>,
+        task: Option<Actor>,
+    ) -> PyResult<Option<Bound<'py, Guard>>> {
         self.0.collect(py, Some(Owner::new(Some(caller::thread(py)?), task)))
     }
 

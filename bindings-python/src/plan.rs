@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::args;
+use crate::bare::Value;
 use crate::request::Request;
 
 #[pyclass(frozen, module = "keylatch._native")]
@@ -32,7 +33,7 @@ impl Plan {
         };
         let items = requests.iter().map(|request| {
             request
-                .get()
+                .value()
                 .spec
                 .keys
                 .with_bytes(request.py(), |keys| keys.iter().map(&mut number).collect())

@@ -1,18 +1,24 @@
 //! Hands the core's findings to `_report.py`, which words them.
 
+use std::sync::OnceLock;
+
 use keylatch::raw::Refusal;
 use keylatch::{ClaimInfo, KeyInfo};
-use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 
 use crate::args::{Keys, decode};
+use crate::foreign::{self, Arguments};
 
-/// Kept, because nothing can be imported once the interpreter has begun to shut down.
-pub fn module(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
-    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
-    Ok(MODULE.get_or_try_init(py, || py.import("keylatch._report").map(Bound::unbind))?.bind(py))
+/// Calls a function of `_report.py`.
+pub fn call<'py>(
+    py: Python<'py>,
+    name: &str,
+    args: impl Arguments<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    // Kept, because nothing can be imported once the interpreter has begun to shut down.
+    static MODULE: OnceLock<Py<PyAny>> = OnceLock::new();
+    foreign::call_method(foreign::import_once(py, &MODULE, c"keylatch._report")?, name, args)
 }
 
 fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyAny>> {
@@ -32,11 +38,11 @@ pub fn snapshot<'py>(py: Python<'py>, keys: &[KeyInfo]) -> PyResult<Bound<'py, P
     for KeyInfo { key, holders, waiters, .. } in keys {
         rows.append((decode(py, key.as_bytes())?, claims(holders)?, claims(waiters)?))?;
     }
-    module(py)?.call_method1("snapshot", (rows,))
+    call(py, "snapshot", (rows,))
 }
 
-pub fn error<'py>(py: Python<'py>, kind: &str, args: impl PyCallArgs<'py>) -> PyResult<PyErr> {
-    Ok(PyErr::from_value(module(py)?.call_method1(kind, args)?))
+pub fn error<'py>(py: Python<'py>, kind: &str, args: impl Arguments<'py>) -> PyResult<PyErr> {
+    Ok(PyErr::from_value(call(py, kind, args)?))
 }
 
 pub fn timed_out(py: Python, keys: &Keys, timeout: f64, ahead: &[KeyInfo]) -> PyResult<PyErr> {

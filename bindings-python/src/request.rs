@@ -1,196 +1,145 @@
-//! What `Locks.lock` returns: a checked request, and a context manager for threads and tasks.
-
-use std::time::Duration;
+//! What `Locks.lock` returns: a context manager for threads and tasks.
 
 use keylatch::Owner;
-use keylatch::raw::{Actor, Ask, Limit};
-use parking_lot::Mutex;
+use keylatch::raw::{Actor, Limit};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
-use smallvec::SmallVec;
 
-use crate::args::{self, Keys};
-use crate::guard::{Done, Guard};
+use crate::args::Keys;
+use crate::bare::{Bare, Value, in_pyo3};
+use crate::exclusive::Exclusive;
+use crate::guard::Guard;
+use crate::spec::Spec;
 use crate::table::Table;
-use crate::task::Entering;
-use crate::{blocking, caller, events, report};
+use crate::{blocking, caller};
 
-pub struct Spec {
-    pub table: Py<Table>,
-    pub keys: Keys,
-    pub limit: Limit,
-    pub timeout: Option<Duration>,
-    pub label: Option<Py<PyString>>,
-    pub reentrant: bool,
-}
-
-/// Who makes a request.
-pub struct Caller {
-    /// Whoever has to run for the guard to be handed out.
-    pub owner: Owner,
-    /// Whether they go on owning the hold after that.
-    pub scoped: bool,
-    pub reenters: SmallVec<[Actor; 2]>,
-}
-
-impl Spec {
-    #[inline]
-    pub fn as_thread(&self, py: Python, scoped: bool) -> PyResult<Caller> {
-        let mut reenters = SmallVec::new();
-        if self.reentrant {
-            // Plain code that a task calls is still that task.
-            reenters = caller::stack(py)?;
-            reenters.extend(current_task(py)?);
-        }
-        Ok(Caller { owner: Owner::new(Some(caller::thread(py)?), None), scoped, reenters })
-    }
-
-    #[inline]
-    pub fn as_task(&self, py: Python, task: Actor, scoped: bool) -> PyResult<Caller> {
-        let reenters = self.reentrant.then_some(task).into_iter().collect();
-        Ok(Caller { owner: Owner::new(Some(caller::thread(py)?), Some(task)), scoped, reenters })
-    }
-
-    /// Calls `f` with the request in the core's terms.
-    #[inline]
-    pub fn with_ask<R>(
-        &self,
-        py: Python,
-        owner: Owner,
-        reenters: &[Actor],
-        f: impl FnOnce(&[&[u8]], &Ask) -> R,
-    ) -> PyResult<R> {
-        let label = self.label.as_ref().map(|label| args::encode(label.bind(py))).transpose()?;
-        let ask = Ask { limit: self.limit, owner, label: label.as_deref(), lease: None, reenters };
-        self.keys.with_bytes(py, |keys| f(keys, &ask))
-    }
-
-    #[inline]
-    pub fn try_hold(&self, py: Python, caller: &Caller) -> PyResult<Option<Guard>> {
-        // While a log handler runs, the guard is still in this thread's hands.
-        let debugging = events::debugging(py)?;
-        let owner = if caller.scoped || debugging { caller.owner } else { Owner::NOBODY };
-        let core = &self.table.get().core;
-        let ticket =
-            self.with_ask(py, owner, &caller.reenters, |keys, ask| core.try_hold(keys, ask))?;
-        match ticket {
-            Some(ticket) if debugging => {
-                let owner = (!caller.scoped).then_some(Owner::NOBODY);
-                Guard::announce(py, self, ticket, Duration::ZERO, owner).map(Some)
-            }
-            ticket => Ok(ticket.map(|ticket| Guard::new(py, self, ticket))),
-        }
-    }
-
-    pub fn clone_ref(&self, py: Python) -> Self {
-        Self {
-            table: self.table.clone_ref(py),
-            keys: self.keys.clone_ref(py),
-            label: self.label.as_ref().map(|label| label.clone_ref(py)),
-            ..*self
-        }
-    }
-}
-
-fn current_task(py: Python) -> PyResult<Option<Actor>> {
-    Ok(Actor::new(report::module(py)?.call_method0("current_task")?.extract()?))
-}
-
-/// Holds keys for a `with` or `async with` block. It can be kept and entered again, by any number
-/// of threads and tasks at once.
-#[pyclass(frozen, module = "keylatch")]
+/// It can be kept and entered again, by any number of threads and tasks at once.
 pub struct Request {
     pub spec: Spec,
-    /// The blocks that have been entered and not left, oldest first, each with its task or thread.
-    entered: Mutex<SmallVec<[Block; 1]>>,
+    entered: Exclusive<Blocks>,
+}
+
+/// The blocks that have been entered and not left, each with its task or thread.
+#[derive(Default)]
+struct Blocks {
+    oldest: Option<Block>,
+    /// Oldest first.
+    others: Vec<Block>,
 }
 
 type Block = (Actor, Py<Guard>);
 
+impl Blocks {
+    /// Removes the latest block of `who` or, if it has none, the oldest.
+    fn remove(&mut self, who: Option<Actor>) -> Option<Block> {
+        if let Some(index) = self.others.iter().rposition(|(by, _)| Some(*by) == who) {
+            return Some(self.others.remove(index));
+        }
+        let next = (!self.others.is_empty()).then(|| self.others.remove(0));
+        std::mem::replace(&mut self.oldest, next)
+    }
+}
+
 impl Request {
-    #[inline]
+    #[inline(always)]
     pub fn new(spec: Spec) -> Self {
-        Self { spec, entered: Mutex::default() }
+        Self { spec, entered: Exclusive::default() }
     }
 
-    #[inline]
-    pub fn enter(&self, py: Python, by: Actor, guard: Guard) -> PyResult<Py<Guard>> {
-        let guard = Py::new(py, guard)?;
-        self.entered.lock().push((by, guard.clone_ref(py)));
+    /// A request with no options, if `key` is just one ordinary key.
+    #[inline(always)]
+    pub fn plain(table: &Bound<Table>, key: &Bound<PyAny>) -> Option<Self> {
+        Some(Self::new(Spec {
+            keys: Keys::one(key)?,
+            table: table.clone().unbind(),
+            limit: Limit::EXCLUSIVE,
+            timeout: None,
+            label: None,
+            reentrant: false,
+        }))
+    }
+
+    /// `__enter__`.
+    #[inline(always)]
+    pub fn enter_thread<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Guard>> {
+        let (spec, thread) = (&self.spec, caller::thread(py)?);
+        let owner = Owner::new(Some(thread), None);
+        let guard = if spec.is_plain(py)? { spec.try_plain(py, owner)? } else { None };
+        let guard = match guard {
+            Some(guard) => guard,
+            None => in_pyo3(py, || blocking::hold(py, spec, spec.as_thread(py, true)?))?,
+        };
+        self.enter(thread, &guard);
         Ok(guard)
     }
 
-    /// Releases the caller's latest block or, if it was entered elsewhere, the oldest.
-    #[inline]
-    fn exit(&self, py: Python, who: impl FnOnce() -> PyResult<Option<Actor>>) -> PyResult<()> {
-        let mut entered = self.entered.lock();
-        let mut index = 0;
-        if entered.len() > 1 {
-            drop(entered);
-            let who = who()?;
-            entered = self.entered.lock();
-            index = entered.iter().rposition(|(by, _)| Some(*by) == who).unwrap_or(0);
-        }
-        let block = (index < entered.len()).then(|| entered.remove(index));
-        drop(entered);
-        let (_, guard) =
-            block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
-        guard.get().release(py)
-    }
-}
-
-#[pymethods]
-impl Request {
-    /// The keys, without repeats.
-    #[getter]
-    fn keys<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        self.spec.keys.to_tuple(py)
-    }
-
-    fn __enter__(&self, py: Python) -> PyResult<Py<Guard>> {
-        let guard = blocking::hold(py, &self.spec, self.spec.as_thread(py, true)?)?;
-        self.enter(py, caller::thread(py)?, guard)
-    }
-
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python,
-        _kind: &Bound<PyAny>,
-        _error: &Bound<PyAny>,
-        _traceback: &Bound<PyAny>,
-    ) -> PyResult<()> {
+    /// `__exit__`.
+    #[inline(always)]
+    pub fn exit_thread(&self, py: Python) -> PyResult<()> {
         self.exit(py, || caller::thread(py).map(Some))
     }
 
-    fn __aenter__(slf: Py<Self>) -> Entering {
-        Entering(slf)
+    /// `__aexit__`.
+    #[inline(always)]
+    pub fn exit_task(&self, py: Python) -> PyResult<()> {
+        self.exit(py, || caller::task(py))
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
-    fn __aexit__(
-        &self,
-        py: Python,
-        _kind: &Bound<PyAny>,
-        _error: &Bound<PyAny>,
-        _traceback: &Bound<PyAny>,
-    ) -> PyResult<Py<Done>> {
-        self.exit(py, || current_task(py))?;
-        Done::with_none(py)
+    #[inline(always)]
+    pub fn enter(&self, by: Actor, guard: &Bound<Guard>) {
+        let block = (by, guard.clone().unbind());
+        match &mut *self.entered.lock(guard.py()) {
+            Blocks { oldest: oldest @ None, .. } => *oldest = Some(block),
+            Blocks { others, .. } => others.push(block),
+        }
+    }
+
+    /// Releases the caller's latest block or, if it was entered elsewhere, the oldest.
+    #[inline(always)]
+    fn exit(&self, py: Python, who: impl FnOnce() -> PyResult<Option<Actor>>) -> PyResult<()> {
+        let mut entered = self.entered.lock(py);
+        let alone = entered.others.is_empty().then(|| entered.oldest.take());
+        drop(entered);
+        let block = match alone {
+            Some(block) => block,
+            None => in_pyo3(py, || who().map(|who| self.entered.lock(py).remove(who)))?,
+        };
+        let (_, guard) =
+            block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
+        guard.into_bound(py).value().release(py)
     }
 }
 
-/// The fast path of a task's request.
+impl Bare for Request {
+    #[inline(always)]
+    fn discard(self, py: Python) {
+        let (Spec { table, keys, label, .. }, blocks) = (self.spec, self.entered.into_inner());
+        if let Some(oldest) = blocks.oldest {
+            blocks.others.into_iter().chain([oldest]).for_each(|(_, guard)| guard.drop_ref(py));
+        }
+        label.into_iter().for_each(|label| label.drop_ref(py));
+        keys.discard(py);
+        table.drop_ref(py);
+    }
+}
+
+/// A task's try.
 #[pyfunction]
-pub fn try_as_task(
-    request: &Bound<Request>,
+#[inline(always)]
+pub fn try_as_task<'py>(
+    request: &Bound<'py, Request>,
     task: Actor,
     scoped: bool,
-) -> PyResult<Option<Py<Guard>>> {
-    let (py, request) = (request.py(), request.get());
-    let guard = request.spec.try_hold(py, &request.spec.as_task(py, task, scoped)?)?;
-    guard
-        .map(|guard| if scoped { request.enter(py, task, guard) } else { Py::new(py, guard) })
-        .transpose()
+) -> PyResult<Option<Bound<'py, Guard>>> {
+    let (py, spec) = (request.py(), &request.value().spec);
+    let owner = Owner::new(Some(caller::thread(py)?), Some(task));
+    let guard = match spec.is_plain(py)? {
+        true => spec.try_plain(py, if scoped { owner } else { Owner::NOBODY })?,
+        false => in_pyo3(py, || spec.try_hold(py, &spec.as_task(py, task, scoped)?))?,
+    };
+    Ok(guard.inspect(|guard| {
+        if scoped {
+            request.value().enter(task, guard);
+        }
+    }))
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use keylatch::raw::{self, Settings};
 use pyo3::prelude::*;
 
-use crate::args::{self, Arg, Keys};
+use crate::args::{self, Arg};
 use crate::guard::Guard;
 use crate::pending::Queued;
-use crate::request::{Request, Spec};
-use crate::{blocking, fork, report};
+use crate::request::Request;
+use crate::spec::Spec;
+use crate::{bare, blocking, fork, report};
 
 #[pyclass(frozen, subclass, module = "keylatch._native")]
 pub struct Table {
@@ -86,23 +87,17 @@ impl Table {
         signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None),
         text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False)"
     )]
-    fn lock(
-        slf: &Bound<Self>,
+    fn lock<'py>(
+        slf: &Bound<'py, Self>,
         keys: &Bound<PyAny>,
         shared: Arg,
         limit: Arg,
         timeout: Arg,
         label: Arg,
         reentrant: Arg,
-    ) -> PyResult<Request> {
-        Ok(Request::new(Spec {
-            table: slf.clone().unbind(),
-            keys: Keys::new(keys)?,
-            limit: args::limit(args::flag("shared", shared)?, limit)?,
-            timeout: args::seconds("timeout", timeout)?,
-            label: args::label(label)?,
-            reentrant: args::flag("reentrant", reentrant)?,
-        }))
+    ) -> PyResult<Bound<'py, Request>> {
+        let spec = Spec::check(slf, keys, shared, limit, timeout, label, reentrant)?;
+        bare::create(slf.py(), Request::new(spec))
     }
 
     /// Block until `keys` are held. The guard has no owner, so any thread may release it.
@@ -110,17 +105,17 @@ impl Table {
         signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None),
         text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False)"
     )]
-    fn acquire(
-        slf: &Bound<Self>,
+    fn acquire<'py>(
+        slf: &Bound<'py, Self>,
         keys: &Bound<PyAny>,
         shared: Arg,
         limit: Arg,
         timeout: Arg,
         label: Arg,
         reentrant: Arg,
-    ) -> PyResult<Guard> {
-        let request = Self::lock(slf, keys, shared, limit, timeout, label, reentrant)?;
-        blocking::hold(slf.py(), &request.spec, request.spec.as_thread(slf.py(), false)?)
+    ) -> PyResult<Bound<'py, Guard>> {
+        let spec = Spec::check(slf, keys, shared, limit, timeout, label, reentrant)?;
+        blocking::hold(slf.py(), &spec, spec.as_thread(slf.py(), false)?)
     }
 
     /// Hold `keys` if that needs no wait; otherwise return `None`.
@@ -128,21 +123,21 @@ impl Table {
         signature = (keys, *, shared=None, limit=None, label=None, reentrant=None),
         text_signature = "($self, keys, *, shared=False, limit=None, label=None, reentrant=False)"
     )]
-    fn try_acquire(
-        slf: &Bound<Self>,
+    fn try_acquire<'py>(
+        slf: &Bound<'py, Self>,
         keys: &Bound<PyAny>,
         shared: Arg,
         limit: Arg,
         label: Arg,
         reentrant: Arg,
-    ) -> PyResult<Option<Guard>> {
-        let request = Self::lock(slf, keys, shared, limit, None, label, reentrant)?;
-        let (py, spec) = (slf.py(), &request.spec);
+    ) -> PyResult<Option<Bound<'py, Guard>>> {
+        let (py, spec) =
+            (slf.py(), &Spec::check(slf, keys, shared, limit, None, label, reentrant)?);
         let caller = spec.as_thread(py, false)?;
         if let Some(guard) = spec.try_hold(py, &caller)? {
             return Ok(Some(guard));
         }
-        let queued = Queued::new(py, spec, &caller);
+        let queued = Queued::new(py, spec, false);
         if queued.try_outside(py, &caller)? { queued.collect(py, None) } else { Ok(None) }
     }
 

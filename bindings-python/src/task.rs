@@ -1,67 +1,126 @@
-//! A task's fast path, which runs no Python code. Everything else is in `_tasks.py`.
+//! The start of a task's request. For asyncio it runs no Python code if the keys are free.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
-use keylatch::raw::Actor;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyWeakrefReference};
+use pyo3::types::PyDict;
 
+use crate::bare::{self, Bare, Value, in_pyo3};
+use crate::exclusive::Exclusive;
+use crate::foreign::{self, call, call_method};
+use crate::guard::Guard;
 use crate::request::{Request, try_as_task};
+use crate::task_numbers::task_number;
+use crate::waiter::Waiter;
 
 /// From `_tasks.py`, which says what each is.
-struct Hooks {
-    hold: Py<PyAny>,
-    ready: Py<PyAny>,
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Hooks {
+    hold_elsewhere: Py<PyAny>,
+    pub post_from_afar: Py<PyAny>,
+    pub watch: Py<PyAny>,
     current_task: Py<PyAny>,
+    pub running_loop: Py<PyAny>,
     running: Option<Py<PyDict>>,
     get_ident: Py<PyAny>,
-    numbers: Py<PyDict>,
 }
 
-fn hooks(py: Python) -> PyResult<&'static Hooks> {
+#[inline]
+pub fn hooks(py: Python) -> PyResult<&'static Hooks> {
     static HOOKS: OnceLock<Hooks> = OnceLock::new();
-    if let Some(hooks) = HOOKS.get() {
-        return Ok(hooks);
-    }
-    let (hold, ready, current_task, running, get_ident, numbers) =
-        py.import("keylatch._tasks")?.getattr("NATIVE_HOOKS")?.extract()?;
-    Ok(HOOKS.get_or_init(|| Hooks { hold, ready, current_task, running, get_ident, numbers }))
+    let load = || {
+        let hooks = foreign::import(py, c"keylatch._tasks")?.getattr("NATIVE_HOOKS")?.extract()?;
+        Ok(HOOKS.get_or_init(|| hooks))
+    };
+    HOOKS.get().map_or_else(|| in_pyo3(py, load), Ok)
 }
 
 impl Hooks {
-    /// The number of the running asyncio task, if it has one already.
-    fn known_task(&self, py: Python) -> Option<Actor> {
-        let task = match &self.running {
-            None => self.current_task.bind(py).call0().ok()?,
-            Some(running) => {
-                let ident = self.get_ident.bind(py).call0().ok()?;
-                let is_ours = |thread: Bound<PyAny>| thread.eq(&ident).unwrap_or(false);
-                // With more loops than one, asking Python is quicker than searching.
-                let (event_loop, task) = running.bind(py).iter().next()?;
-                event_loop.getattr(intern!(py, "_thread_id")).is_ok_and(is_ours).then_some(task)?
-            }
-        };
-        self.numbers.bind(py).get_item(PyWeakrefReference::new(&task).ok()?).ok()??.extract().ok()
+    /// The running asyncio task.
+    #[inline]
+    fn task<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        let ask =
+            || call(self.current_task.bind(py), ()).map_err(|error| in_pyo3(py, || drop(error)));
+        self.task_of_first_loop(py).or_else(|| ask().ok().filter(|task| !task.is_none()))
+    }
+
+    /// With more loops than one, asking Python is quicker than searching.
+    #[inline]
+    fn task_of_first_loop<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        thread_local!(static IDENT: Cell<i64> = const { Cell::new(0) });
+        let (event_loop, task) = self.running.as_ref()?.bind(py).iter().next()?;
+        let thread = event_loop.getattr(intern!(py, "_thread_id"));
+        let thread: i64 =
+            thread.map_err(|error| in_pyo3(py, || drop(error))).ok()?.extract().ok()?;
+        if IDENT.get() == 0 {
+            IDENT.set(self.get_ident.bind(py).call0().ok()?.extract().ok()?);
+        }
+        (IDENT.get() == thread).then_some(task)
     }
 }
 
-/// What `__aenter__` returns. The request takes its place when this is awaited.
-#[pyclass(frozen, module = "keylatch._native")]
-pub struct Entering(pub Py<Request>);
+/// What `__aenter__` and `__aexit__` return. A request takes its place when this is awaited.
+pub struct Awaitable {
+    /// `None` if there is nothing left to do.
+    request: Option<Py<Request>>,
+    scoped: bool,
+    /// The result, until `finish` takes it.
+    guard: Exclusive<Option<Py<Guard>>>,
+}
 
-#[pymethods]
-impl Entering {
-    fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (hooks, request) = (hooks(py)?, self.0.bind(py));
-        match hooks
-            .known_task(py)
-            .map(|task| try_as_task(request, task, true))
-            .transpose()?
-            .flatten()
-        {
-            Some(guard) => hooks.ready.bind(py).call1((guard,)),
-            None => hooks.hold.bind(py).call1((request,))?.call_method0(intern!(py, "__await__")),
-        }
+/// Something to await for a guard that has no owner.
+#[pyfunction]
+pub fn acquiring(py: Python<'_>, request: Py<Request>) -> PyResult<Bound<'_, Awaitable>> {
+    bare::create(py, Awaitable::hold(request, false))
+}
+
+impl Awaitable {
+    #[inline(always)]
+    pub fn hold(request: Py<Request>, scoped: bool) -> Self {
+        Self { request: Some(request), scoped, guard: Exclusive::new(None) }
+    }
+
+    #[inline(always)]
+    pub fn done(guard: Option<Py<Guard>>) -> Self {
+        Self { request: None, scoped: false, guard: Exclusive::new(guard) }
+    }
+
+    /// `__await__`. Unless there is a wait, the iterator that it returns is this object.
+    #[inline(always)]
+    pub fn start<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, Self { request, scoped, guard }) = (slf.py(), slf.value());
+        let Some(request) = request else { return Ok(slf.clone().into_any()) };
+        let (hooks, request) = (hooks(py)?, request.bind(py));
+        let Some(task) = hooks.task(py) else {
+            let coroutine = call(hooks.hold_elsewhere.bind(py), (request, *scoped))?;
+            return coroutine.call_method0(intern!(py, "__await__"));
+        };
+        let number = task_number(&task)?;
+        let Some(held) = try_as_task(request, number, *scoped)? else {
+            let event_loop = call_method(&task, intern!(py, "get_loop"), ())?.unbind();
+            return Ok(
+                Bound::new(py, Waiter::new(request, number, *scoped, event_loop))?.into_any()
+            );
+        };
+        let unclaimed = guard.lock(py).replace(held.unbind());
+        unclaimed.into_iter().for_each(|guard| guard.drop_ref(py));
+        Ok(slf.clone().into_any())
+    }
+
+    /// The result that `__next__` ends with.
+    #[inline(always)]
+    pub fn finish<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Guard>> {
+        self.guard.lock(py).take().map(|guard| guard.into_bound(py))
+    }
+}
+
+impl Bare for Awaitable {
+    #[inline(always)]
+    fn discard(self, py: Python) {
+        self.guard.into_inner().into_iter().for_each(|guard| guard.drop_ref(py));
+        self.request.into_iter().for_each(|request| request.drop_ref(py));
     }
 }

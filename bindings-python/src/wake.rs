@@ -5,13 +5,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use keylatch::raw::{Callback, Notify, Table, Ticket};
+use keylatch::raw::{Callback, Notify, Table, Ticket, Wakeups};
 use pyo3::prelude::*;
 
+use crate::bare::in_pyo3;
+use crate::foreign;
 use crate::pending::{Pending, Queued};
+use crate::waiter::Waiter;
 
 struct Wake {
     queued: Arc<Queued>,
+    /// A [`Waiter`], or a function that takes the grant.
     wake: Py<PyAny>,
 }
 
@@ -38,16 +42,19 @@ thread_local! {
 }
 
 /// Hands a ticket back and wakes those it lets in.
-#[inline]
-pub fn leave(core: &Table, ticket: Ticket) -> PyResult<()> {
-    let mut woke = false;
+#[inline(always)]
+pub fn leave(py: Python, core: &Table, ticket: Ticket) -> PyResult<()> {
+    let mut result = Ok(());
     core.leave_and(ticket, |wakeups| {
-        woke = !wakeups.is_empty();
-        wakeups.for_each(Callback::run);
+        if !wakeups.is_empty() {
+            result = in_pyo3(py, || run(wakeups));
+        }
     });
-    if !woke {
-        return Ok(());
-    }
+    result
+}
+
+fn run(wakeups: &Wakeups) -> PyResult<()> {
+    wakeups.for_each(Callback::run);
     let outermost = BACKLOG.with_borrow(Option::is_none);
     outermost.then(|| INTERRUPT.take()).flatten().map_or(Ok(()), Err)
 }
@@ -79,8 +86,12 @@ impl Wake {
     fn deliver(self, py: Python) {
         let Ok(handle) = Py::new(py, Pending(self.queued)) else { return };
         for _ in 0..3 {
-            match self.wake.call1(py, (&handle,)) {
-                Ok(_) => return,
+            let delivered = match self.wake.bind(py).cast_exact::<Waiter>() {
+                Ok(waiter) => Waiter::post(waiter, &handle),
+                Err(_) => foreign::call(self.wake.bind(py), (&handle,)).map(drop),
+            };
+            match delivered {
+                Ok(()) => return,
                 Err(error) => drop(INTERRUPT.replace(Some(error))),
             }
         }

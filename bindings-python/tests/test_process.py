@@ -150,6 +150,40 @@ def test_daemon_threads_at_shutdown_make_no_noise(script):
         """) == ["late"]
 
 
+@pytest.mark.parametrize("where", ["listener", "keys", "task", "progress"])
+def test_a_daemon_thread_may_be_in_its_own_code_under_ours_at_shutdown(script, where):
+    assert script(f"""
+        import asyncio, logging
+        inside = threading.Event()
+        def linger(*_):
+            inside.set()
+            while True:
+                time.sleep(0)
+        def listener():
+            logging.getLogger("keylatch").setLevel(logging.DEBUG)
+            logging.getLogger("keylatch").addFilter(linger)
+            with locks.lock("k"):
+                pass
+        def keys():
+            locks.lock(linger() for _ in "k")
+        def task():
+            async def wait():
+                asyncio.get_running_loop().call_soon(locks.acquire("k").release)
+                async with locks.lock("k"):
+                    linger()
+            asyncio.run(wait())
+        def progress():
+            locks.map(str, ["k"], key=str, progress=linger)
+        class YieldsLate:
+            def __del__(self, sleep=time.sleep, write=os.write):
+                sleep(0.05)
+                write(1, b"late")
+        threading.Thread(target={where}, daemon=True).start()
+        inside.wait()
+        sys.modules["late"] = YieldsLate()
+    """) == ["late"]
+
+
 def test_importing_is_light_and_leaves_the_gil_off(script):
     output = script(
         """

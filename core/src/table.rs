@@ -100,7 +100,7 @@ impl Table {
     /// [`Table::request`], or with [`Table::try_outside`] if the caller will not wait.
     #[inline(always)]
     pub fn try_hold(&self, keys: &[&[u8]], ask: &Ask) -> Option<Ticket> {
-        self.seam().is_none().then(|| self.try_hold_here(keys, ask))?
+        if self.seam().is_none() { self.try_hold_here(keys, ask) } else { None }
     }
 
     /// The try that [`Table::try_hold`] leaves undone on a table that reaches beyond the process.

@@ -3,15 +3,32 @@
 from __future__ import annotations
 
 import logging
-from logging import DEBUG as DEBUG
+from logging import DEBUG
 
+from ._native import know_debugging_is_off
 from ._report import quoted
 from ._snapshot import Snapshot, in_one_line
 
 _logger = logging.getLogger("keylatch")
 
-# Without the logger's memo, the native module finds nothing here and calls `debugging` each time.
-MEMO: dict[int, bool] = getattr(_logger, "_cache", {})
+
+class _Memo(dict[int, bool]):
+    """Stands in for the logger's memo of which levels are on, which it empties when one changes.
+
+    Were `logging` to stop using it, the native module would call `debugging` for every lock.
+    """
+
+    def __setitem__(self, level: int, on: bool) -> None:
+        super().__setitem__(level, on)
+        if level == DEBUG:
+            know_debugging_is_off(not on)
+
+    def clear(self) -> None:
+        know_debugging_is_off(False)
+        super().clear()
+
+
+_logger._cache = _Memo()  # type: ignore[attr-defined]
 
 Keys = tuple[str, ...]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ._native import Directory, Guard, Request, Table, after_fork
+from ._native import Directory, Guard, Request, Table, acquiring, after_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,12 +78,10 @@ class Locks(Table):
         reentrant: bool = False,
     ) -> Guard:
         """Wait until `keys` are held. If cancelled, it holds nothing."""
-        from ._tasks import hold
-
         request = self.lock(
             keys, shared=shared, limit=limit, timeout=timeout, label=label, reentrant=reentrant
         )
-        return await hold(request, scoped=False)
+        return await acquiring(request)
 
     def synchronized(
         self,

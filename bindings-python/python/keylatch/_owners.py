@@ -4,26 +4,8 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
-from _weakref import ref
-from itertools import count
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-# An address could come back as another task while a hold still bears it, so tasks are counted.
-_counter = count(1)
-numbers: dict[ref[Any], int] = {}
-_tasks: dict[int, tuple[ref[Any], ref[Any]]] = {}
-
-
-def task_number(task: object) -> int:
-    # While this plain reference is kept, `ref(task)` gives the same one, which is quick to look up.
-    plain = ref(task)
-    if (number := numbers.get(plain)) is None:
-        number = numbers[plain] = next(_counter)
-        _tasks[number] = plain, ref(task, lambda _: _tasks.pop(numbers.pop(plain)))
-    return number
+from ._native import numbered_task, task_number
 
 
 def current_task() -> int:
@@ -62,7 +44,7 @@ class Names:
         words = f"thread {name!r}" if name is not None else f"thread {thread & 0xFFFFFF:#x}"
         if task is None:
             return words
-        live = refs[0]() if (refs := _tasks.get(task)) else None
+        live = numbered_task(task)
         if live is None:
             return f"a finished task on {words}"
         return f"task {live.get_name() if hasattr(live, 'get_name') else live.name!r} on {words}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from itertools import islice
 
 from ._errors import (
     DeadlockError,
@@ -19,8 +20,19 @@ from ._snapshot import Claim, KeyInfo, Snapshot, in_one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     # Label, limit, thread, task, process and age.
     RawClaim = tuple[str | None, int | None, int | None, int | None, int | None, float]
+
+
+def listed(keys: Iterable[object], most: int) -> list[object] | None:
+    """The first few of `keys`, or `None` if it cannot be iterated."""
+    try:
+        first = islice(keys, most)
+    except Exception:
+        return None
+    return list(first)
 
 
 def quoted(keys: tuple[str, ...]) -> str:

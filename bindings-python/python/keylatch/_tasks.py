@@ -1,14 +1,14 @@
-"""A task's request: at once if the keys are free, and otherwise in its library's way."""
+"""What the native module needs to find the running task, and to wait in its library's way."""
 
 from __future__ import annotations
 
 import sys
 from asyncio import _get_running_loop, current_task, tasks
-from collections.abc import Generator
 from threading import get_ident
 
-from . import _asyncio_wait, _owners
-from ._native import Guard, Request, try_as_task
+from . import _owners
+from ._asyncio_wait import post_from_afar, watch
+from ._native import Guard, Request
 
 
 def on_asyncio() -> bool:
@@ -21,28 +21,23 @@ def on_asyncio() -> bool:
     raise RuntimeError("keylatch can be awaited only in an asyncio or trio task")
 
 
-async def hold(request: Request, scoped: bool = True) -> Guard:
-    loop = _get_running_loop()
-    task = None if loop is None else current_task(loop)
-    if loop is not None and task is not None:
-        number = _owners.task_number(task)
-        del task  # A cancelled task keeps this frame, and would be left for the cycle collector.
-        guard = try_as_task(request, number, scoped)
-        return guard or await _asyncio_wait.wait(loop, request, number, scoped)
-
+async def hold_elsewhere(request: Request, scoped: bool) -> Guard:
+    """For a caller that is no asyncio task."""
     on_asyncio()
     from . import _trio_wait
 
     return await _trio_wait.hold(request, _owners.current_task(), scoped)
 
 
-def _ready(guard: Guard) -> Generator[None, None, Guard]:
-    """Gives `await` its result without the cost of an exception."""
-    return guard
-    yield
-
-
 # Before 3.12, `current_task` makes a system call, so its table of each loop's task is read instead.
 _running = getattr(tasks, "_current_tasks", None) if sys.version_info < (3, 12) else None
 
-NATIVE_HOOKS = hold, _ready, current_task, _running, get_ident, _owners.numbers
+NATIVE_HOOKS = {
+    "hold_elsewhere": hold_elsewhere,
+    "post_from_afar": post_from_afar,
+    "watch": watch,
+    "current_task": current_task,
+    "running_loop": _get_running_loop,
+    "running": _running,
+    "get_ident": get_ident,
+}

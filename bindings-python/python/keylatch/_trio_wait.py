@@ -26,7 +26,7 @@ async def hold(request: Request, task: int, scoped: bool) -> Guard:
         await trio.lowlevel.cancel_shielded_checkpoint()
         return guard
 
-    pending = queue(request, wake, task, scoped=scoped)
+    pending = queue(request, wake, task, scoped)
     try:
         timeout, warn_after = pending.timeout, pending.warn_after
         with trio.move_on_after(math.inf if timeout is None else timeout):

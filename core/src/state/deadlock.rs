@@ -134,12 +134,12 @@ impl Board<'_, '_> {
     }
 
     fn is_suspended(&self, actor: u64) -> bool {
-        self.all_shards().any(|shard| shard.ledger.waits.get(actor).is_some())
+        self.all_shards().any(|shard| shard.ledger.is_suspended(actor))
     }
 
     /// Adds the first place of each wait that suspends `actor`.
     pub(super) fn add_waits_of(&self, actor: u64, places: &mut Vec<Place>) {
-        self.all_shards().for_each(|shard| shard.ledger.waits.add_filed(actor, places));
+        self.all_shards().for_each(|shard| shard.ledger.add_waits_of(actor, places));
     }
 }
 

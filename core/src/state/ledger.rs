@@ -9,9 +9,10 @@ pub(super) struct Ledger {
     pub is_open: bool,
     /// How many claims each actor owns on contested keys. Nobody waits for an actor with none.
     pub stakes: Tally,
-    /// The waits that suspend each actor, by their first claims, and in those claims' shard. Most
-    /// actors have one; a batch or a JavaScript scope may have any number.
-    pub waits: Map<Map<Place>>,
+    /// A wait that suspends each actor, by its first claim, and in that claim's shard.
+    waits: Map<Place>,
+    /// Most actors have no other; a batch or a JavaScript scope may have any number.
+    further_waits: Map<Map<Place>>,
 }
 
 impl Ledger {
@@ -37,18 +38,36 @@ impl Ledger {
     /// Call for each claim of the wait; only the first is filed.
     pub fn add_wait(&mut self, waiter: &Claim, place: Place) {
         for actor in filed_under(waiter, place) {
-            self.waits.file(actor.get(), place.claim, place);
+            match self.waits.get(actor.get()) {
+                None => self.waits.add(actor.get(), place),
+                Some(_) => self.further_waits.file(actor.get(), place.claim, place),
+            }
         }
     }
 
     pub fn remove_wait(&mut self, waiter: &Claim, place: Place) {
         for actor in filed_under(waiter, place) {
-            let Some(waits) = self.waits.get_mut(actor.get()) else { continue };
-            waits.remove(place.claim);
-            if waits.is_empty() {
+            if self.waits.get(actor.get()) == Some(&place) {
                 self.waits.remove(actor.get());
+            } else if let Some(waits) = self.further_waits.get_mut(actor.get()) {
+                waits.remove(place.claim);
+                if waits.is_empty() {
+                    self.further_waits.remove(actor.get());
+                }
             }
         }
+    }
+
+    pub fn is_suspended(&self, actor: u64) -> bool {
+        self.waits.get(actor).is_some() || self.further_waits.get(actor).is_some()
+    }
+
+    /// Adds the first place of each wait that suspends `actor`.
+    pub fn add_waits_of(&self, actor: u64, places: &mut Vec<Place>) {
+        if let Some(place) = self.waits.get(actor) {
+            places.push(*place);
+        }
+        self.further_waits.add_filed(actor, places);
     }
 }
 
