@@ -46,7 +46,10 @@ fn park(py: Python, queued: &Queued, parker: &Parker) -> PyResult<()> {
     loop {
         let slice = (takes_signals != Some(false)).then(|| Instant::now() + SIGNAL_CHECKS);
         let alarm = [deadline, warn_at, slice].into_iter().flatten().min();
-        let granted = py.detach(|| parker.wait(alarm));
+        let granted = py.detach(|| match takes_signals {
+            None => parker.linger_and_wait(alarm),
+            Some(_) => parker.wait(alarm),
+        });
         caller::in_interlude(py, || {
             py.check_signals()?;
             if !granted && takes_signals.is_none() {

@@ -6,7 +6,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "e2e"))
 
 
-def row(where, workload, unit, contestants, targets=None, rounds=7):
+def row(where, workload, unit, contestants, targets=None, rounds=9):
     """Runs the contestants in turn, `rounds` times over, and prints one row."""
     if os.environ.get("ONLY", "") not in workload:
         return

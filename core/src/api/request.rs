@@ -112,8 +112,10 @@ impl<'a, 'k> Request<'a, 'k> {
                 Started::Held(guard) => return Ok(guard),
                 Started::Waiting(waiting) => waiting,
             };
-        while !parker.wait(waiting.next_alarm()) {
+        let mut granted = parker.linger_and_wait(waiting.next_alarm());
+        while !granted {
             waiting.ring(&self)?;
+            granted = parker.wait(waiting.next_alarm());
         }
         waiting.granted()
     }

@@ -2,6 +2,8 @@
 
 mod callback;
 #[cfg(not(target_family = "wasm"))]
+mod linger;
+#[cfg(not(target_family = "wasm"))]
 mod task;
 #[cfg(not(target_family = "wasm"))]
 mod thread;

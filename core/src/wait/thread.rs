@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Instant;
 
 use super::Notify;
+use super::linger::linger;
 use crate::sync::{AtomicBool, thread};
 
 /// One wait of the thread that created it.
@@ -19,6 +20,14 @@ pub struct Parker {
 impl Parker {
     pub fn new() -> Arc<Self> {
         Arc::new(Self { thread: thread::current(), granted: AtomicBool::new(false) })
+    }
+
+    /// [`Parker::wait`], for the start of a wait: it first stays awake for a moment, if that pays.
+    pub fn linger_and_wait(&self, deadline: Option<Instant>) -> bool {
+        if cfg!(not(loom)) {
+            linger(deadline, || self.granted.load(Acquire));
+        }
+        self.wait(deadline)
     }
 
     /// Blocks until the grant, or until `deadline`. Returns whether it was granted.
