@@ -38,7 +38,7 @@ impl Board<'_, '_> {
         claim.suspends().iter().any(|actor| {
             let owns = [claim.owner.thread, claim.owner.task].contains(&Some(*actor));
             let stakes: usize =
-                self.all_shards().map(|shard| shard.ledger.stakes.count(actor.get())).sum();
+                self.all_shards().map(|shard| shard.ledger.stakes_of(actor.get())).sum();
             stakes > if owns { places.len() } else { 0 }
         })
     }
@@ -92,7 +92,9 @@ impl Board<'_, '_> {
     fn copy(&mut self, real: &Board, lines: &[Place]) -> Vec<Place> {
         let mut places = Vec::new();
         for line in lines.iter().filter_map(|place| real.line(*place)) {
-            self.shard_mut(line.hash).open(Hashed { hash: line.hash, key: &line.key }, line.id);
+            let shard = self.shard_mut(line.hash);
+            shard.open_ledger();
+            shard.open(Hashed { hash: line.hash, key: &line.key }, line.id);
             for claim in line.claims() {
                 places.push(line.place(claim));
                 self.add(line.place(claim), (Claim { guests: 0, ..claim.clone() }, None));

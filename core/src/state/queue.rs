@@ -19,7 +19,7 @@ pub(super) struct Queue {
 impl Queue {
     #[inline]
     pub fn push(&mut self, row: Row, place: Place, ledger: &mut Ledger) {
-        if row.0.terms.is_some() || ledger.is_open {
+        if row.0.terms.is_some() || ledger.is_open() {
             self.count(&row.0, place, ledger);
         }
         self.roll.push(row);
@@ -30,7 +30,7 @@ impl Queue {
     pub fn remove(&mut self, place: Place, ledger: &mut Ledger) -> Option<Row> {
         let is_head = self.roll.first()?.id == place.claim;
         let row = if is_head { self.roll.pop() } else { self.roll.remove(place.claim) }?;
-        if row.0.terms.is_some() || ledger.is_open {
+        if row.0.terms.is_some() || ledger.is_open() {
             self.uncount(&row.0, place, ledger);
         }
         Some(row)
@@ -56,7 +56,7 @@ impl Queue {
     fn count(&mut self, waiter: &Claim, place: Place, ledger: &mut Ledger) {
         self.tangled += usize::from(waiter.places(&place).len() > 1);
         ledger.add_wait(waiter, place);
-        if let Some(thread) = waiter.owner.thread.filter(|_| ledger.is_open) {
+        if let Some(thread) = waiter.owner.thread.filter(|_| ledger.is_open()) {
             self.threads.add(thread.get());
         }
         if let Some(lease) = waiter.lease() {

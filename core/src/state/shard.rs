@@ -25,6 +25,7 @@ pub(crate) fn shard_of(hash: u64) -> usize {
 /// A retired line is kept for the next key unless its buffer has outgrown this.
 const SPARE_KEY_BYTES: usize = 512;
 
+/// With its lock, it fills one cache line.
 #[derive(Default)]
 pub(crate) struct Shard {
     pub(super) lines: Map<Box<Line>>,
@@ -71,7 +72,7 @@ impl Shard {
 
     /// Starts to keep the ledger. It stays open, so no line is read for it twice.
     pub(super) fn open_ledger(&mut self) {
-        if !std::mem::replace(&mut self.ledger.is_open, true) {
+        if self.ledger.open() {
             self.lines.values_mut().for_each(|line| line.enter_in(&mut self.ledger));
         }
     }
