@@ -59,9 +59,10 @@ const KINDS = {
   },
 };
 
-/** Nanoseconds for each key, with the keys dealt out to tasks. The body is async and empty. */
+const body = async () => {};
+
+/** Nanoseconds for each key, with the keys dealt out to tasks. */
 async function time(run, keys, tasks) {
-  const body = async () => {};
   const task = async (first) => {
     for (let n = first; n < keys.length; n += tasks) await run(keys[n], body);
   };
@@ -155,20 +156,16 @@ await row(
 const builtIn = globalThis.navigator?.locks;
 if (native && builtIn) {
   const { locks } = await import("keylatch/web-locks");
-  for (const [workload, keys, tasks, target] of [
-    ["uncontended, 1,000 keys", uncontended, 1, 5],
-    ["skewed keys, 1,000 tasks", skewed, 1000, 3],
+  const on = (manager, keys, tasks) => {
+    const run = (key, body) => manager.request(key, body);
+    return () => time(run, keys, tasks);
+  };
+  // The second takes `navigator.locks` two seconds a round.
+  for (const [workload, keys, tasks, target, rounds] of [
+    ["uncontended, 1,000 keys", uncontended.slice(0, 50_000), 1, 5, 15],
+    ["skewed keys, 1,000 tasks", skewed.slice(0, 10_000), 1000, 3, 3],
   ]) {
-    const on = (manager) => () =>
-      time((key, body) => manager.request(key, body), keys.slice(0, 10_000), tasks);
-    const contestants = { keylatch: on(locks), "navigator.locks": on(builtIn) };
-    await row(
-      workload,
-      "ns",
-      contestants,
-      { "navigator.locks": target },
-      3,
-      "`keylatch/web-locks`",
-    );
+    const both = { keylatch: on(locks, keys, tasks), "navigator.locks": on(builtIn, keys, tasks) };
+    await row(workload, "ns", both, { "navigator.locks": target }, rounds, "`keylatch/web-locks`");
   }
 }
