@@ -13,8 +13,14 @@ export interface Engine {
   close(table: number): void;
   /** `request` for one key, no longer than `SHORT_KEY`. A negative limit stands for `TIMED`. */
   take(table: number, key: string, limit: number, wire: Wire): number | undefined;
-  /** The request's id if it holds, minus that if it waits, 0 if it was refused, NaN if busy. */
-  request(table: number, length: number, limit: number, flags: number, leaseMs: number): number;
+  /** The request's id if it holds, minus that if it waits, NaN if busy. Else it was refused. */
+  request(
+    table: number,
+    length: number,
+    limit: number,
+    flags: number,
+    leaseMs: number,
+  ): number | undefined;
   /**
    * Releases or withdraws. Returns a notice, or -1 if the hold had been taken away.
    * `mayGrant` is false only if this thread has no waits.

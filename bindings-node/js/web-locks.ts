@@ -36,21 +36,33 @@ export function createLockManager(
       const hold = ifAvailable
         ? table().request(name, ask, TRY)
         : table().request(name, ask, steal ? STEAL : undefined);
-      hold?.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
-      const ended = hold
-        ? use(hold, signal, reject, () => callback(Object.freeze({ name, mode })))
-        : nextTask().then(() => callback(null));
-      ended.then(resolve, reject);
+      if (!hold) return resolve(nextTask().then(() => callback(null)));
+
+      const fulfilled = (value: unknown): void => {
+        hold.release();
+        resolve(value);
+      };
+      const failed = (error: unknown): void => {
+        hold.release();
+        reject(error);
+      };
+      hold.onLost(() => reject(new DOMException("The lock was stolen", "AbortError")));
+      (hold.wait || signal ? taskOnceGranted(hold, signal, reject) : nextTask()).then(() => {
+        try {
+          if (signal?.aborted) throw signal.reason;
+          Promise.resolve(callback(Object.freeze({ name, mode }))).then(fulfilled, failed);
+        } catch (error) {
+          failed(error);
+        }
+      }, failed);
     });
   }
 
-  async function use(
-    hold: Hold,
+  async function taskOnceGranted(
+    { wait }: Hold,
     signal: AbortSignal | undefined,
     reject: (reason: unknown) => void,
-    callback: () => unknown,
-  ): Promise<unknown> {
-    const { wait } = hold;
+  ): Promise<void> {
     const abortable = {
       fail(reason: unknown): void {
         reject(reason);
@@ -60,17 +72,11 @@ export function createLockManager(
     };
     try {
       if (signal) onAbort(signal, abortable);
-      try {
-        if (wait) await wait.settled();
-        wait?.finish();
-        await nextTask();
-      } finally {
-        if (signal) offAbort(signal, abortable);
-      }
-      if (signal?.aborted) throw signal.reason;
-      return await callback();
+      if (wait) await wait.settled();
+      wait?.finish();
+      await nextTask();
     } finally {
-      hold.release();
+      if (signal) offAbort(signal, abortable);
     }
   }
 

@@ -1,6 +1,6 @@
-//! `take` and `release` as bare C callbacks.
+//! `take`, `request` and `release` as bare C callbacks.
 //!
-//! A `#[napi]` method finds its object through a private property on every call, and these two are
+//! A `#[napi]` method finds its object through a private property on every call, and these are
 //! called for every lock. `docs/performance.md` has the measurement.
 #![allow(unsafe_code)]
 
@@ -35,7 +35,7 @@ pub fn functions<'env>(env: &'env Env, state: &Rc<RefCell<State>>) -> Result<Vec
             Unknown::from_napi_value(env.raw(), function)
         }
     };
-    Ok(vec![create(Some(take))?, create(Some(release))?])
+    Ok(vec![create(Some(take))?, create(Some(request))?, create(Some(release))?])
 }
 
 /// As in `js/engine.ts`.
@@ -68,6 +68,19 @@ unsafe extern "C" fn take(env: napi_env, info: napi_callback_info) -> napi_value
     };
     // SAFETY: Node passes these for a function made by `functions`.
     unsafe { call(env, info, take) }
+}
+
+unsafe extern "C" fn request(env: napi_env, info: napi_callback_info) -> napi_value {
+    let request = |state: &mut State, args: [napi_value; 5]| {
+        // SAFETY: these are arguments of the running call.
+        let [table, length, limit, flags, lease_ms] = args.map(|arg| unsafe { number(env, arg) });
+        let options = Options { limit, flags: flags as u32, lease_ms };
+        state.with_scratch(length as u32, |client, bytes| {
+            client.request(table as u32, bytes, options)
+        })
+    };
+    // SAFETY: as in `take`.
+    unsafe { call(env, info, request) }
 }
 
 unsafe extern "C" fn release(env: napi_env, info: napi_callback_info) -> napi_value {

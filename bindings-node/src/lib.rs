@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use keylatch::raw::{Settings, Table};
-use keylatch_engine::{Client, Options, Plans};
+use keylatch_engine::{Client, Plans};
 use napi::bindgen_prelude::*;
 use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi_derive::napi;
@@ -55,7 +55,7 @@ impl Engine {
         Ok(Self(state))
     }
 
-    /// `take` and `release`, as plain functions.
+    /// `take`, `request` and `release`, as plain functions.
     #[napi(catch_unwind)]
     pub fn hot_functions<'env>(&self, env: &'env Env) -> Result<Vec<Unknown<'env>>> {
         hot::functions(env, &self.0)
@@ -94,14 +94,6 @@ impl Engine {
     #[napi(catch_unwind)]
     pub fn close(&self, table: u32) {
         self.0.borrow_mut().client.close(table);
-    }
-
-    #[napi(catch_unwind)]
-    pub fn request(&self, table: u32, length: u32, limit: f64, flags: u32, lease_ms: f64) -> f64 {
-        let options = Options { limit, flags, lease_ms };
-        self.0
-            .borrow_mut()
-            .with_scratch(length, |client, bytes| client.request(table, bytes, options))
     }
 
     #[napi(catch_unwind)]

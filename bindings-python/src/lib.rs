@@ -33,6 +33,7 @@ mod _native {
         commands::{answer, run_command},
         events::know_debugging_is_off,
         fork::after_fork,
+        methods::override_lock,
         pending::{Pending, queue},
         plan::Plan,
         request::try_as_task,

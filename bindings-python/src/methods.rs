@@ -1,12 +1,14 @@
-//! The methods of the classes in `bare.rs`, and `Table.lock`, as C callbacks into safe code.
+//! The methods of the classes in `bare.rs`, and `Locks.lock`, as C callbacks into safe code.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
+use pyo3::exceptions::{PyStopIteration, PyTypeError};
 use pyo3::ffi::{self, Py_ssize_t, PyGetSetDef, PyMethodDef, PyMethodDefPointer, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
 use crate::bare::{Value, call, create, define, in_pyo3};
 use crate::guard::Guard;
@@ -80,6 +82,9 @@ callbacks! {
         }
         Ok(null_mut())
     }
+    fn awaitable_send_method(py, awaitable: Awaitable, *mut *mut PyObject, Py_ssize_t) {
+        Err(PyStopIteration::new_err(awaitable.value().finish(py).map(Bound::unbind)))
+    }
 }
 
 /// `__next__` without the exception, which `await` uses before 3.12.
@@ -112,7 +117,7 @@ unsafe extern "C" fn table_lock(
     count: Py_ssize_t,
     names: *mut PyObject,
 ) -> *mut PyObject {
-    // SAFETY: `replace_lock` gives it to `Table` alone, with the flags that PyO3's method has. Python
+    // SAFETY: `override_lock` gives it only to a `Table`, with the flags that PyO3's method has. Python
     // keeps the `count` arguments alive.
     unsafe {
         call(table, |this: &Bound<Table>| {
@@ -134,10 +139,14 @@ pub fn set_up(module: &Bound<PyModule>) -> PyResult<()> {
         ),
         keys(request_keys),
         methods([
-            plain(c"__enter__", request_enter, c"__enter__($self, /)\n--\n\n"),
-            exit(c"__exit__", request_exit, c"__exit__($self, kind, error, traceback, /)\n--\n\n"),
-            plain(c"__aenter__", request_aenter, c"__aenter__($self, /)\n--\n\n"),
-            exit(
+            no_arguments(c"__enter__", request_enter, c"__enter__($self, /)\n--\n\n"),
+            any_arguments(
+                c"__exit__",
+                request_exit,
+                c"__exit__($self, kind, error, traceback, /)\n--\n\n",
+            ),
+            no_arguments(c"__aenter__", request_aenter, c"__aenter__($self, /)\n--\n\n"),
+            any_arguments(
                 c"__aexit__",
                 request_aexit,
                 c"__aexit__($self, kind, error, traceback, /)\n--\n\n",
@@ -149,15 +158,16 @@ pub fn set_up(module: &Bound<PyModule>) -> PyResult<()> {
         doc(c"Holds keys until `release` is called or its `with` block ends, on any thread."),
         keys(guard_keys),
         methods([
-            plain(c"release", guard_release, release),
-            plain(c"__enter__", guard_enter, c"__enter__($self, /)\n--\n\n"),
-            exit(c"__exit__", guard_exit, c"__exit__($self, /, *_exception)\n--\n\n"),
-            plain(c"__aenter__", guard_aenter, c"__aenter__($self, /)\n--\n\n"),
-            exit(c"__aexit__", guard_aexit, c"__aexit__($self, /, *_exception)\n--\n\n"),
+            no_arguments(c"release", guard_release, release),
+            no_arguments(c"__enter__", guard_enter, c"__enter__($self, /)\n--\n\n"),
+            any_arguments(c"__exit__", guard_exit, c"__exit__($self, /, *_exception)\n--\n\n"),
+            no_arguments(c"__aenter__", guard_aenter, c"__aenter__($self, /)\n--\n\n"),
+            any_arguments(c"__aexit__", guard_aexit, c"__aexit__($self, /, *_exception)\n--\n\n"),
         ]),
         (ffi::Py_tp_repr, guard_repr as _),
     ];
     let awaitable = [
+        methods([any_arguments(c"send", awaitable_send_method, c"send($self, value, /)\n--\n\n")]),
         (ffi::Py_am_await, awaitable_await as _),
         (ffi::Py_tp_iter, ffi::PyObject_SelfIter as _),
         (ffi::Py_am_send, awaitable_send as _),
@@ -171,7 +181,7 @@ pub fn set_up(module: &Bound<PyModule>) -> PyResult<()> {
         module.add("Guard", define::<Guard>(py, c"keylatch.Guard", &guard)?)?;
         define::<Awaitable>(py, c"keylatch._native.Awaitable", &awaitable)?;
     }
-    if ANY_LOCK.get().is_none() { replace_lock(py) } else { Ok(()) }
+    Ok(())
 }
 
 type Slot = (c_int, *mut c_void);
@@ -191,20 +201,34 @@ fn methods<const N: usize>(methods: [PyMethodDef; N]) -> Slot {
     (ffi::Py_tp_methods, list.leak().as_mut_ptr().cast())
 }
 
-fn plain(name: &'static CStr, function: ffi::PyCFunction, doc: &'static CStr) -> PyMethodDef {
+fn no_arguments(
+    name: &'static CStr,
+    function: ffi::PyCFunction,
+    doc: &'static CStr,
+) -> PyMethodDef {
     let (ml_meth, ml_flags) = (PyMethodDefPointer { PyCFunction: function }, ffi::METH_NOARGS);
     PyMethodDef { ml_name: name.as_ptr(), ml_meth, ml_flags, ml_doc: doc.as_ptr() }
 }
 
-fn exit(name: &'static CStr, function: ffi::PyCFunctionFast, doc: &'static CStr) -> PyMethodDef {
+fn any_arguments(
+    name: &'static CStr,
+    function: ffi::PyCFunctionFast,
+    doc: &'static CStr,
+) -> PyMethodDef {
     let (ml_meth, ml_flags) =
         (PyMethodDefPointer { PyCFunctionFast: function }, ffi::METH_FASTCALL);
     PyMethodDef { ml_name: name.as_ptr(), ml_meth, ml_flags, ml_doc: doc.as_ptr() }
 }
 
-fn replace_lock(py: Python) -> PyResult<()> {
-    let class = py.get_type::<Table>();
-    let original = class.call0()?.getattr("lock")?;
+/// Gives a subclass of `Table` the quick `lock`. Python has a shortcut for calling a C method, but
+/// only on an object of the very class that defines it.
+#[pyfunction]
+pub fn override_lock(locks: &Bound<PyType>) -> PyResult<()> {
+    let py = locks.py();
+    if !locks.is_subclass_of::<Table>()? {
+        return Err(PyTypeError::new_err("this is no subclass of Table"));
+    }
+    let original = py.get_type::<Table>().call0()?.getattr("lock")?;
     let (signature, doc) = (original.getattr("__text_signature__")?, original.getattr("__doc__")?);
     let definition = Box::leak(Box::new(PyMethodDef {
         ml_name: c"lock".as_ptr(),
@@ -219,7 +243,7 @@ fn replace_lock(py: Python) -> PyResult<()> {
         let function = ffi::PyCFunction_GetFunction(original.as_ptr()).expect("it has flags");
         let function = PyMethodDefPointer { PyCFunction: function }.PyCFunctionFastWithKeywords;
         ANY_LOCK.get_or_init(|| function);
-        Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))?
+        Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(locks.as_type_ptr(), definition))?
     };
-    class.setattr("lock", replacement)
+    locks.setattr("lock", replacement)
 }

@@ -137,9 +137,8 @@ pub fn try_as_task<'py>(
         true => spec.try_plain(py, if scoped { owner } else { Owner::NOBODY })?,
         false => in_pyo3(py, || spec.try_hold(py, &spec.as_task(py, task, scoped)?))?,
     };
-    Ok(guard.inspect(|guard| {
-        if scoped {
-            request.value().enter(task, guard);
-        }
-    }))
+    if let (Some(guard), true) = (&guard, scoped) {
+        request.value().enter(task, guard);
+    }
+    Ok(guard)
 }

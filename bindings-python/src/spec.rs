@@ -95,7 +95,8 @@ impl Spec {
         owner: Owner,
     ) -> PyResult<Option<Bound<'py, Guard>>> {
         let ask = Ask { limit: self.limit, owner, ..Ask::PLAIN };
-        match self.keys.only(py).and_then(|key| self.table.get().core.try_hold(&[key], &ask)) {
+        let Some(key) = self.keys.only(py) else { return Ok(None) };
+        match self.table.get().core.try_hold(&[key], &ask) {
             Some(ticket) => Guard::create(py, self, ticket, None).map(Some),
             None => Ok(None),
         }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -51,10 +52,12 @@ impl Hooks {
     #[inline]
     fn task_of_first_loop<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
         thread_local!(static IDENT: Cell<i64> = const { Cell::new(0) });
-        let (event_loop, task) = self.running.as_ref()?.bind(py).iter().next()?;
-        let thread = event_loop.getattr(intern!(py, "_thread_id"));
-        let thread: i64 =
-            thread.map_err(|error| in_pyo3(py, || drop(error))).ok()?.extract().ok()?;
+        /// Some loop, such as uvloop's, does not say. Finding that out each time would be slow.
+        static SECRETIVE: AtomicBool = AtomicBool::new(false);
+        let running = self.running.as_ref().filter(|_| !SECRETIVE.load(Relaxed))?;
+        let (event_loop, task) = running.bind(py).iter().next()?;
+        let thread = event_loop.getattr(intern!(py, "_thread_id")).and_then(|id| id.extract());
+        let thread: i64 = thread.inspect_err(|_| SECRETIVE.store(true, Relaxed)).ok()?;
         if IDENT.get() == 0 {
             IDENT.set(self.get_ident.bind(py).call0().ok()?.extract().ok()?);
         }

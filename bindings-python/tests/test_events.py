@@ -36,6 +36,23 @@ def test_debug_level_shows_every_step_and_can_change_at_any_time(locks, caplog):
     assert caplog.records[3].duration >= caplog.records[2].duration >= 0.01
 
 
+def test_debugging_follows_logging_disable_and_a_parents_level(locks, caplog):
+    def logged():
+        caplog.clear()
+        for _ in range(2):
+            with locks.lock("k"):
+                pass
+        return len(caplog.records)
+
+    assert logged() == 0
+    caplog.set_level(logging.DEBUG)
+    assert logged() == 4
+    logging.disable(logging.INFO)
+    assert logged() == 0
+    logging.disable(logging.NOTSET)
+    assert logged() == 4
+
+
 @pytest.mark.parametrize(("warn_after", "warnings"), [(0.005, 1), (None, 0)])
 def test_a_long_wait_warns_once_and_names_the_holder(caplog, warn_after, warnings):
     locks = keylatch.Locks(warn_after=warn_after)

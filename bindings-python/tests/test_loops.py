@@ -3,6 +3,7 @@
 import asyncio
 import gc
 
+import keylatch
 import pytest
 
 
@@ -58,6 +59,57 @@ def test_asyncios_own_timeouts_and_cancel_messages_work(locks, loop):
 def test_awaiting_outside_a_task_is_explained(locks):
     with pytest.raises(RuntimeError, match="asyncio or trio"):
         locks.acquire_async("k").send(None)
+
+
+def test_a_wait_that_is_resumed_too_early_goes_on_waiting(locks, loop):
+    async def main():
+        with locks.acquire("k"):
+            steps = locks.acquire_async("k")
+            for _ in range(3):
+                assert asyncio.isfuture(steps.send(None))
+            assert len(locks.snapshot()[0].waiters) == 1
+            steps.close()
+            assert locks.snapshot()[0].waiters == []
+
+    loop.run_until_complete(main())
+
+
+def test_a_task_that_is_cancelled_after_its_grant_arrived_passes_it_on(locks, loop):
+    async def main():
+        with locks.acquire("k"):
+            first, second = (asyncio.create_task(locks.acquire_async("k")) for _ in range(2))
+            await asyncio.sleep(0)
+        first.cancel()
+        (await second).release()
+        assert first.cancelled()
+
+    loop.run_until_complete(main())
+
+
+def test_a_new_task_never_passes_for_a_finished_one(locks, loop):
+    request = locks.lock("k")
+
+    async def enter():
+        await request.__aenter__()
+
+    async def reenter():
+        with pytest.raises(keylatch.LockTimeoutError, match="a finished task"):
+            await locks.acquire_async("k", reentrant=True, timeout=0)
+
+    # The tasks are alike, so each is given the memory of the one before.
+    for job in [enter] + [reenter] * 20:
+        loop.run_until_complete(job())
+        gc.collect(0)
+    request.__exit__(None, None, None)
+
+
+def test_a_wait_works_in_debug_mode_and_in_a_task_written_in_python(locks):
+    async def main():
+        asyncio.get_running_loop().call_soon(locks.acquire("k").release)
+        with await asyncio.tasks._PyTask(locks.acquire_async("k", timeout=100)) as guard:
+            assert guard.keys == ("k",)
+
+    asyncio.run(main(), debug=True)
 
 
 def test_a_wait_that_gives_up_leaves_no_garbage_cycle(locks):

@@ -5,8 +5,10 @@ import type { Engine } from "../engine.js";
 
 type Threads = NonNullable<Engine["threads"]>;
 
-interface NativeEngine extends Omit<Engine, "scratch" | "take" | "release" | "threads">, Threads {
-  hotFunctions(): [Engine["take"], Engine["release"]];
+interface NativeEngine
+  extends Omit<Engine, "scratch" | "take" | "request" | "release" | "threads">,
+    Threads {
+  hotFunctions(): [Engine["take"], Engine["request"], Engine["release"]];
   useScratch(scratch: Uint8Array): void;
 }
 
@@ -54,7 +56,7 @@ function open(): Addon {
 
 export function nativeEngine(addon: Addon, onMail: () => void): Engine {
   const native = new addon.Engine(threadId, onMail);
-  const [take, release] = native.hotFunctions();
+  const [take, request, release] = native.hotFunctions();
   const scratch = (size: number): Uint8Array => {
     const bytes = new Uint8Array(new ArrayBuffer(size));
     native.useScratch(bytes);
@@ -62,6 +64,7 @@ export function nativeEngine(addon: Addon, onMail: () => void): Engine {
   };
   return Object.defineProperties(native, {
     take: { value: take },
+    request: { value: request },
     release: { value: release },
     scratch: { value: scratch },
     threads: { value: native },

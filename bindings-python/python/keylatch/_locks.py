@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ._native import Directory, Guard, Request, Table, acquiring, after_fork
+from ._native import Directory, Guard, Request, Table, acquiring, after_fork, override_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -221,3 +221,6 @@ class Locks(Table):
         if self._path is not None:
             return f"keylatch.Locks.in_directory({self._path!r})"
         return "keylatch.Locks()" if self._name is None else f"keylatch.Locks.named({self._name!r})"
+
+
+override_lock(Locks)
