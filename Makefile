@@ -4,7 +4,7 @@ VENV := .tools/venv
 BIN := $(VENV)/bin
 PYTHONS := 3.10 3.14t
 RUST := Cargo.toml Cargo.lock $(shell find core terraform cli -path '*/src/*' -o -name Cargo.toml)
-PYTHON_SOURCES := pyproject.toml $(shell find bindings-python/src bindings-python/python -type f -not -name '*.pyc')
+PYTHON_SOURCES := pyproject.toml $(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
 JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
@@ -105,9 +105,10 @@ test-soak soak: $(VENV)/keylatch .tools/venv3.14t/keylatch $(TESTS_JS) .tools/te
 	node tests/soak/soak.mjs $(OPERATIONS)
 	$(if $(filter soak,$@),STACK_ROUNDS=12 $(BIN)/pytest tests/e2e -k staggered)
 
-# `make bench WRITE=1` also rewrites the table and the chart in docs/.
+# `make bench WRITE=1` also rewrites the table and the chart in docs/. `ONLY=text` picks workloads.
 bench: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete
 	cargo run --quiet --release --package keylatch-bench >build/bench.jsonl
+	cargo run --quiet --release --package keylatch-bench --bin memory >>build/bench.jsonl
 	$(BIN)/python tests/bench/in_python.py >>build/bench.jsonl
 	for node in node20 node24; do for engine in native wasm; do bin=$$(scripts/tool.sh $$node) && \
 		$$bin/node --expose-gc tests/bench/in-node.mjs $$engine >>build/bench.jsonl || exit; done; done

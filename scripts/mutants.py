@@ -23,7 +23,7 @@ MUTANTS = [
     ("model", "state/deadlock.rs", "if waiters > 1", "if waiters > 9"),
     ("loom", "wait/thread.rs", "self.thread.unpark();", ""),
     ("loom", "wait/task.rs", "waker.wake();", ""),
-    ("loom", "table.rs", "match board.try_hold(&keys, ask) {", "match None {"),
+    ("loom", "table/enter.rs", "match board.try_hold(&keys, ask) {", "match None {"),
     ("directory", "directory/files.rs", "keys.extend(record.want.keys.iter().cloned());", ""),
 ]
 

@@ -10,6 +10,7 @@ def row(where, workload, unit, contestants, targets=None, rounds=9):
     """Runs the contestants in turn, `rounds` times over, and prints one row."""
     if os.environ.get("ONLY", "") not in workload:
         return
+    contestants = {n: run for n, run in contestants.items() if os.environ.get("WHO", "") in n}
     samples = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, run in contestants.items():

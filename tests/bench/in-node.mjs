@@ -118,13 +118,32 @@ function inNewProcess(code) {
   );
 }
 
-const load = `const t = performance.now(); new (require("${entry}").Locks)(); console.log(String(performance.now() - t))`;
-const memory = (request) => `
-  const locks = new (require("${entry}").Locks)();
+const NEW_TABLE = {
+  keylatch: `new (require("${entry}").Locks)()`,
+  "async-lock": 'new (require("async-lock"))({ maxPending: Infinity })',
+};
+
+/** Runs `code` in a new process for each library, with the expression that makes its table. */
+function inNewProcesses(code) {
+  const each = ([name, table]) => [name, () => inNewProcess(code(table, name))];
+  return Object.fromEntries(Object.entries(NEW_TABLE).map(each));
+}
+
+const loading = (table) =>
+  `const t = performance.now(); ${table}; console.log(String(performance.now() - t))`;
+const memory = (key) => (table, name) =>
+  `
+  const locks = ${table}, forEver = () => new Promise((end) => ends.push(end)), ends = [];
   const keys = Array.from({ length: 200000 }, (_, n) => JSON.parse('"sg-' + String(n).padStart(17, 0) + '"'));
   const used = () => (gc(), process.memoryUsage().rss);
-  const before = used(), kept = keys.map((key) => ${request});
+  const before = used(), kept = keys.map((key) => locks.${name === "keylatch" ? "run" : "acquire"}(${key}, forEver));
   console.log(String((used() - before) / kept.length));`;
+
+function creating() {
+  const start = performance.now();
+  list(10_000, () => new Locks());
+  return 100 * (performance.now() - start);
+}
 
 const hot = list(50_000, () => thousand[0]);
 const uncontended = list(100_000, (n) => thousand[n % 1000]);
@@ -137,21 +156,10 @@ await compare("three keys a request", triples, 1, undefined, ["keylatch", "async
 const scaling = async () => (await queue(100_000)) / (await queue(10_000));
 await row("100,000 waiters against 10,000", "times", { keylatch: scaling }, { "at most": 15 }, 3);
 await row("`map` against the ideal", "times", { keylatch: batch }, { "at most": 1.25 }, 3);
-await row("loading, and a first table", "ms", { keylatch: () => inNewProcess(load) }, {}, 5);
-await row(
-  "memory for a held key and its guard",
-  "bytes",
-  { keylatch: () => inNewProcess(memory("locks.tryAcquire(key)")) },
-  {},
-  1,
-);
-await row(
-  "memory for a waiter",
-  "bytes",
-  { keylatch: () => inNewProcess(memory('locks.acquire("k")')) },
-  {},
-  1,
-);
+await row("loading, and a first table", "ms", inNewProcesses(loading), {}, 5);
+await row("creating a table", "ns", { keylatch: creating }, {}, 5);
+await row("memory for a held key and its body", "bytes", inNewProcesses(memory("key")), {}, 1);
+await row("memory for a waiter", "bytes", inNewProcesses(memory('"k"')), {}, 1);
 
 const builtIn = globalThis.navigator?.locks;
 if (native && builtIn) {

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import timeit
 from collections import defaultdict
 from functools import partial
 
@@ -166,23 +167,33 @@ def in_new_process(code):
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
-IMPORT = (
-    "import time; t = time.perf_counter(); import keylatch; print(1000 * (time.perf_counter() - t))"
-)
+def importing(module):
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return 1000 * in_new_process(code)
+
+
 MEMORY = """
-import asyncio, keylatch
+import asyncio, collections, keylatch, os
+from threading import Lock
 rss = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
-async def main(waits):
-    locks, keys = keylatch.Locks(), [f"sg-{n:017}" for n in range(200_000)]
-    with locks.acquire("k"):
-        before = rss()
-        wait = lambda _: asyncio.create_task(locks.acquire_async("k"))
-        kept = list(map(wait if waits else locks.acquire, keys))
-        await asyncio.sleep(0)
-        print((rss() - before) / len(kept), flush=True)
-        __import__("os")._exit(0)
-asyncio.run(main(%s))
+async def main():
+    locks, keys = %s, [f"sg-{n:017}" for n in range(200_000)]
+    before = rss()
+    kept = [%s for key in keys]
+    await asyncio.sleep(0)
+    print((rss() - before) / len(kept), flush=True)
+    os._exit(0)
+asyncio.run(main())
 """
+
+
+def memory(workload, ours, peer, theirs):
+    runs = {
+        "keylatch": partial(in_new_process, MEMORY % ("keylatch.Locks()", ours)),
+        peer: partial(in_new_process, MEMORY % (f"collections.{peer}", theirs)),
+    }
+    row("Python", workload, "bytes", runs, rounds=1)
+
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 few, many = [key(n) for n in range(1000)] * 50, [key(n) for n in range(50_000)]
@@ -219,15 +230,20 @@ for workload, unit, most, rounds, run in [
         ),
     ),
     ("Ctrl-C during a wait", "ms", 100, 9, interrupt),
-    ("`import keylatch`", "ms", 10, 9, partial(in_new_process, IMPORT)),
-    (
-        "memory for a held key and its guard",
-        "bytes",
-        None,
-        1,
-        partial(in_new_process, MEMORY % False),
-    ),
-    ("memory for a waiter and its task", "bytes", None, 1, partial(in_new_process, MEMORY % True)),
 ]:
-    if unit != "bytes" or sys.platform == "linux":
-        row("Python", workload, unit, {"keylatch": run}, most and {"at most": most}, rounds)
+    row("Python", workload, unit, {"keylatch": run}, {"at most": most}, rounds)
+
+modules = {"keylatch": "keylatch", "aiologic": "aiologic", "oslo.concurrency": lockutils.__name__}
+imports = {name: partial(importing, module) for name, module in modules.items()}
+row("Python", "import", "ms", imports, {"at most": 10})
+creating = lambda: timeit.timeit(keylatch.Locks, number=10_000) * 1e5  # noqa: E731
+row("Python", "creating a table", "ns", {"keylatch": creating})
+if sys.platform == "linux":
+    memory(
+        "memory for a held key and its guard", "locks.acquire(key)", DICT, "locks[key].acquire()"
+    )
+    waits = (
+        'asyncio.create_task(locks.acquire_async("k"))',
+        'asyncio.create_task(locks["k"].acquire())',
+    )
+    memory("memory for a waiter and its task", waits[0], ASYNC_DICT, waits[1])

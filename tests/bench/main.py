@@ -7,6 +7,7 @@ With `--write`, the table goes into docs/performance.md and the README's chart i
 """
 
 import json
+import os
 import re
 import sys
 from operator import truediv
@@ -92,6 +93,8 @@ rows = [json.loads(text) for text in sys.stdin]
 table = "\n".join([HEADER, *map(line, rows)])
 print(table)
 if "--write" in sys.argv:
+    if os.environ.get("ONLY"):
+        sys.exit("the page needs every row; leave out ONLY")
     page = DOCS / "performance.md"
     page.write_text(
         re.sub(r"(?m)^\| Where \| Workload .*\n(\|.*\n)*", lambda _: table + "\n", page.read_text())

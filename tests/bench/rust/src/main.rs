@@ -135,7 +135,6 @@ macro_rules! on_tasks {
 }
 
 fn tasks(workload: &str, keys: &[String]) {
-    let mut contestants: Vec<Contestant> = Vec::new();
     let ours = on_tasks!(keys, Locks::new(), |locks, key| locks.lock_async(key));
     let lockable =
         on_tasks!(keys, lockable::LockPool::new(), |locks, key| locks.async_lock(key.clone()));
@@ -143,8 +142,8 @@ fn tasks(workload: &str, keys: &[String]) {
         on_tasks!(keys, key_mutex::tokio::KeyMutex::<String, ()>::new(), |locks, key| {
             locks.lock(key.clone())
         });
-    contestants.extend([("keylatch", ours as _), ("lockable", lockable as _)]);
-    contestants.push(("key-mutex", key_mutex));
+    let mut contestants: Vec<Contestant> =
+        vec![("keylatch", ours), ("lockable", lockable), ("key-mutex", key_mutex)];
     // What the runtime and a fair queue cost with no key to look up.
     let bare = on_tasks!(keys, tokio::sync::Mutex::new(()), |mutex, _key| mutex.lock());
     if keys.iter().all(|key| *key == keys[0]) {
