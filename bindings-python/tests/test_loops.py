@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 
 import keylatch
 import pytest
@@ -104,9 +105,12 @@ def test_a_new_task_never_passes_for_a_finished_one(locks, loop):
 
 
 def test_a_wait_works_in_debug_mode_and_in_a_task_written_in_python(locks):
+    # From 3.14 on, `asyncio.current_task` itself does not see such a task.
+    task = asyncio.tasks._PyTask if sys.version_info < (3, 14) else asyncio.Task
+
     async def main():
         asyncio.get_running_loop().call_soon(locks.acquire("k").release)
-        with await asyncio.tasks._PyTask(locks.acquire_async("k", timeout=100)) as guard:
+        with await task(locks.acquire_async("k", timeout=100)) as guard:
             assert guard.keys == ("k",)
 
     asyncio.run(main(), debug=True)

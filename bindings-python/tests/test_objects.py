@@ -7,6 +7,7 @@ import inspect
 import logging
 import pickle
 import sys
+import sysconfig
 import weakref
 
 import keylatch
@@ -92,9 +93,12 @@ def test_no_way_through_keeps_or_loses_a_reference(level, caplog, monkeypatch):
             await use(keys)
             await use(keys, label=label)
 
+    # Without the GIL, part of a class's count is kept by each thread, out of sight.
+    classes = [] if sysconfig.get_config_var("Py_GIL_DISABLED") else [keylatch.Guard]
+
     def counts():
         asyncio.run(main())
-        return [sys.getrefcount(each) for each in (key, label, locks, keylatch.Guard)]
+        return [sys.getrefcount(each) for each in (key, label, locks, *classes)]
 
     assert counts() == counts() == counts()
     table = weakref.ref(locks)
