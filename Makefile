@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .tools/venv
 BIN := $(VENV)/bin
-PYTHONS := 3.10 3.14t
+PYTHONS := 3.10 3.14 3.14t
 RUST := Cargo.toml Cargo.lock $(shell find core terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml $(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
 JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
@@ -106,10 +106,12 @@ test-soak soak: $(VENV)/keylatch .tools/venv3.14t/keylatch $(TESTS_JS) .tools/te
 	$(if $(filter soak,$@),STACK_ROUNDS=12 $(BIN)/pytest tests/e2e -k staggered)
 
 # `make bench WRITE=1` also rewrites the table and the chart in docs/. `ONLY=text` picks workloads.
-bench: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete
+bench: $(VENV)/keylatch .tools/venv3.14/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete
 	cargo run --quiet --release --package keylatch-bench >build/bench.jsonl
 	cargo run --quiet --release --package keylatch-bench --bin memory >>build/bench.jsonl
 	$(BIN)/python tests/bench/in_python.py >>build/bench.jsonl
+	.tools/venv3.14/bin/pip install --quiet --group bench
+	.tools/venv3.14/bin/python tests/bench/in_python.py --targets >>build/bench.jsonl
 	for node in node20 node24; do for engine in native wasm; do bin=$$(scripts/tool.sh $$node) && \
 		$$bin/node --expose-gc tests/bench/in-node.mjs $$engine >>build/bench.jsonl || exit; done; done
 	$(BIN)/python tests/bench/across_processes.py >>build/bench.jsonl
@@ -146,7 +148,7 @@ build/wheel3.14t/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready .tools/venv3.14t
 
 # Set-up
 
-$(VENV)/keylatch .tools/venv3.10/keylatch: %/keylatch: %/ready build/wheel/ready
+$(VENV)/keylatch .tools/venv3.10/keylatch .tools/venv3.14/keylatch: %/keylatch: %/ready build/wheel/ready
 	$*/bin/pip install --quiet --force-reinstall --no-index build/wheel/*.whl
 	touch $@
 

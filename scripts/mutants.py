@@ -23,6 +23,13 @@ MUTANTS = [
     ("model", "state/deadlock.rs", "if waiters > 1", "if waiters > 9"),
     ("loom", "wait/thread.rs", "self.thread.unpark();", ""),
     ("loom", "wait/task.rs", "waker.wake();", ""),
+    ("loom", "wait/task.rs", "&mut waker);", "&mut waker); return Poll::Pending;"),
+    (
+        "loom",
+        "wait/task.rs",
+        "store(true, Release)",
+        "store(true, std::sync::atomic::Ordering::Relaxed)",
+    ),
     ("loom", "table/enter.rs", "match board.try_hold(&keys, ask) {", "match None {"),
     ("directory", "directory/files.rs", "keys.extend(record.want.keys.iter().cloned());", ""),
 ]
@@ -40,6 +47,9 @@ def main() -> None:
     for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
         (COPY / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, COPY / name)
+    for suite in sorted({mutant[0] for mutant in MUTANTS}):
+        if cargo(suite) != 0:
+            sys.exit(f"{suite} fails with no mutant, so it would seem to catch them all")
     survivors = 0
     for suite, file, right, wrong in MUTANTS:
         path = COPY / "core/src" / file

@@ -26,6 +26,7 @@ from_conda() {
 case $name in
   rust-wasm) from_conda rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
   python3.10) from_conda python=3.10 ;;
+  python3.14) from_conda python-gil=3.14 ;;
   python3.14t) from_conda python-freethreading=3.14 ;;
   terraform) from_conda terraform=1.15.5 terraform-provider-null terraform-provider-restapi ;;
   opentofu) from_conda opentofu ;;

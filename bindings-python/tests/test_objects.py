@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import gc
 import inspect
 import logging
 import pickle
@@ -98,6 +99,7 @@ def test_no_way_through_keeps_or_loses_a_reference(level, caplog, monkeypatch):
 
     def counts():
         asyncio.run(main())
+        gc.collect()
         return [sys.getrefcount(each) for each in (key, label, locks, *classes)]
 
     assert counts() == counts() == counts()

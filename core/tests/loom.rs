@@ -111,6 +111,24 @@ fn a_task_is_always_woken() {
 }
 
 #[test]
+fn a_new_waker_against_the_grant() {
+    check(5, |world| {
+        let holder = world.locks.lock("k").unwrap();
+        let task = world.spawn(|world| {
+            let mut waiting = pin!(world.locks.lock_async("k"));
+            let _guard = match waiting.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                std::task::Poll::Ready(guard) => guard,
+                std::task::Poll::Pending => loom::future::block_on(waiting),
+            };
+            world.touch();
+        });
+        world.touch();
+        drop(holder);
+        task.join().unwrap();
+    });
+}
+
+#[test]
 fn crossing_requests_for_several_keys() {
     for [a, b] in PAIRS {
         check(2, move |world| {

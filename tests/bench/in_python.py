@@ -1,3 +1,5 @@
+"""With `--targets`, only the comparisons that have targets."""
+
 import asyncio
 import gc
 import logging  # noqa: F401  Real programs have it loaded, and keylatch then checks its level.
@@ -17,6 +19,7 @@ import keylatch
 from common import row
 from oslo_concurrency import lockutils
 
+PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 DICT, ASYNC_DICT = "defaultdict(Lock)", "defaultdict(asyncio.Lock)"
 
 
@@ -80,7 +83,7 @@ def blocking(workload, keys, targets=None, threads=1, body=None):
         "oslo.concurrency": (by_method, lambda: lockutils),
     }
     runs = {name: partial(on_threads, *kind, keys, threads, body) for name, kind in kinds.items()}
-    row("Python `with`", workload, "ns", runs, targets)
+    row(f"{PYTHON} `with`", workload, "ns", runs, targets)
 
 
 def tasks(workload, keys, target, count=1):
@@ -93,7 +96,7 @@ def tasks(workload, keys, target, count=1):
         "keylatch": lambda: asyncio.run(run(by_method_async, keylatch.Locks())),
         ASYNC_DICT: lambda: asyncio.run(run(by_index_async, defaultdict(asyncio.Lock))),
     }
-    row("Python `async with`", workload, "ns", runs, target and {ASYNC_DICT: target})
+    row(f"{PYTHON} `async with`", workload, "ns", runs, target and {ASYNC_DICT: target})
 
 
 def three_keys():
@@ -109,7 +112,7 @@ def three_keys():
         "keylatch": lambda: on_threads(by_method, keylatch.Locks, triples, 1, None),
         DICT: lambda: on_threads(in_order, lambda: defaultdict(threading.Lock), triples, 1, None),
     }
-    row("Python `with`", "three keys a request", "ns", runs)
+    row(f"{PYTHON} `with`", "three keys a request", "ns", runs)
 
 
 async def queue(count):
@@ -192,21 +195,24 @@ def memory(workload, ours, peer, theirs):
         "keylatch": partial(in_new_process, MEMORY % ("keylatch.Locks()", ours)),
         peer: partial(in_new_process, MEMORY % (f"collections.{peer}", theirs)),
     }
-    row("Python", workload, "bytes", runs, rounds=1)
+    row(PYTHON, workload, "bytes", runs, rounds=1)
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 few, many = [key(n) for n in range(1000)] * 50, [key(n) for n in range(50_000)]
 blocking("uncontended, 1,000 keys", few, {DICT: 1, "aiologic": 6, "oslo.concurrency": 6})
 tasks("uncontended, 1,000 keys", few, 1.5)
-blocking("a new key each time", many)
-tasks("a new key each time", many, None)
-three_keys()
 # The body lets go of the GIL, as I/O does. Otherwise threads would hardly ever meet.
 blocking("one hot key, 4 threads", [key(0)] * 8000, {"aiologic": 1.5}, 4, os.sched_yield)
 blocking("skewed keys, 4 threads", skewed(8000), {"aiologic": 1.5}, 4, os.sched_yield)
 tasks("one hot key, 1,000 tasks", [key(0)] * 20_000, 1, 1000)
 tasks("skewed keys, 1,000 tasks", skewed(20_000), 1, 1000)
+if "--targets" in sys.argv:
+    sys.exit()
+
+blocking("a new key each time", many)
+tasks("a new key each time", many, None)
+three_keys()
 
 for workload, unit, most, rounds, run in [
     ("100,000 waiters against 10,000", "times", 15, 3, partial(scaling, True)),
@@ -231,13 +237,13 @@ for workload, unit, most, rounds, run in [
     ),
     ("Ctrl-C during a wait", "ms", 100, 9, interrupt),
 ]:
-    row("Python", workload, unit, {"keylatch": run}, {"at most": most}, rounds)
+    row(PYTHON, workload, unit, {"keylatch": run}, {"at most": most}, rounds)
 
 modules = {"keylatch": "keylatch", "aiologic": "aiologic", "oslo.concurrency": lockutils.__name__}
 imports = {name: partial(importing, module) for name, module in modules.items()}
-row("Python", "import", "ms", imports, {"at most": 10})
+row(PYTHON, "import", "ms", imports, {"at most": 10})
 creating = lambda: timeit.timeit(keylatch.Locks, number=10_000) * 1e5  # noqa: E731
-row("Python", "creating a table", "ns", {"keylatch": creating})
+row(PYTHON, "creating a table", "ns", {"keylatch": creating})
 if sys.platform == "linux":
     memory(
         "memory for a held key and its guard", "locks.acquire(key)", DICT, "locks[key].acquire()"

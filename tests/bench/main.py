@@ -74,10 +74,10 @@ def chart(rows):
             bars, (top, top + 17), ("#2563eb", "#9aa5b1"), strict=True
         ):
             parts.append(
-                f'<rect x="150" y="{y}" width="{cost * scale:.0f}" height="15" fill="{colour}"/>'
+                f'<rect x="170" y="{y}" width="{cost * scale:.0f}" height="15" fill="{colour}"/>'
             )
             parts.append(
-                f'<text x="{156 + cost * scale:.0f}" y="{y + 12}">{cost:.0f} ns, {name}</text>'
+                f'<text x="{176 + cost * scale:.0f}" y="{y + 12}">{cost:.0f} ns, {name}</text>'
             )
     style = 'font-family="sans-serif" font-size="13" fill="#1f2933"'
     size = f'width="720" height="{48 + 44 * len(pairs)}"'
