@@ -23,11 +23,12 @@ export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
 .PHONY: test quick lint fmt demo bench soak mutants api dist clean
-.PHONY: test-rust test-loom test-python test-node test-runtimes test-terraform
+.PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-packages test-install test-soak
 .DELETE_ON_ERROR:
 
-test: lint test-rust test-loom test-python test-node test-runtimes test-terraform test-packages test-soak
+test: lint test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform \
+	test-packages test-soak
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -63,6 +64,12 @@ test-loom:
 
 test-python: $(PYTHONS:%=.tools/venv%/keylatch)
 	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest bindings-python/tests || exit; done
+
+# The Python binding frees its own objects. CPython itself reads uninitialised memory by design.
+test-memcheck: $(VENV)/keylatch
+	bin=$$(scripts/tool.sh valgrind) && PYTHONMALLOC=malloc $$bin/valgrind --quiet --error-exitcode=1 \
+		--undef-value-errors=no --fair-sched=yes $(BIN)/python -m pytest \
+		$(patsubst %,bindings-python/tests/test_%.py,objects loops events)
 
 test-node: lib/index.mjs
 	for node in node20 node24; do \

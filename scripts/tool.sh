@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: tool.sh NAME. Makes sure that a tool is here, and prints the folder that has its programs.
-# What is missing comes from conda-forge into .tools/, except Chromium, which comes from the system.
+# What is missing comes from conda-forge into .tools/, except Chromium and Valgrind, which come from
+# the system.
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -37,12 +38,12 @@ case $name in
       *) from_conda "nodejs=${name#node}" ;;
     esac
     ;;
-  chromium)
-    if ! command -v chromium >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-      (apt-get update -qq && apt-get install -y -qq chromium) >&2
+  chromium | valgrind)
+    if ! command -v "$name" >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+      (apt-get update -qq && apt-get install -y -qq "$name") >&2
     fi
-    command -v chromium >/dev/null || fail "the browser tests need chromium on PATH: apt install chromium"
-    dirname "$(command -v chromium)"
+    command -v "$name" >/dev/null || fail "the tests need $name on PATH: apt install $name"
+    dirname "$(command -v "$name")"
     ;;
   *) fail "no such tool: $name" ;;
 esac

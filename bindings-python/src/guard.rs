@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use keylatch::Owner;
 use keylatch::raw::Ticket;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::args::Keys;
 use crate::bare::{self, Bare, in_pyo3};
-use crate::exclusive::Exclusive;
 use crate::fork::FORKS;
 use crate::spec::Spec;
 use crate::table::Table;
@@ -21,7 +21,7 @@ use crate::{events, report, wake};
 pub struct Guard {
     table: Py<Table>,
     pub keys: Keys,
-    ticket: Exclusive<Option<Ticket>>,
+    ticket: Mutex<Option<Ticket>>,
     forks: u64,
     /// Present if the hold was logged, so that its release is too.
     story: Option<Box<Story>>,
@@ -41,7 +41,7 @@ impl Guard {
         story: Option<Box<Story>>,
     ) -> PyResult<Bound<'py, Self>> {
         let (table, keys) = (spec.table.clone_ref(py), spec.keys.clone_ref(py));
-        let (ticket, forks) = (Exclusive::new(Some(ticket)), FORKS.load(Relaxed));
+        let (ticket, forks) = (Mutex::new(Some(ticket)), FORKS.load(Relaxed));
         bare::create(py, Self { table, keys, ticket, forks, story })
     }
 
@@ -76,8 +76,8 @@ impl Guard {
         )
     }
 
-    pub fn check_held(&self, py: Python) -> PyResult<()> {
-        let released = self.ticket.lock(py).is_none();
+    pub fn check_held(&self) -> PyResult<()> {
+        let released = self.ticket.lock().is_none();
         if released {
             return Err(PyRuntimeError::new_err("this guard was released; acquire its keys again"));
         }
@@ -87,7 +87,7 @@ impl Guard {
     /// A second call does nothing.
     #[inline(always)]
     pub fn release(&self, py: Python) -> PyResult<()> {
-        let Some(ticket) = self.ticket.lock(py).take() else { return Ok(()) };
+        let Some(ticket) = self.ticket.lock().take() else { return Ok(()) };
         wake::leave(py, &self.table.get().core, ticket)?;
         match self.story.as_deref() {
             Some(story) => in_pyo3(py, || self.tell_of_release(py, story)),
@@ -96,7 +96,7 @@ impl Guard {
     }
 
     pub fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
-        let state = if self.ticket.lock(py).is_some() { "held" } else { "released" };
+        let state = if self.ticket.lock().is_some() { "held" } else { "released" };
         let keys = self.keys.to_tuple(py)?.repr()?;
         Ok(PyString::new(py, &format!("<keylatch.Guard {keys} {state}>")))
     }

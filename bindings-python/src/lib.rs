@@ -9,7 +9,6 @@ mod blocking;
 mod caller;
 mod commands;
 mod events;
-mod exclusive;
 mod foreign;
 mod fork;
 mod guard;

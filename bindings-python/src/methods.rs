@@ -45,7 +45,7 @@ callbacks! {
     }
     fn request_aexit(py, request: Request, *mut *mut PyObject, Py_ssize_t) {
         request.value().exit_task(py)?;
-        Ok(create(py, Awaitable::done(None))?.into_ptr())
+        Ok(Awaitable::nothing(py)?.into_ptr())
     }
 
     fn guard_keys(py, guard: Guard, *mut c_void) {
@@ -54,19 +54,19 @@ callbacks! {
     fn guard_release(py, guard: Guard, *mut PyObject) {
         guard.value().release(py).map(|()| py.None().into_ptr())
     }
-    fn guard_enter(py, guard: Guard, *mut PyObject) {
-        guard.value().check_held(py).map(|()| guard.clone().into_ptr())
+    fn guard_enter(_py, guard: Guard, *mut PyObject) {
+        guard.value().check_held().map(|()| guard.clone().into_ptr())
     }
     fn guard_exit(py, guard: Guard, *mut *mut PyObject, Py_ssize_t) {
         guard.value().release(py).map(|()| py.None().into_ptr())
     }
     fn guard_aenter(py, guard: Guard, *mut PyObject) {
-        guard.value().check_held(py)?;
-        Ok(create(py, Awaitable::done(Some(guard.clone().unbind())))?.into_ptr())
+        guard.value().check_held()?;
+        Ok(create(py, Awaitable::Guard(guard.clone().unbind()))?.into_ptr())
     }
     fn guard_aexit(py, guard: Guard, *mut *mut PyObject, Py_ssize_t) {
         guard.value().release(py)?;
-        Ok(create(py, Awaitable::done(None))?.into_ptr())
+        Ok(Awaitable::nothing(py)?.into_ptr())
     }
     fn guard_repr(py, guard: Guard) {
         Ok(in_pyo3(py, || guard.value().describe(py))?.into_ptr())

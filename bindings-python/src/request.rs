@@ -2,12 +2,12 @@
 
 use keylatch::Owner;
 use keylatch::raw::{Actor, Limit};
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::args::Keys;
 use crate::bare::{Bare, Value, in_pyo3};
-use crate::exclusive::Exclusive;
 use crate::guard::Guard;
 use crate::spec::Spec;
 use crate::table::Table;
@@ -16,7 +16,7 @@ use crate::{blocking, caller};
 /// It can be kept and entered again, by any number of threads and tasks at once.
 pub struct Request {
     pub spec: Spec,
-    entered: Exclusive<Blocks>,
+    entered: Mutex<Blocks>,
 }
 
 /// The blocks that have been entered and not left, each with its task or thread.
@@ -43,7 +43,7 @@ impl Blocks {
 impl Request {
     #[inline(always)]
     pub fn new(spec: Spec) -> Self {
-        Self { spec, entered: Exclusive::default() }
+        Self { spec, entered: Mutex::default() }
     }
 
     /// A request with no options, if `key` is just one ordinary key.
@@ -88,7 +88,7 @@ impl Request {
     #[inline(always)]
     pub fn enter(&self, by: Actor, guard: &Bound<Guard>) {
         let block = (by, guard.clone().unbind());
-        match &mut *self.entered.lock(guard.py()) {
+        match &mut *self.entered.lock() {
             Blocks { oldest: oldest @ None, .. } => *oldest = Some(block),
             Blocks { others, .. } => others.push(block),
         }
@@ -97,12 +97,12 @@ impl Request {
     /// Releases the caller's latest block or, if it was entered elsewhere, the oldest.
     #[inline(always)]
     fn exit(&self, py: Python, who: impl FnOnce() -> PyResult<Option<Actor>>) -> PyResult<()> {
-        let mut entered = self.entered.lock(py);
+        let mut entered = self.entered.lock();
         let alone = entered.others.is_empty().then(|| entered.oldest.take());
         drop(entered);
         let block = match alone {
             Some(block) => block,
-            None => in_pyo3(py, || who().map(|who| self.entered.lock(py).remove(who)))?,
+            None => in_pyo3(py, || who().map(|who| self.entered.lock().remove(who)))?,
         };
         let (_, guard) =
             block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;

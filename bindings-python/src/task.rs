@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::bare::{self, Bare, Value, in_pyo3};
-use crate::exclusive::Exclusive;
 use crate::foreign::{self, call, call_method};
 use crate::guard::Guard;
 use crate::request::{Request, try_as_task};
@@ -66,12 +67,15 @@ impl Hooks {
 }
 
 /// What `__aenter__` and `__aexit__` return. A request takes its place when this is awaited.
-pub struct Awaitable {
-    /// `None` if there is nothing left to do.
-    request: Option<Py<Request>>,
-    scoped: bool,
-    /// The result, until `finish` takes it.
-    guard: Exclusive<Option<Py<Guard>>>,
+pub enum Awaitable {
+    Hold {
+        request: Py<Request>,
+        scoped: bool,
+        /// From `start` until `finish`, if the keys were free.
+        guard: Mutex<Option<Py<Guard>>>,
+    },
+    Guard(Py<Guard>),
+    Nothing,
 }
 
 /// Something to await for a guard that has no owner.
@@ -83,19 +87,22 @@ pub fn acquiring(py: Python<'_>, request: Py<Request>) -> PyResult<Bound<'_, Awa
 impl Awaitable {
     #[inline(always)]
     pub fn hold(request: Py<Request>, scoped: bool) -> Self {
-        Self { request: Some(request), scoped, guard: Exclusive::new(None) }
+        Self::Hold { request, scoped, guard: Mutex::new(None) }
     }
 
     #[inline(always)]
-    pub fn done(guard: Option<Py<Guard>>) -> Self {
-        Self { request: None, scoped: false, guard: Exclusive::new(guard) }
+    pub fn nothing(py: Python<'_>) -> PyResult<Bound<'_, Self>> {
+        static NOTHING: PyOnceLock<Py<Awaitable>> = PyOnceLock::new();
+        let create = || bare::create(py, Self::Nothing).map(Bound::unbind);
+        Ok(NOTHING.get_or_try_init(py, create)?.bind(py).clone())
     }
 
     /// `__await__`. Unless there is a wait, the iterator that it returns is this object.
     #[inline(always)]
     pub fn start<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, Self { request, scoped, guard }) = (slf.py(), slf.value());
-        let Some(request) = request else { return Ok(slf.clone().into_any()) };
+        let (py, Self::Hold { request, scoped, guard }) = (slf.py(), slf.value()) else {
+            return Ok(slf.clone().into_any());
+        };
         let (hooks, request) = (hooks(py)?, request.bind(py));
         let Some(task) = hooks.task(py) else {
             let coroutine = call(hooks.hold_elsewhere.bind(py), (request, *scoped))?;
@@ -108,7 +115,7 @@ impl Awaitable {
                 Bound::new(py, Waiter::new(request, number, *scoped, event_loop))?.into_any()
             );
         };
-        let unclaimed = guard.lock(py).replace(held.unbind());
+        let unclaimed = guard.lock().replace(held.unbind());
         unclaimed.into_iter().for_each(|guard| guard.drop_ref(py));
         Ok(slf.clone().into_any())
     }
@@ -116,14 +123,24 @@ impl Awaitable {
     /// The result that `__next__` ends with.
     #[inline(always)]
     pub fn finish<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Guard>> {
-        self.guard.lock(py).take().map(|guard| guard.into_bound(py))
+        match self {
+            Self::Hold { guard, .. } => guard.lock().take().map(|guard| guard.into_bound(py)),
+            Self::Guard(guard) => Some(guard.bind(py).clone()),
+            Self::Nothing => None,
+        }
     }
 }
 
 impl Bare for Awaitable {
     #[inline(always)]
     fn discard(self, py: Python) {
-        self.guard.into_inner().into_iter().for_each(|guard| guard.drop_ref(py));
-        self.request.into_iter().for_each(|request| request.drop_ref(py));
+        match self {
+            Self::Hold { request, guard, .. } => {
+                guard.into_inner().into_iter().for_each(|guard| guard.drop_ref(py));
+                request.drop_ref(py);
+            }
+            Self::Guard(guard) => guard.drop_ref(py),
+            Self::Nothing => {}
+        }
     }
 }
