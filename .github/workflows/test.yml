@@ -21,6 +21,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: { init-shell: none }
       - run: rustup default 1.95.0 && rustup component add clippy rustfmt
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq valgrind
       - run: .ci/run
 
   # The parts that need neither a POSIX shell nor Linux builds of the tools.

@@ -21,9 +21,10 @@ async function row(
 ) {
   if (!workload.includes(process.env.ONLY ?? "")) return;
   const samples = {};
+  const order = Object.entries(contestants);
   // The first round warms up the compiler.
   for (let round = -1; round < rounds; round++) {
-    for (const [name, run] of Object.entries(contestants)) {
+    for (const [name, run] of order.reverse()) {
       if (!name.includes(process.env.WHO ?? "")) continue;
       gc();
       const sample = await run();

@@ -37,7 +37,9 @@ fn row(workload: &str, unit: &str, targets: serde_json::Value, contestants: &[Co
     }
     let who = std::env::var("WHO").unwrap_or_default();
     let mut samples = BTreeMap::<_, Vec<_>>::new();
+    let mut contestants = contestants.to_vec();
     for _ in 0..ROUNDS {
+        contestants.reverse();
         for (name, run) in contestants.iter().filter(|(name, _)| name.contains(&who)) {
             samples.entry(*name).or_default().push(run());
         }
