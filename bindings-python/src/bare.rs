@@ -1,6 +1,6 @@
 //! Classes made with the C API, for the three kinds of object that every `with` or `async with` makes.
 //!
-//! PyO3's ways to make, call and free an object are general, and cost three times as much as the
+//! PyO3's ways to make, call and free an object are general, and cost more than the
 //! lock. `docs/performance.md` has the measurement. `methods.rs` gives the classes their methods.
 //!
 //! In their calls PyO3 does not know that the thread is attached, and would put off releasing any
