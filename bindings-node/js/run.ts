@@ -8,7 +8,7 @@ import type { Table } from "./table.js";
 import type { Guard, Keys, LockOptions } from "./types.js";
 import type { Body, Wait } from "./wait.js";
 
-/** Not an `async` function, whose state would double what each waiter keeps on the heap. */
+/** Not an `async` function, whose state each waiter would have to keep on the heap. */
 export function run<T>(
   table: Table,
   keys: Keys,

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -17,7 +18,7 @@ use crate::request::{Request, try_as_task};
 use crate::task_numbers::task_number;
 use crate::waiter::Waiter;
 
-/// From `_tasks.py`, which says what each is.
+/// From `_tasks.py`.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Hooks {
@@ -27,7 +28,6 @@ pub struct Hooks {
     current_task: Py<PyAny>,
     pub running_loop: Py<PyAny>,
     running: Option<Py<PyDict>>,
-    get_ident: Py<PyAny>,
 }
 
 #[inline]
@@ -43,26 +43,37 @@ pub fn hooks(py: Python) -> PyResult<&'static Hooks> {
 impl Hooks {
     /// The running asyncio task.
     #[inline]
-    fn task<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
-        let ask =
-            || call(self.current_task.bind(py), ()).map_err(|error| in_pyo3(py, || drop(error)));
-        self.task_of_first_loop(py).or_else(|| ask().ok().filter(|task| !task.is_none()))
+    fn task<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if let Some(task) = self.task_of_first_loop(py) {
+            return Ok(Some(task));
+        }
+        match call(self.current_task.bind(py), ()) {
+            Ok(task) => Ok(Some(task).filter(|task| !task.is_none())),
+            Err(error) => in_pyo3(py, || {
+                let has_no_loop = error.value(py).is_exact_instance_of::<PyRuntimeError>();
+                if has_no_loop { Ok(None) } else { Err(error) }
+            }),
+        }
     }
 
     /// With more loops than one, asking Python is quicker than searching.
     #[inline]
     fn task_of_first_loop<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
-        thread_local!(static IDENT: Cell<i64> = const { Cell::new(0) });
+        // The last loop that was seen to run here, and its `_thread_id` then. That alone would not
+        // do: a fork leaves loops behind in mid-step, and new threads get their threads' idents.
+        thread_local!(static OURS: Cell<(usize, i64)> = const { Cell::new((0, 0)) });
         /// Some loop, such as uvloop's, does not say. Finding that out each time would be slow.
         static SECRETIVE: AtomicBool = AtomicBool::new(false);
         let running = self.running.as_ref().filter(|_| !SECRETIVE.load(Relaxed))?;
         let (event_loop, task) = running.bind(py).iter().next()?;
         let thread = event_loop.getattr(intern!(py, "_thread_id")).and_then(|id| id.extract());
         let thread: i64 = thread.inspect_err(|_| SECRETIVE.store(true, Relaxed)).ok()?;
-        if IDENT.get() == 0 {
-            IDENT.set(self.get_ident.bind(py).call0().ok()?.extract().ok()?);
+        let seen = (event_loop.as_ptr() as usize, thread);
+        if OURS.get() != seen {
+            self.running_loop.bind(py).call0().ok().filter(|ours| ours.is(&event_loop))?;
+            OURS.set(seen);
         }
-        (IDENT.get() == thread).then_some(task)
+        Some(task)
     }
 }
 
@@ -104,7 +115,7 @@ impl Awaitable {
             return Ok(slf.clone().into_any());
         };
         let (hooks, request) = (hooks(py)?, request.bind(py));
-        let Some(task) = hooks.task(py) else {
+        let Some(task) = hooks.task(py)? else {
             let coroutine = call(hooks.hold_elsewhere.bind(py), (request, *scoped))?;
             return coroutine.call_method0(intern!(py, "__await__"));
         };

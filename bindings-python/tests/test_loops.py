@@ -104,6 +104,19 @@ def test_a_new_task_never_passes_for_a_finished_one(locks, loop):
     request.__exit__(None, None, None)
 
 
+def test_an_interrupt_while_the_task_is_looked_up_is_not_lost(script):
+    assert script("""
+        import asyncio
+        def interrupted():
+            raise KeyboardInterrupt
+        asyncio.current_task = interrupted
+        try:
+            locks.acquire_async("k").send(None)
+        except KeyboardInterrupt:
+            print(locks.snapshot() == [])
+    """) == ["True"]
+
+
 def test_a_wait_works_in_debug_mode_and_in_a_task_written_in_python(locks):
     # From 3.14 on, `asyncio.current_task` itself does not see such a task.
     task = asyncio.tasks._PyTask if sys.version_info < (3, 14) else asyncio.Task

@@ -123,6 +123,38 @@ def test_a_child_forked_from_a_busy_process_starts_clean(script):
     """) == ["0"]
 
 
+@posix
+def test_a_forked_childs_tasks_do_not_pass_for_one_that_the_fork_left_behind(script):
+    assert script("""
+        import asyncio
+        inside, forked = threading.Event(), threading.Event()
+        async def mid_step():
+            inside.set()
+            forked.wait()
+        async def jobs():
+            busy = []
+            async def one():
+                async with locks.lock("k", reentrant=True):
+                    busy.append(None)
+                    await asyncio.sleep(0)
+                    print(len(busy), flush=True)
+                    busy.pop()
+            await asyncio.gather(one(), one())
+        def run(main):
+            thread = threading.Thread(target=asyncio.run, args=(main(),))
+            thread.start()
+            return thread
+        run(mid_step)
+        inside.wait()
+        if os.fork() == 0:
+            # This thread gets the stack of the one that is gone, and with it the same ident.
+            run(jobs).join()
+            os._exit(0)
+        forked.set()
+        os.wait()
+    """) == ["1", "1"]
+
+
 def test_daemon_threads_at_shutdown_make_no_noise(script):
     for _ in range(5):
         assert script("""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from asyncio import _get_running_loop, current_task, tasks
-from threading import get_ident
 
 from . import _owners
 from ._asyncio_wait import post_from_afar, watch
@@ -39,5 +38,4 @@ NATIVE_HOOKS = {
     "current_task": current_task,
     "running_loop": _get_running_loop,
     "running": _running,
-    "get_ident": get_ident,
 }
