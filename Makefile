@@ -3,11 +3,16 @@ PYTHON ?= python3
 VENV := .tools/venv
 BIN := $(VENV)/bin
 PYTHONS := 3.10 3.14 3.14t
-RUST := Cargo.toml Cargo.lock $(shell find core terraform cli -path '*/src/*' -o -name Cargo.toml)
-PYTHON_SOURCES := pyproject.toml $(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
+RUST := Cargo.toml Cargo.lock $(shell find core order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
+PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py js/cdk/aws-cdk-hook.cjs \
+	$(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
 JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
-	$(shell find bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
+	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
+PORTABLE := scripts/old-glibc.sh
+CHECK_GLIBC := $(if $(filter Linux,$(shell uname)),scripts/check-glibc.sh,true)
+
+TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest)
 TESTS_JS := tests/node_modules/keylatch/.ready
 EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
@@ -22,13 +27,13 @@ export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: test quick lint fmt demo bench soak mutants api dist clean
+.PHONY: test quick lint fmt demo bench soak soak-remote mutants api dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
-.PHONY: test-packages test-install test-soak
+.PHONY: test-remote test-packages test-install test-soak
 .DELETE_ON_ERROR:
 
 test: lint test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform \
-	test-packages test-soak
+	test-remote test-packages test-soak
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -38,8 +43,11 @@ quick: $(VENV)/keylatch lib/index.mjs
 lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.complete
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features -- -D warnings
-	RUSTFLAGS="--cfg loom" cargo clippy --package keylatch --test loom --target-dir target/loom -- -D warnings
+	RUSTFLAGS="--cfg loom" cargo clippy --package keylatch --test loom --test loom_backend \
+		--target-dir target/loom -- -D warnings
 	node scripts/lint-wasm.mjs
+	scripts/check-platforms.sh
+	$(BIN)/python scripts/check_imports.py
 	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --no-deps --all-features
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -57,10 +65,12 @@ fmt: $(VENV)/ready node_modules/.ready
 	npx biome check --write
 
 test-rust:
-	cargo test --package keylatch --package keylatch-terraform --all-features
+	cargo test --package keylatch --package keylatch-order --package keylatch-terraform \
+		--package keylatch-remote --all-features
 
 test-loom:
-	RUSTFLAGS="--cfg loom" cargo test --package keylatch --test loom --target-dir target/loom
+	RUSTFLAGS="--cfg loom" cargo test --package keylatch --test loom --test loom_backend \
+		--target-dir target/loom
 
 test-python: $(PYTHONS:%=.tools/venv%/keylatch)
 	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest bindings-python/tests || exit; done
@@ -77,13 +87,22 @@ test-node: lib/index.mjs
 
 test-runtimes: $(TESTS_JS)
 	bin=$$(scripts/tool.sh chromium) && CHROMIUM=$$bin/chromium node --test tests/runtimes/*.test.mjs
+	node --test tests/consumers/*.test.mjs
 
-demo: $(VENV)/keylatch build/examples/ready
+demo: $(VENV)/keylatch build/examples/ready .tools/terraform/.complete
 	@$(BIN)/python examples/security-groups/demo.py
+	@$(BIN)/python tests/e2e/demo.py
 
-test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete .tools/opentofu/.complete
+test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS) build/first-release/ready
 	node --test tests/cdktf/*.test.mjs
 	$(BIN)/pytest tests/e2e
+
+test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
+	for tool in postgresql pgbouncer; do scripts/tool.sh $$tool || exit; done
+	$(BIN)/pytest tests/remote
+
+soak-remote: $(VENV)/keylatch
+	for store in postgres s3; do PYTHONPATH=tests/e2e $(BIN)/python tests/remote/history.py $$store 100000 || exit; done
 
 test-packages: dist $(VENV)/keylatch $(TESTS_JS)
 	$(BIN)/pytest tests/packages -m 'not from_source'
@@ -126,16 +145,21 @@ bench: $(VENV)/keylatch .tools/venv3.14/keylatch $(TESTS_JS) build/examples/read
 	@$(BIN)/python tests/bench/main.py $(if $(WRITE),--write) <build/bench.jsonl
 
 clean:
-	rm -rf .tools build dist lib target node_modules tests/node_modules examples/node_modules bindings-wasm/generated
+	rm -rf .tools build dist lib target node_modules tests/node_modules examples/node_modules */generated
 
 # Builds
 
 lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready
-	node scripts/build-npm.mjs
+	$(PORTABLE) node scripts/build-npm.mjs
+	$(CHECK_GLIBC) lib/native/*/*
 
 build/npm/ready: lib/index.mjs README.md
 	rm -rf $(@D) && mkdir -p $(@D)
 	npm pack --ignore-scripts --silent --pack-destination $(@D)
+	touch $@
+
+build/first-release/ready:
+	sh scripts/build-first-release.sh
 	touch $@
 
 build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
@@ -144,12 +168,14 @@ build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
 
 build/wheel/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready
 	rm -rf $(@D)
-	$(BIN)/maturin build --release --out $(@D) --interpreter $(BIN)/python
+	$(PORTABLE) $(BIN)/python scripts/wheel_backend.py
+	$(PORTABLE) $(BIN)/maturin build --release --out $(@D) --interpreter $(BIN)/python
+	$(CHECK_GLIBC) build/wheel-data/scripts/* target/release/libkeylatch_python.so
 	touch $@
 
-build/wheel3.14t/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready .tools/venv3.14t/ready
+build/wheel3.14t/ready: build/wheel/ready .tools/venv3.14t/ready
 	rm -rf $(@D)
-	$(BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
+	$(PORTABLE) $(BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
 		--target-dir target/free-threaded
 	touch $@
 
@@ -166,7 +192,8 @@ $(VENV)/keylatch .tools/venv3.10/keylatch .tools/venv3.14/keylatch: %/keylatch: 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --group test --group build --group lint --group demo --group cdktf --group bench
+	$(BIN)/pip install --quiet --group test --group build --group lint --group demo --group cdk --group recipes \
+		--group remote
 	touch $@
 
 $(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml

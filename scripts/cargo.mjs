@@ -30,6 +30,10 @@ export function buildAddon() {
   return build("keylatch-node", ["--release"]);
 }
 
+export function buildExecutable() {
+  return build("keylatch-cli", ["--profile", "command", "--bin", "keylatch"]);
+}
+
 export function buildWasm(outDir) {
   const module = build("keylatch-wasm", ["--profile", "wasm", "--target", WASM], wasmEnvironment());
   execFileSync(build("keylatch-bindgen", []), [module, outDir], { stdio: "inherit" });

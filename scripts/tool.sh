@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: tool.sh NAME. Makes sure that a tool is here, and prints the folder that has its programs.
-# What is missing comes from conda-forge into .tools/, except Chromium and Valgrind, which come from
-# the system.
+# What is missing comes from conda-forge into .tools/, except Chromium, PostgreSQL, PgBouncer and
+# Valgrind, which come from the system.
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -24,13 +24,24 @@ from_conda() {
   echo "$tools/$name/bin"
 }
 
+from_apt() {
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then fail "the tests need $name: apt install $name"; fi
+  (apt-get update -qq && apt-get install -y -qq --no-install-recommends "$name") >&2
+}
+
 case $name in
   rust-wasm) from_conda rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
   python3.10) from_conda python=3.10 ;;
   python3.14) from_conda python-gil=3.14 ;;
   python3.14t) from_conda python-freethreading=3.14 ;;
   terraform) from_conda terraform=1.15.5 terraform-provider-null terraform-provider-restapi ;;
-  opentofu) from_conda opentofu ;;
+  terraform-oldest) from_conda terraform=1.3.9 ;;
+  opentofu) from_conda opentofu=1.11.5 ;;
+  opentofu-oldest) from_conda opentofu=1.9.1 ;;
+  aws-provider) from_conda terraform-provider-aws=5.100.0 ;;
+  redis) from_conda redis-server ;;
+  rust-cross) from_conda rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0 rust-std-x86_64-pc-windows-msvc=1.96.0 ;;
+  old-glibc) from_conda gcc_linux-64=13 sysroot_linux-64=2.28 ;;
   actionlint) from_conda actionlint ;;
   node20 | node24)
     case $(node --version) in
@@ -38,12 +49,16 @@ case $name in
       *) from_conda "nodejs=${name#node}" ;;
     esac
     ;;
-  chromium | valgrind)
-    if ! command -v "$name" >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-      (apt-get update -qq && apt-get install -y -qq "$name") >&2
-    fi
-    command -v "$name" >/dev/null || fail "the tests need $name on PATH: apt install $name"
+  chromium | pgbouncer | valgrind)
+    PATH=$PATH:/usr/sbin
+    command -v "$name" >/dev/null || from_apt
     dirname "$(command -v "$name")"
+    ;;
+  postgresql)
+    # It refuses to run as root, and another user may not be able to reach .tools/.
+    found() { dirname "$(command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null | tail -1)"; }
+    [ -e "$(found)/initdb" ] || from_apt
+    found
     ;;
   *) fail "no such tool: $name" ;;
 esac

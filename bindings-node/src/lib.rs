@@ -1,52 +1,37 @@
-//! The N-API engine. `js/engine.ts` says what each method does.
+//! The N-API engine. `js/engine-interface.ts` says what each method does.
 
-mod hot;
-mod named;
+mod fast_calls;
+mod state;
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use keylatch::raw::{Settings, Table};
-use keylatch_engine::{Client, Plans};
+use keylatch::raw::{
+    HelperSettings, Settings, SharedTable, Table, check_ttl, prepare_directory, random_seed,
+};
+use keylatch_engine::{Batches, Client, Options};
 use napi::bindgen_prelude::*;
 use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi_derive::napi;
-
-/// What the engine object, its fast functions and the thread's clean-up hook share.
-struct State {
-    client: Client,
-    plans: Plans,
-    scratch: Option<Uint8Array>,
-    /// Where `take` puts its key.
-    ascii: [u8; hot::SHORT_KEY],
-}
-
-impl State {
-    #[inline]
-    fn with_scratch<R>(&mut self, length: u32, f: impl FnOnce(&mut Client, &[u8]) -> R) -> R {
-        f(&mut self.client, &self.scratch.as_deref().unwrap_or_default()[..length as usize])
-    }
-}
+use state::State;
 
 #[napi]
 pub struct Engine(Rc<RefCell<State>>);
 
 #[napi]
 impl Engine {
-    /// `on_mail` is called on this thread when another has news. It does not keep the thread alive.
+    /// `on_news` is called on this thread when another has news. It does not keep the thread alive.
     #[napi(constructor, catch_unwind)]
-    pub fn new(env: &Env, thread_id: u32, on_mail: Function<(), ()>) -> Result<Self> {
-        let on_mail = on_mail.build_threadsafe_function().weak::<true>().build()?;
-        let ring = move || _ = on_mail.call((), ThreadsafeFunctionCallMode::NonBlocking);
-        let client = Client::new(thread_id, Some(Box::new(ring)));
-        let state = Rc::new(RefCell::new(State {
-            client,
-            plans: Plans::default(),
-            scratch: None,
-            ascii: [0; _],
-        }));
-        // Hooks run newest first, so this one runs while `on_mail` can still be let go of safely.
+    pub fn new(env: &Env, thread_id: u32, on_news: Function<(), ()>) -> Result<Self> {
+        let on_news = on_news.build_threadsafe_function().weak::<true>().build()?;
+        let wake = move || _ = on_news.call((), ThreadsafeFunctionCallMode::NonBlocking);
+        let client = Client::new(thread_id, Some(Box::new(wake)));
+        let state =
+            Rc::new(RefCell::new(State { client, batches: Batches::default(), scratch: None }));
+        // Hooks run newest first, so this one runs while `on_news` can still be let go of safely.
         env.add_env_cleanup_hook(state.clone(), |state| {
             let mut state = state.borrow_mut();
             state.client.shut_down();
@@ -55,10 +40,10 @@ impl Engine {
         Ok(Self(state))
     }
 
-    /// `take`, `request` and `release`, as plain functions.
+    /// `take` and `release`, as plain functions.
     #[napi(catch_unwind)]
-    pub fn hot_functions<'env>(&self, env: &'env Env) -> Result<Vec<Unknown<'env>>> {
-        hot::functions(env, &self.0)
+    pub fn fast_calls<'env>(&self, env: &'env Env) -> Result<Vec<Unknown<'env>>> {
+        fast_calls::functions(env, &self.0)
     }
 
     #[napi(catch_unwind)]
@@ -74,21 +59,32 @@ impl Engine {
     #[napi(catch_unwind)]
     pub fn open_named(&self, length: u32, max_waiters: f64) -> i32 {
         let wanted = (!max_waiters.is_nan()).then(|| settings(max_waiters));
-        self.0.borrow_mut().with_scratch(length, |client, name| {
-            named::table(name, wanted).map_or(-1, |table| client.open(table) as i32)
+        self.0.borrow_mut().with_scratch(length, |client, _, name| {
+            let table = SharedTable::Named(name.into()).open(wanted.unwrap_or_default());
+            if wanted.is_none_or(|wanted| wanted == table.settings()) {
+                client.open(table) as i32
+            } else {
+                -1
+            }
         })
     }
 
     #[napi(catch_unwind)]
     pub fn open_directory(&self, path: Option<String>) -> Result<u32> {
-        let opened = keylatch::raw::open_directory(path.as_deref().map(std::path::Path::new));
-        let (_, table) = opened.map_err(|error| Error::from_reason(error.to_string()))?;
-        Ok(self.0.borrow_mut().client.open_shared(table))
+        let path = prepare_directory(path.as_deref().map(Path::new))
+            .map_err(|error| Error::from_reason(error.message()))?;
+        Ok(self.open_shared(&SharedTable::Directory(path)))
     }
 
     #[napi(catch_unwind)]
-    pub fn confirm(&self, table: u32, id: f64) -> bool {
-        self.0.borrow_mut().client.confirm(table, id)
+    pub fn open_store(&self, program: String, url: String, ttl_ms: f64) -> Result<u32> {
+        let ttl = check_ttl(Duration::try_from_secs_f64(ttl_ms / 1e3).unwrap_or_default())
+            .map_err(Error::from_reason)?;
+        Ok(self.open_shared(&SharedTable::Remote(HelperSettings {
+            program: program.into(),
+            url,
+            ttl,
+        })))
     }
 
     #[napi(catch_unwind)]
@@ -97,28 +93,59 @@ impl Engine {
     }
 
     #[napi(catch_unwind)]
+    pub fn request(
+        &self,
+        table: u32,
+        length: u32,
+        limit: f64,
+        flags: u32,
+        lease_ms: f64,
+        timeout_ms: f64,
+    ) -> f64 {
+        let options = Options { limit, flags, lease_ms, timeout_ms };
+        self.0
+            .borrow_mut()
+            .with_scratch(length, |client, _, bytes| client.request(table, bytes, options))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn step(&self, id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64) -> f64 {
+        self.0.borrow_mut().client.step(id, waited_ms, timeout_ms, warn_after_ms)
+    }
+
+    #[napi(catch_unwind)]
     pub fn next_notice(&self) -> f64 {
         self.0.borrow_mut().client.next_notice()
     }
 
     #[napi(catch_unwind)]
-    pub fn expire(&self, table: u32, id: f64, take: bool) -> f64 {
-        self.0.borrow_mut().client.expire(table, id, take)
+    pub fn end_lease(&self, id: f64) {
+        self.0.borrow_mut().client.end_lease(id);
     }
 
     #[napi(catch_unwind)]
-    pub fn is_held(&self, table: u32, id: f64) -> bool {
-        self.0.borrow_mut().client.is_held(table, id)
+    pub fn revoke_overdue(&self, table: u32, own_too: bool) -> f64 {
+        self.0.borrow_mut().client.revoke_overdue(table, own_too)
     }
 
     #[napi(catch_unwind)]
-    pub fn is_locked(&self, table: u32, length: u32) -> bool {
-        self.0.borrow_mut().with_scratch(length, |client, key| client.is_locked(table, key))
+    pub fn is_held(&self, id: f64) -> bool {
+        self.0.borrow().client.is_held(id)
     }
 
     #[napi(catch_unwind)]
-    pub fn waits_for_others(&self, table: u32) -> bool {
-        self.0.borrow_mut().client.waits_for_others(table)
+    pub fn is_answered(&self, id: f64) -> bool {
+        self.0.borrow().client.is_answered(id)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn is_locked(&self, table: u32, length: u32) -> i32 {
+        self.0.borrow_mut().with_scratch(length, |client, _, key| client.is_locked(table, key))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn waits_for_other_threads(&self, table: u32) -> bool {
+        self.0.borrow().client.waits_for_other_threads(table)
     }
 
     #[napi(catch_unwind)]
@@ -127,35 +154,56 @@ impl Engine {
     }
 
     #[napi(catch_unwind)]
-    pub fn describe(&self, table: u32, id: f64) -> String {
-        String::from_utf8_lossy(&self.0.borrow_mut().client.describe(table, id)).into_owned()
+    pub fn snapshot(&self, table: u32) {
+        self.0.borrow_mut().client.snapshot(table);
     }
 
     #[napi(catch_unwind)]
-    pub fn refusal(&self) -> String {
-        String::from_utf8_lossy(&self.0.borrow_mut().client.refusal()).into_owned()
+    pub fn status(&self, id: f64) {
+        self.0.borrow_mut().client.status(id);
     }
 
     #[napi(catch_unwind)]
-    pub fn open_plan(&self, length: u32, limit: f64) -> u32 {
-        let State { plans, scratch, .. } = &mut *self.0.borrow_mut();
-        plans.open(&scratch.as_deref().unwrap_or_default()[..length as usize], limit)
+    pub fn report(&self) -> String {
+        String::from_utf8_lossy(&self.0.borrow_mut().client.take_report()).into_owned()
     }
 
     #[napi(catch_unwind)]
-    pub fn step_plan(&self, plan: u32, step: u32, item: u32) -> i32 {
-        self.0.borrow_mut().plans.step(plan, step, item)
+    pub fn open_batch(&self, limit: f64, concurrency: f64, keep_going: bool) -> u32 {
+        self.0.borrow_mut().batches.open(limit, concurrency, keep_going, random_seed())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn add_to_batch(&self, batch: u32, length: u32) {
+        self.0.borrow_mut().with_scratch(length, |_, batches, keys| batches.add(batch, keys));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn call_batch(&self, batch: u32, method: u32, argument: f64) -> f64 {
+        self.0.borrow_mut().batches.call(batch, method, argument)
+    }
+
+    fn open_shared(&self, shared: &SharedTable) -> u32 {
+        self.0.borrow_mut().client.open_shared(shared.open(Settings::default()))
     }
 }
 
+/// Replaces this process with a program. It returns only to say why it could not.
+#[cfg(unix)]
 #[napi(catch_unwind)]
-pub fn run_command(program: String, args: Vec<String>) -> i32 {
-    keylatch_cli::main(&program, args.into_iter().map(Into::into).collect())
+pub fn exec(program: String, args: Vec<String>) -> String {
+    // Node marks even its standard streams to be closed when it runs a program.
+    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        let _ = rustix::io::fcntl_setfd(stream, rustix::io::FdFlags::empty());
+    }
+    std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(args))
+        .to_string()
 }
 
+/// Answers the CDK adapters.
 #[napi(catch_unwind)]
-pub fn answer(question: String) -> String {
-    keylatch_cli::answer(&question)
+pub fn order(request: String) -> String {
+    keylatch_order::handle(&request)
 }
 
 fn settings(max_waiters: f64) -> Settings {

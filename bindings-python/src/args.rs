@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use keylatch::raw::{Limit, check_key, check_key_count, finite};
 use keylatch::{Error, MAX_KEY_BYTES, MAX_KEYS};
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyDict, PyList, PyString, PyTuple};
+use pyo3::types::{
+    PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple,
+};
+use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
-use crate::report;
+use crate::python_calls::hook;
 
 pub type Arg<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
@@ -23,36 +26,15 @@ pub enum Keys {
 
 impl Keys {
     pub fn new(keys: &Bound<PyAny>) -> PyResult<Self> {
-        Self::one(keys).map_or_else(|| Self::any(keys), Ok)
-    }
-
-    #[inline(always)]
-    pub fn one(key: &Bound<PyAny>) -> Option<Self> {
-        let key = key.cast_exact::<PyString>().ok()?;
-        (key.to_str().ok()?.len() <= MAX_KEY_BYTES).then(|| Self::One(key.clone().unbind()))
-    }
-
-    #[inline(always)]
-    pub fn is_one(&self) -> bool {
-        matches!(self, Self::One(_))
-    }
-
-    #[inline(always)]
-    pub fn only<'a>(&'a self, py: Python<'a>) -> Option<&'a [u8]> {
-        match self {
-            Self::One(key) => Some(key.bind(py).to_str().ok()?.as_bytes()),
-            Self::Any(_) => None,
+        match keys.cast_exact::<PyString>() {
+            Ok(key) if key.to_str().is_ok_and(|key| key.len() <= MAX_KEY_BYTES) => {
+                Ok(Self::One(key.clone().unbind()))
+            }
+            _ => Self::any(keys),
         }
     }
 
-    #[inline(always)]
-    pub fn discard(self, py: Python) {
-        match self {
-            Self::One(key) => key.drop_ref(py),
-            Self::Any(keys) => keys.drop_ref(py),
-        }
-    }
-
+    #[cold]
     fn any(keys: &Bound<PyAny>) -> PyResult<Self> {
         if keys.is_instance_of::<PyString>() {
             key("key", keys)?;
@@ -66,14 +48,14 @@ impl Keys {
             if keys.is_exact_instance_of::<PyList>() || keys.is_exact_instance_of::<PyTuple>() {
                 keys.clone()
             } else {
-                report::call(keys.py(), "listed", (keys, MAX_KEYS + 1))?
+                hook(keys.py(), "listed", (keys, MAX_KEYS + 1))?
             };
         let Some(items) = listed.try_iter().ok().filter(|_| !mistake) else {
             return Err(wrong_type("key", "a str or a list of str", keys));
         };
         let items = items.take(MAX_KEYS + 1).collect::<PyResult<Vec<_>>>()?;
         if items.len() > MAX_KEYS {
-            check_key_count(keys.len().unwrap_or(items.len())).map_err(too_big)?;
+            check_key_count(listed.len()?).map_err(too_big)?;
         }
         for item in &items {
             key("each key", item)?;
@@ -81,7 +63,6 @@ impl Keys {
         Ok(Self::Any(PyTuple::new(keys.py(), items)?.unbind()))
     }
 
-    #[inline]
     pub fn with_bytes<R>(&self, py: Python, f: impl FnOnce(&[&[u8]]) -> R) -> PyResult<R> {
         let keys = match self {
             Self::One(key) => return Ok(f(&[key.to_str(py)?.as_bytes()])),
@@ -109,11 +90,17 @@ impl Keys {
         PyTuple::new(py, distinct)
     }
 
-    #[inline(always)]
     pub fn clone_ref(&self, py: Python) -> Self {
         match self {
             Self::One(key) => Self::One(key.clone_ref(py)),
             Self::Any(keys) => Self::Any(keys.clone_ref(py)),
+        }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        match self {
+            Self::One(_) => Ok(()),
+            Self::Any(keys) => visit.call(keys),
         }
     }
 }
@@ -125,9 +112,7 @@ pub fn key<'a>(name: &str, value: &'a Bound<PyAny>) -> PyResult<Cow<'a, [u8]>> {
 }
 
 /// UTF-8, with lone surrogates encoded like any other code point.
-#[inline]
 pub fn encode<'a>(text: &'a Bound<PyString>) -> PyResult<Cow<'a, [u8]>> {
-    #[cold]
     fn with_surrogates(text: &Bound<PyString>) -> PyResult<Vec<u8>> {
         let encode = text.py().get_type::<PyString>().getattr("encode")?;
         Ok(encode.call1((text, "utf-8", "surrogatepass"))?.cast::<PyBytes>()?.as_bytes().to_vec())
@@ -142,7 +127,6 @@ pub fn decode<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyStrin
     PyString::from_encoded_object(&PyBytes::new(py, bytes), Some(c"utf-8"), Some(c"surrogatepass"))
 }
 
-#[inline]
 pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
     match (shared, limit) {
         (false, None) => Ok(Limit::EXCLUSIVE),
@@ -154,35 +138,30 @@ pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
     }
 }
 
+/// A number as a float, which is infinite if it is too large. `None` if it is of the wrong type.
+fn number(value: &Bound<PyAny>, must_be_whole: bool) -> PyResult<Option<f64>> {
+    let is_plain = value.is_exact_instance_of::<PyInt>()
+        || (!must_be_whole && value.is_exact_instance_of::<PyFloat>());
+    match is_plain.then(|| value.extract().ok()).flatten() {
+        Some(number) => Ok(Some(number)),
+        None => hook(value.py(), "as_float", (value, must_be_whole))?.extract(),
+    }
+}
+
 /// A whole number, `least` or more. One too large to store stands for no limit.
 pub fn count(name: &str, value: &Bound<PyAny>, least: usize) -> PyResult<usize> {
-    let count = match value.extract::<usize>() {
-        Ok(count) if !value.is_instance_of::<PyBool>() => Some(count),
-        Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => {
-            value.gt(0)?.then_some(usize::MAX)
-        }
-        _ => return Err(wrong_type(name, "an int", value)),
-    };
-    let too_small =
-        || PyValueError::new_err(format!("{name} must be at least {least}, not {value}"));
-    count.filter(|count| *count >= least).ok_or_else(too_small)
+    let count = number(value, true)?.ok_or_else(|| wrong_type(name, "an int", value))?;
+    if count < least as f64 {
+        return Err(PyValueError::new_err(format!("{name} must be at least {least}, not {count}")));
+    }
+    Ok(count as usize)
 }
 
 /// A span in seconds. `None` for one that never ends.
-#[inline]
 pub fn seconds(name: &str, value: Arg) -> PyResult<Option<Duration>> {
     let Some(value) = value else { return Ok(None) };
-    let seconds = match value.extract::<f64>() {
-        Ok(seconds) if !value.is_instance_of::<PyBool>() => seconds,
-        Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => {
-            if value.gt(0)? {
-                f64::INFINITY
-            } else {
-                f64::NEG_INFINITY
-            }
-        }
-        _ => return Err(wrong_type(name, "a number of seconds or None", value)),
-    };
+    let seconds = number(value, false)?
+        .ok_or_else(|| wrong_type(name, "a number of seconds or None", value))?;
     if seconds.is_nan() || seconds < 0.0 {
         return Err(PyValueError::new_err(format!(
             "{name} must be 0 or more seconds, not {seconds}"
@@ -191,13 +170,11 @@ pub fn seconds(name: &str, value: Arg) -> PyResult<Option<Duration>> {
     Ok(Duration::try_from_secs_f64(seconds).ok().and_then(finite))
 }
 
-#[inline]
 pub fn flag(name: &str, value: Arg) -> PyResult<bool> {
     let Some(value) = value else { return Ok(false) };
     Ok(value.cast::<PyBool>().map_err(|_| wrong_type(name, "True or False", value))?.is_true())
 }
 
-#[inline]
 pub fn label(value: Arg) -> PyResult<Option<Py<PyString>>> {
     let Some(value) = value else { return Ok(None) };
     let label =
@@ -205,13 +182,11 @@ pub fn label(value: Arg) -> PyResult<Option<Py<PyString>>> {
     Ok(Some(label.clone().unbind()))
 }
 
-#[cold]
-fn wrong_type(name: &str, expected: &str, value: &Bound<PyAny>) -> PyErr {
+pub fn wrong_type(name: &str, expected: &str, value: &Bound<PyAny>) -> PyErr {
     let actual = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
     PyTypeError::new_err(format!("{name} must be {expected}, not {actual}"))
 }
 
-#[cold]
 fn too_big(error: Error) -> PyErr {
     PyValueError::new_err(error.to_string())
 }

@@ -1,78 +1,109 @@
-//! The calling thread, as deadlock detection knows it.
+//! Who makes a request, as deadlock detection and re-entry know them.
 //!
 //! Signal handlers, log handlers and a batch's callbacks run on a thread in the middle of its wait.
-//! What they hold they will release, whatever becomes of that wait. So each such *interlude* is an
-//! actor of its own, and a wait inside it suspends both it and everything beneath.
+//! What they hold they will release, whatever becomes of that wait. So each such *callback scope* is an
+//! actor of its own, and a wait inside it suspends both it and every scope around it.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use keylatch::Owner;
 use keylatch::raw::Actor;
+use pyo3::intern;
 use pyo3::prelude::*;
-use smallvec::SmallVec;
 
-use crate::bare::in_pyo3;
-use crate::{foreign, report};
+use crate::python_calls::{call, hook, is_imported};
 
 thread_local! {
     static CURRENT: Cell<Option<Actor>> = const { Cell::new(None) };
-    static BENEATH: RefCell<Vec<Actor>> = const { RefCell::new(Vec::new()) };
+    static OUTER_SCOPES: RefCell<Vec<Actor>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Caller {
+    /// Whoever has to run for the guard to be handed out.
+    pub owner: Owner,
+    /// Whether they go on owning the hold after that.
+    pub scoped: bool,
+    pub reenters: Vec<Actor>,
+}
+
+impl Caller {
+    /// Code that does not await. Under gevent that is the greenlet.
+    pub fn blocking(py: Python, scoped: bool, reentrant: bool) -> PyResult<Self> {
+        let (greenlet, shares_thread) = match is_imported(intern!(py, "gevent")) {
+            true => hook(py, "current_greenlet", ())?.extract()?,
+            false => (None, false),
+        };
+        let mut reenters = Vec::new();
+        if reentrant {
+            // Plain code that a task calls is still that task.
+            reenters.extend(task(py)?.into_iter().chain(greenlet));
+            reenters.extend(if shares_thread { Vec::new() } else { thread_and_scopes(py)? });
+        }
+        Ok(Self { owner: Owner::new(Some(thread(py)?), greenlet), scoped, reenters })
+    }
+
+    pub fn task(py: Python, task: Actor, scoped: bool, reentrant: bool) -> PyResult<Self> {
+        let reenters = Vec::from_iter(reentrant.then_some(task));
+        Ok(Self { owner: Owner::new(Some(thread(py)?), Some(task)), scoped, reenters })
+    }
+
+    /// The owner of the hold once the guard is out.
+    pub fn final_owner(&self) -> Owner {
+        if self.scoped { self.owner } else { Owner::NOBODY }
+    }
 }
 
 /// The top bit sets threads apart from tasks, and the next 39 make each unique. The last 24 are a
 /// digest of the thread's ident, from which `_owners.py` finds its name.
-#[cold]
 fn new_actor(digest: u64) -> Actor {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     Actor::new(1 << 63 | COUNT.fetch_add(1, Relaxed) << 24 | digest & 0xff_ffff)
         .unwrap_or(Actor::MAX)
 }
 
-#[inline(always)]
 pub fn thread(py: Python) -> PyResult<Actor> {
     #[cold]
     fn first_use(py: Python) -> PyResult<Actor> {
-        let digest = report::call(py, "thread_digest", ())?.extract()?;
+        let digest = hook(py, "thread_digest", ())?.extract()?;
         let actor = CURRENT.get().unwrap_or_else(|| new_actor(digest));
         CURRENT.set(Some(actor));
         Ok(actor)
     }
-    CURRENT.get().map_or_else(|| in_pyo3(py, || first_use(py)), Ok)
+    CURRENT.get().map_or_else(|| first_use(py), Ok)
 }
 
 /// The asyncio or trio task that the caller runs in.
 pub fn task(py: Python) -> PyResult<Option<Actor>> {
-    Ok(Actor::new(report::call(py, "current_task", ())?.extract()?))
+    hook(py, "current_task", ())?.extract()
 }
 
-/// The actors beneath the current interlude, outermost first.
-pub fn beneath() -> SmallVec<[Actor; 2]> {
-    BENEATH.with_borrow(|beneath| SmallVec::from_slice(beneath))
+/// The actors around the current callback scope, outermost first.
+pub fn outer_scopes() -> Vec<Actor> {
+    OUTER_SCOPES.with_borrow(Vec::clone)
 }
 
 /// Everyone who cannot run while this thread is blocked.
-pub fn stack(py: Python) -> PyResult<SmallVec<[Actor; 2]>> {
-    let mut stack = beneath();
-    stack.push(thread(py)?);
-    Ok(stack)
+pub fn thread_and_scopes(py: Python) -> PyResult<Vec<Actor>> {
+    Ok([outer_scopes(), vec![thread(py)?]].concat())
 }
 
-pub fn in_interlude<T>(py: Python, body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+pub fn in_callback_scope<T>(py: Python, body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     struct End;
     impl Drop for End {
         fn drop(&mut self) {
-            CURRENT.set(BENEATH.with_borrow_mut(Vec::pop));
+            CURRENT.set(OUTER_SCOPES.with_borrow_mut(Vec::pop));
         }
     }
     let outer = thread(py)?;
-    BENEATH.with_borrow_mut(|beneath| beneath.push(outer));
+    OUTER_SCOPES.with_borrow_mut(|scopes| scopes.push(outer));
     CURRENT.set(Some(new_actor(outer.get())));
     let _end = End;
     body()
 }
 
-/// Calls `body` as an interlude.
+/// Calls `body` in a callback scope.
 #[pyfunction]
-pub fn interlude<'py>(body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    in_interlude(body.py(), || foreign::call(body, ()))
+pub fn callback_scope<'py>(body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    in_callback_scope(body.py(), || call(body, ()))
 }

@@ -1,73 +1,54 @@
-//! Decides, cheaply, whether anyone listens; `_events.py` does the logging.
+//! Decides, cheaply, whether anyone listens; `_events.py` tells them.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
 
-use crate::bare::in_pyo3;
-use crate::caller::in_interlude;
-use crate::foreign::{self, Arguments};
+use crate::caller::in_callback_scope;
+use crate::python_calls::{Arguments, hook, is_imported};
 
-static CHANNEL: OnceLock<Py<PyAny>> = OnceLock::new();
-static KNOWN_OFF: AtomicBool = AtomicBool::new(false);
+/// The `keylatch` logger, and the root.
+static LOGGERS: OnceLock<[Py<PyAny>; 2]> = OnceLock::new();
 
 thread_local!(static REPORTING: Cell<bool> = const { Cell::new(false) });
 
-fn tell<'py>(
-    py: Python<'py>,
-    name: &str,
-    args: impl Arguments<'py>,
-) -> PyResult<Bound<'py, PyAny>> {
-    foreign::call_method(foreign::import_once(py, &CHANNEL, c"keylatch._events")?, name, args)
-}
-
-/// `_events.py` calls this as `logging` learns the answer, and as it forgets it.
 #[pyfunction]
-pub fn know_debugging_is_off(known: bool) {
-    KNOWN_OFF.store(known, Relaxed);
+pub fn use_loggers(loggers: [Py<PyAny>; 2]) {
+    let _ = LOGGERS.set(loggers);
 }
 
-#[inline(always)]
-pub fn is_known_off() -> bool {
-    KNOWN_OFF.load(Relaxed)
+/// False if the loggers' levels rule debug records out, which takes no Python code to see.
+pub fn may_log(py: Python) -> bool {
+    const DEBUG: i64 = 10;
+    let Some(loggers) = LOGGERS.get() else { return is_imported(intern!(py, "logging")) };
+    let level = |logger: &Py<PyAny>| {
+        logger.bind(py).getattr(intern!(py, "level")).ok()?.extract::<i64>().ok()
+    };
+    loggers
+        .iter()
+        .map(level)
+        .find(|level| *level != Some(0))
+        .flatten()
+        .is_none_or(|level| level <= DEBUG)
 }
 
-/// Whether to report every lock and unlock. Locks that a log handler takes are not reported.
-#[inline(always)]
-pub fn debugging(py: Python) -> PyResult<bool> {
-    if is_known_off() { Ok(false) } else { find_out(py) }
-}
-
-fn find_out(py: Python) -> PyResult<bool> {
-    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    // Importing `logging` takes milliseconds, and until somebody has, nobody listens.
-    let unheard = CHANNEL.get().is_none()
-        && !MODULES.import(py, "sys", "modules")?.contains(intern!(py, "logging"))?;
-    if unheard || REPORTING.get() {
+/// Whether to report every lock and unlock. Locks that a listener takes are not reported.
+pub fn are_wanted(py: Python, has_listener: bool) -> PyResult<bool> {
+    if !(has_listener || may_log(py)) || REPORTING.get() {
         return Ok(false);
     }
-    in_pyo3(py, || ask(py))
+    Ok(has_listener || in_callback_scope(py, || hook(py, "debugging", ()))?.is_truthy()?)
 }
 
-fn ask(py: Python) -> PyResult<bool> {
-    match tell(py, "debugging", ()) {
-        Err(error) if error.is_instance_of::<PyException>(py) => Ok(false),
-        on => on?.is_truthy(),
-    }
-}
-
-/// Calls `_events.<event>`. Only an exit or an interrupt comes back from a handler.
-pub fn emit<'py>(py: Python<'py>, event: &str, args: impl Arguments<'py>) -> PyResult<()> {
+/// Only an exit or an interrupt comes back from a listener.
+pub fn emit<'py>(py: Python<'py>, arguments: impl Arguments<'py>) -> PyResult<()> {
     if REPORTING.replace(true) {
         return Ok(());
     }
-    let result = in_interlude(py, || tell(py, event, args));
+    let result = in_callback_scope(py, || hook(py, "emit", arguments));
     REPORTING.set(false);
     match result {
         Err(error) if error.is_instance_of::<PyException>(py) => error.write_unraisable(py, None),

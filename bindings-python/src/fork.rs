@@ -1,42 +1,11 @@
-//! A forked child starts with nothing held: the threads that would release its keys are gone, and
-//! its parent's claims in a lock directory must neither live on in it nor be ended by it.
+//! Tells the core of a fork, so that the child starts with nothing held.
+//!
+//! `os.register_at_fork` cannot: Python code runs between its hook and the fork, and another thread
+//! could then block on the core's guard while it has the GIL.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-
-use keylatch::raw::Table;
-use parking_lot::Mutex;
-use pyo3::prelude::*;
-
-static TABLES: Mutex<Vec<Weak<Table>>> = Mutex::new(Vec::new());
-
-/// How many times this process, or an ancestor, was the child of a fork.
-pub static FORKS: AtomicU64 = AtomicU64::new(0);
-
-#[pyfunction]
-pub fn after_fork() {
-    FORKS.fetch_add(1, Relaxed);
-    TABLES.lock().iter().filter_map(Weak::upgrade).for_each(|table| table.forget_all());
-}
-
-pub fn register(table: Arc<Table>) -> Arc<Table> {
-    let mut tables = TABLES.lock();
-    if tables.len() == tables.capacity() {
-        tables.retain(|table| table.strong_count() > 0);
-        tables.sort_unstable_by_key(Weak::as_ptr);
-        tables.dedup_by(|a, b| a.ptr_eq(b));
-        let live = tables.len();
-        tables.reserve(live);
-    }
-    tables.push(Arc::downgrade(&table));
-    table
-}
-
-/// Guards the lock files during a fork. `os.register_at_fork` cannot: Python code runs between its
-/// hook and the fork, and another thread could then block on the guard while it has the GIL.
 #[cfg(unix)]
 #[allow(unsafe_code)]
-pub fn guard_lock_files() {
+pub fn register_handlers() {
     use std::cell::Cell;
 
     use keylatch::raw::{ForkGuard, before_fork};
@@ -49,7 +18,10 @@ pub fn guard_lock_files() {
         GUARD.take();
     }
     extern "C" fn in_child() {
-        GUARD.take().into_iter().for_each(ForkGuard::in_child);
+        for descriptor in GUARD.take().into_iter().flat_map(ForkGuard::in_child) {
+            // SAFETY: it is open, and its owner never uses or closes it in a forked child.
+            unsafe { libc::close(descriptor) };
+        }
     }
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
@@ -59,4 +31,4 @@ pub fn guard_lock_files() {
 }
 
 #[cfg(not(unix))]
-pub fn guard_lock_files() {}
+pub fn register_handlers() {}

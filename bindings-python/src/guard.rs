@@ -1,118 +1,200 @@
 //! A hold, as Python code sees it.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use keylatch::Owner;
-use keylatch::raw::Ticket;
-use parking_lot::Mutex;
+use keylatch::raw::{HoldStatus, Ticket, generation, lock};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
 
-use crate::args::Keys;
-use crate::bare::{self, Bare, in_pyo3};
-use crate::fork::FORKS;
-use crate::spec::Spec;
-use crate::table::Table;
-use crate::{events, report, wake};
+use crate::options::Options;
+use crate::python_calls::{call, hook, in_finalizer};
+use crate::{report, wake};
 
 /// Holds keys until `release` is called or its `with` block ends, on any thread.
+#[pyclass(frozen, module = "keylatch")]
 pub struct Guard {
-    table: Py<Table>,
-    pub keys: Keys,
-    ticket: Mutex<Option<Ticket>>,
-    forks: u64,
-    /// Present if the hold was logged, so that its release is too.
-    story: Option<Box<Story>>,
+    options: Options,
+    /// In a forked child an inherited guard holds nothing.
+    generation: u64,
+    /// When it was granted, if that was reported, so that its release is too.
+    reported_at: Option<Instant>,
+    state: Mutex<State>,
 }
 
-pub struct Story {
-    label: Option<Py<PyString>>,
-    since: Instant,
+#[derive(Default)]
+struct State {
+    ticket: Option<Ticket>,
+    /// As it was at the release.
+    last_status: Option<Box<HoldStatus>>,
+    /// From `_runtimes.py`: stops cancelling the block's task on a loss, and says whether it has.
+    stop_watching: Option<Py<PyAny>>,
 }
 
 impl Guard {
-    #[inline(always)]
-    pub fn create<'py>(
-        py: Python<'py>,
-        spec: &Spec,
+    pub fn new(
+        py: Python,
+        options: &Options,
         ticket: Ticket,
-        story: Option<Box<Story>>,
-    ) -> PyResult<Bound<'py, Self>> {
-        let (table, keys) = (spec.table.clone_ref(py), spec.keys.clone_ref(py));
-        let (ticket, forks) = (Mutex::new(Some(ticket)), FORKS.load(Relaxed));
-        bare::create(py, Self { table, keys, ticket, forks, story })
+        reported_at: Option<Instant>,
+    ) -> Self {
+        let state = Mutex::new(State { ticket: Some(ticket), ..State::default() });
+        Self { options: options.clone_ref(py), generation: generation(), reported_at, state }
     }
 
-    /// Logs the grant, and then gives the hold its final `owner`, if that differs.
-    pub fn announce<'py>(
-        py: Python<'py>,
-        spec: &Spec,
+    /// Reports the grant, and only then gives the hold its final `owner`: while a listener runs, the
+    /// guard is still in the caller's hands.
+    pub fn reported(
+        py: Python,
+        options: &Options,
         ticket: Ticket,
         waited: Duration,
-        owner: Option<Owner>,
-    ) -> PyResult<Bound<'py, Self>> {
-        let core = &spec.table.get().core;
-        let logged = spec.keys.to_tuple(py).and_then(|keys| {
-            events::emit(py, "acquired", (keys, &spec.label, waited.as_secs_f64()))
-        });
-        if let Err(interrupt) = logged {
-            wake::leave(py, core, ticket)?;
+        owner: Owner,
+    ) -> PyResult<Self> {
+        let handle = options.handle.get();
+        if let Err(interrupt) = options.emit(py, "acquired", waited, None) {
+            wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
             return Err(interrupt);
         }
-        if let Some(owner) = owner {
-            core.assign(&ticket, owner);
+        handle.core().assign(&ticket, owner);
+        Ok(Self::new(py, options, ticket, Some(Instant::now())))
+    }
+
+    /// Releases at the end of a block, which raised `error` or nothing.
+    pub fn exit(&self, py: Python, error: &Bound<PyAny>) -> PyResult<()> {
+        if !self.options.handle.get().core().has_backend() {
+            return self.release(py);
         }
-        let label = spec.label.as_ref().map(|label| label.clone_ref(py));
-        Self::create(py, spec, ticket, Some(Box::new(Story { label, since: Instant::now() })))
-    }
-
-    fn tell_of_release(&self, py: Python, Story { label, since }: &Story) -> PyResult<()> {
-        events::emit(
-            py,
-            "released",
-            (self.keys.to_tuple(py)?, label, since.elapsed().as_secs_f64()),
-        )
-    }
-
-    pub fn check_held(&self) -> PyResult<()> {
-        let released = self.ticket.lock().is_none();
-        if released {
-            return Err(PyRuntimeError::new_err("this guard was released; acquire its keys again"));
-        }
-        Ok(())
-    }
-
-    /// A second call does nothing.
-    #[inline(always)]
-    pub fn release(&self, py: Python) -> PyResult<()> {
-        let Some(ticket) = self.ticket.lock().take() else { return Ok(()) };
-        wake::leave(py, &self.table.get().core, ticket)?;
-        match self.story.as_deref() {
-            Some(story) => in_pyo3(py, || self.tell_of_release(py, story)),
+        let stop_watching = lock(&self.state).stop_watching.take();
+        let was_cancelled = stop_watching.map(|stop| call(stop.bind(py), (error,))).transpose();
+        self.release(py)?;
+        let was_cancelled = was_cancelled?.map(Bound::unbind);
+        match self.status().lost {
+            Some(why) => {
+                hook(py, "leave_lost_block", (self.keys(py)?, why, error, was_cancelled)).map(drop)
+            }
             None => Ok(()),
         }
     }
 
-    pub fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
-        let state = if self.ticket.lock().is_some() { "held" } else { "released" };
-        let keys = self.keys.to_tuple(py)?.repr()?;
-        Ok(PyString::new(py, &format!("<keylatch.Guard {keys} {state}>")))
+    fn status(&self) -> HoldStatus {
+        match &*lock(&self.state) {
+            State { ticket: Some(ticket), .. } if self.generation == generation() => {
+                self.options.handle.get().core().status(ticket)
+            }
+            State { last_status, .. } => last_status.as_deref().cloned().unwrap_or_default(),
+        }
+    }
+
+    fn check_held(&self) -> PyResult<()> {
+        let is_released = lock(&self.state).ticket.is_none();
+        if is_released {
+            return Err(PyRuntimeError::new_err("this guard was released; acquire its keys again"));
+        }
+        Ok(())
     }
 }
 
-impl Bare for Guard {
-    #[inline(always)]
-    fn discard(self, py: Python) {
-        let Self { table, keys, ticket, forks, story } = self;
-        // In a forked child an inherited guard holds nothing.
-        if ticket.into_inner().is_some() && forks == FORKS.load(Relaxed) {
-            let warn = || report::call(py, "leaked", (keys.to_tuple(py)?,));
-            report::in_finalizer(py, || warn().map(drop));
+#[pymethods]
+impl Guard {
+    /// The keys, without repeats.
+    #[getter]
+    fn keys<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        self.options.keys.to_tuple(py)
+    }
+
+    /// A number that rises with every grant, from PostgreSQL and object storage. Otherwise `None`.
+    #[getter]
+    fn fence(&self) -> Option<u64> {
+        self.status().fence
+    }
+
+    /// Whether the hold may have passed to someone else.
+    #[getter]
+    fn lost(&self) -> bool {
+        self.status().lost.is_some()
+    }
+
+    /// Raise `LockLostError` if the hold may have passed to someone else.
+    fn check(&self, py: Python) -> PyResult<()> {
+        match self.status().lost {
+            Some(why) => Err(report::error(py, "lost", (self.keys(py)?, why))),
+            None => Ok(()),
         }
-        story.and_then(|story| story.label).into_iter().for_each(|label| label.drop_ref(py));
-        keys.discard(py);
-        table.drop_ref(py);
+    }
+
+    /// Release the keys. A second call does nothing.
+    pub fn release(&self, py: Python) -> PyResult<()> {
+        let (handle, mut state) = (self.options.handle.get(), lock(&self.state));
+        let Some(ticket) = state.ticket.take().filter(|_| self.generation == generation()) else {
+            return Ok(());
+        };
+        state.last_status =
+            handle.core().has_backend().then(|| Box::new(handle.core().status(&ticket)));
+        drop(state);
+        wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
+        let Some(since) = self.reported_at else { return Ok(()) };
+        self.options.emit(py, if self.lost() { "lost" } else { "released" }, since.elapsed(), None)
+    }
+
+    /// If the hold can be lost, calls `watch` for a function to call on a loss, and one to call at the
+    /// end of the block.
+    fn _watch_for_loss(&self, watch: &Bound<PyAny>) -> PyResult<()> {
+        let (py, core) = (watch.py(), self.options.handle.get().core());
+        if self.fence().is_none() {
+            return Ok(());
+        }
+        let (on_loss, stop): (Py<PyAny>, Py<PyAny>) = call(watch, ())?.extract()?;
+        let callback = wake::callback(move |py| call(on_loss.bind(py), ()).err());
+        let mut state = lock(&self.state);
+        let is_lost = state.ticket.as_ref().is_some_and(|ticket| core.on_loss(ticket, &callback));
+        let outer = state.stop_watching.replace(stop);
+        drop(state);
+        if is_lost {
+            callback.run();
+        }
+        outer.map_or(Ok(()), |stop| call(stop.bind(py), (py.None(),)).map(drop))
+    }
+
+    fn __enter__(slf: Bound<Self>) -> PyResult<Bound<Self>> {
+        slf.get().check_held().map(|()| slf)
+    }
+
+    #[pyo3(signature = (*exception))]
+    fn __exit__(&self, exception: &Bound<PyTuple>) -> PyResult<()> {
+        let py = exception.py();
+        self.exit(py, &exception.get_item(1).unwrap_or_else(|_| py.None().into_bound(py)))
+    }
+
+    fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        slf.get().check_held()?;
+        hook(slf.py(), "enter_guard", (slf,))
+    }
+
+    #[pyo3(signature = (*exception))]
+    fn __aexit__<'py>(&self, exception: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        self.__exit__(exception)?;
+        hook(exception.py(), "Done", ())
+    }
+
+    fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        hook(py, "describe_guard", (self.keys(py)?, self.check_held().is_ok()))
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        self.options.traverse(&visit)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if self.state.get_mut().is_ok_and(|state| state.ticket.is_some())
+            && self.generation == generation()
+        {
+            in_finalizer(|py| hook(py, "leaked", (self.keys(py)?,)).map(drop));
+        }
     }
 }

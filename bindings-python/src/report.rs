@@ -1,32 +1,22 @@
 //! Hands the core's findings to `_report.py`, which words them.
 
-use std::sync::OnceLock;
+use std::time::Duration;
 
-use keylatch::raw::Refusal;
+use keylatch::backend::{BackendError, BackendErrorKind};
+use keylatch::raw::AcquireError;
 use keylatch::{ClaimInfo, KeyInfo};
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyList, PyTuple};
 
-use crate::args::{Keys, decode};
-use crate::foreign::{self, Arguments};
+use crate::args::decode;
+use crate::python_calls::{Arguments, hook};
 
-/// Calls a function of `_report.py`.
-pub fn call<'py>(
-    py: Python<'py>,
-    name: &str,
-    args: impl Arguments<'py>,
-) -> PyResult<Bound<'py, PyAny>> {
-    // Kept, because nothing can be imported once the interpreter has begun to shut down.
-    static MODULE: OnceLock<Py<PyAny>> = OnceLock::new();
-    foreign::call_method(foreign::import_once(py, &MODULE, c"keylatch._report")?, name, args)
-}
-
-fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyAny>> {
-    let label = claim.label_bytes().map(|label| decode(py, label)).transpose()?;
-    let [thread, task] = [claim.owner.thread, claim.owner.task].map(|id| id.map(u64::from));
-    Ok((label, claim.limit, thread, task, claim.pid, claim.age.as_secs_f64())
-        .into_pyobject(py)?
-        .into_any())
+fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyTuple>> {
+    let text = |bytes: Option<&[u8]>| bytes.map(|bytes| decode(py, bytes)).transpose();
+    let (label, call_site) = (text(claim.label_bytes())?, text(claim.call_site_bytes())?);
+    let ClaimInfo { limit, owner, pid, age, .. } = claim;
+    (label, limit, owner.thread, owner.task, pid, age.as_secs_f64(), claim.host(), call_site)
+        .into_pyobject(py)
 }
 
 /// A `Snapshot` of these keys.
@@ -38,22 +28,34 @@ pub fn snapshot<'py>(py: Python<'py>, keys: &[KeyInfo]) -> PyResult<Bound<'py, P
     for KeyInfo { key, holders, waiters, .. } in keys {
         rows.append((decode(py, key.as_bytes())?, claims(holders)?, claims(waiters)?))?;
     }
-    call(py, "snapshot", (rows,))
+    hook(py, "snapshot", (rows,))
 }
 
-pub fn error<'py>(py: Python<'py>, kind: &str, args: impl Arguments<'py>) -> PyResult<PyErr> {
-    Ok(PyErr::from_value(call(py, kind, args)?))
+/// The error that the hook of this name makes.
+pub fn error<'py>(py: Python<'py>, kind: &str, arguments: impl Arguments<'py>) -> PyErr {
+    hook(py, kind, arguments).map_or_else(|failure| failure, PyErr::from_value)
 }
 
-pub fn timed_out(py: Python, keys: &Keys, timeout: f64, ahead: &[KeyInfo]) -> PyResult<PyErr> {
-    error(py, "timed_out", (keys.to_tuple(py)?, timeout, snapshot(py, ahead)?))
+pub fn backend_error(keys: Bound<PyTuple>, failure: &BackendError) -> PyErr {
+    let is_directory = failure.kind() == BackendErrorKind::Directory;
+    error(keys.py(), "backend_failed", (keys, failure.to_string(), is_directory))
 }
 
-pub fn refused(py: Python, refusal: Refusal) -> PyResult<PyErr> {
-    match refusal {
-        Refusal::Unavailable(why) => error(py, "unavailable", (why,)),
-        Refusal::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),
-        Refusal::Deadlock(cycle) => {
+pub fn acquire_error(
+    keys: Bound<PyTuple>,
+    timeout: Option<Duration>,
+    failure: AcquireError,
+) -> PyResult<PyErr> {
+    let py = keys.py();
+    Ok(match failure {
+        AcquireError::Busy(ahead) => error(
+            py,
+            "timed_out",
+            (keys, timeout.unwrap_or_default().as_secs_f64(), snapshot(py, &ahead)?),
+        ),
+        AcquireError::Backend(failure) => backend_error(keys, &failure),
+        AcquireError::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),
+        AcquireError::Deadlock(cycle) => {
             let steps = PyList::empty(py);
             for step in &cycle {
                 steps.append((
@@ -64,17 +66,5 @@ pub fn refused(py: Python, refusal: Refusal) -> PyResult<PyErr> {
             }
             error(py, "deadlock", (steps,))
         }
-    }
-}
-
-/// Runs Python code while an object is being freed, when an exception may be on its way up.
-#[cold]
-pub fn in_finalizer(py: Python, body: impl FnOnce() -> PyResult<()>) {
-    let unwinding = PyErr::take(py);
-    if let Err(error) = body() {
-        error.write_unraisable(py, None);
-    }
-    if let Some(error) = unwinding {
-        error.restore(py);
-    }
+    })
 }

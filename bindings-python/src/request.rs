@@ -1,144 +1,242 @@
 //! What `Locks.lock` returns: a context manager for threads and tasks.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
 use keylatch::Owner;
-use keylatch::raw::{Actor, Limit};
-use parking_lot::Mutex;
+use keylatch::raw::{Actor, lock};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::args::Keys;
-use crate::bare::{Bare, Value, in_pyo3};
+use crate::caller::{self, Caller};
+use crate::events;
 use crate::guard::Guard;
-use crate::spec::Spec;
-use crate::table::Table;
-use crate::{blocking, caller};
+use crate::options::Options;
+use crate::python_calls::{hook, is_imported};
+use crate::wait::{Queued, Wait};
 
-/// It can be kept and entered again, by any number of threads and tasks at once.
+/// Holds keys for a `with` or `async with` block. It can be kept and entered again, by any number of
+/// threads and tasks at once.
+#[pyclass(frozen, module = "keylatch")]
 pub struct Request {
-    pub spec: Spec,
+    pub options: Options,
     entered: Mutex<Blocks>,
 }
 
 /// The blocks that have been entered and not left, each with its task or thread.
 #[derive(Default)]
 struct Blocks {
-    oldest: Option<Block>,
-    /// Oldest first.
-    others: Vec<Block>,
+    /// Older than all the others.
+    first: Option<(Actor, Py<Guard>)>,
+    others: BTreeMap<(Actor, u64), Py<Guard>>,
+    count: u64,
 }
 
-type Block = (Actor, Py<Guard>);
-
 impl Blocks {
-    /// Removes the latest block of `who` or, if it has none, the oldest.
-    fn remove(&mut self, who: Option<Actor>) -> Option<Block> {
-        if let Some(index) = self.others.iter().rposition(|(by, _)| Some(*by) == who) {
-            return Some(self.others.remove(index));
+    fn add(&mut self, by: Actor, guard: Py<Guard>) {
+        if self.first.is_none() && self.others.is_empty() {
+            self.first = Some((by, guard));
+        } else {
+            self.count += 1;
+            self.others.insert((by, self.count), guard);
         }
-        let next = (!self.others.is_empty()).then(|| self.others.remove(0));
-        std::mem::replace(&mut self.oldest, next)
+    }
+
+    /// Removes the latest block of `who` or, if it has none, one that was entered elsewhere.
+    fn remove(&mut self, who: Option<Actor>) -> Option<Py<Guard>> {
+        let latest =
+            who.and_then(|who| Some(*self.others.range((who, 0)..=(who, u64::MAX)).next_back()?.0));
+        match latest {
+            Some(latest) => self.others.remove(&latest),
+            None => self
+                .first
+                .take()
+                .map(|(_, guard)| guard)
+                .or_else(|| Some(self.others.pop_first()?.1)),
+        }
     }
 }
 
 impl Request {
-    #[inline(always)]
-    pub fn new(spec: Spec) -> Self {
-        Self { spec, entered: Mutex::default() }
+    pub fn new(options: Options) -> Self {
+        Self { options, entered: Mutex::default() }
     }
 
-    /// A request with no options, if `key` is just one ordinary key.
-    #[inline(always)]
-    pub fn plain(table: &Bound<Table>, key: &Bound<PyAny>) -> Option<Self> {
-        Some(Self::new(Spec {
-            keys: Keys::one(key)?,
-            table: table.clone().unbind(),
-            limit: Limit::EXCLUSIVE,
-            timeout: None,
-            label: None,
-            reentrant: false,
-        }))
-    }
-
-    /// `__enter__`.
-    #[inline(always)]
-    pub fn enter_thread<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Guard>> {
-        let (spec, thread) = (&self.spec, caller::thread(py)?);
-        let owner = Owner::new(Some(thread), None);
-        let guard = if spec.is_plain(py)? { spec.try_plain(py, owner)? } else { None };
-        let guard = match guard {
-            Some(guard) => guard,
-            None => in_pyo3(py, || blocking::hold(py, spec, spec.as_thread(py, true)?))?,
-        };
-        self.enter(thread, &guard);
-        Ok(guard)
-    }
-
-    /// `__exit__`.
-    #[inline(always)]
-    pub fn exit_thread(&self, py: Python) -> PyResult<()> {
-        self.exit(py, || caller::thread(py).map(Some))
-    }
-
-    /// `__aexit__`.
-    #[inline(always)]
-    pub fn exit_task(&self, py: Python) -> PyResult<()> {
-        self.exit(py, || caller::task(py))
-    }
-
-    #[inline(always)]
-    pub fn enter(&self, by: Actor, guard: &Bound<Guard>) {
-        let block = (by, guard.clone().unbind());
-        match &mut *self.entered.lock() {
-            Blocks { oldest: oldest @ None, .. } => *oldest = Some(block),
-            Blocks { others, .. } => others.push(block),
+    /// Holds the keys if that needs no wait and no backend.
+    pub fn try_hold(&self, py: Python, caller: &Caller) -> PyResult<Option<Guard>> {
+        let (options, core) = (&self.options, self.options.handle.get().core());
+        let wants_events = options.wants_events(py)?;
+        let owner = if wants_events { caller.owner } else { caller.final_owner() };
+        match options
+            .with_hold(py, owner, &caller.reenters, |keys, hold| core.try_hold(keys, hold))?
+        {
+            Some(ticket) if wants_events => {
+                Guard::reported(py, options, ticket, Duration::ZERO, caller.final_owner()).map(Some)
+            }
+            ticket => Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None))),
         }
     }
 
-    /// Releases the caller's latest block or, if it was entered elsewhere, the oldest.
-    #[inline(always)]
-    fn exit(&self, py: Python, who: impl FnOnce() -> PyResult<Option<Actor>>) -> PyResult<()> {
-        let mut entered = self.entered.lock();
-        let alone = entered.others.is_empty().then(|| entered.oldest.take());
+    /// Blocks the thread, or under gevent the greenlet, until the keys are held.
+    pub fn hold_blocking<'py>(
+        slf: &Bound<'py, Self>,
+        caller: Caller,
+    ) -> PyResult<Bound<'py, Guard>> {
+        let (py, this) = (slf.py(), slf.get());
+        if let Some(guard) = this.try_hold(py, &caller)? {
+            return Bound::new(py, guard);
+        }
+        if caller.owner.task.is_some()
+            && let Ok(guard) = hook(py, "hold_in_greenlet", (slf, caller.scoped))?.cast_into()
+        {
+            return Ok(guard);
+        }
+        Bound::new(py, Queued::new(py, &this.options, caller).block(py)?)
+    }
+
+    /// The fast path of `with`, for a request that nobody listens to and that has no re-entry.
+    fn try_plain(&self, py: Python, thread: Actor) -> PyResult<Option<Guard>> {
+        let (options, handle) = (&self.options, self.options.handle.get());
+        if options.reentrant
+            || handle.on_event.is_some()
+            || events::may_log(py)
+            || is_imported(intern!(py, "gevent"))
+        {
+            return Ok(None);
+        }
+        let ticket = options.with_hold(py, Owner::new(Some(thread), None), &[], |keys, hold| {
+            handle.core().try_hold(keys, hold)
+        })?;
+        Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None)))
+    }
+
+    fn exit(
+        &self,
+        error: &Bound<PyAny>,
+        who: impl FnOnce() -> PyResult<Option<Actor>>,
+    ) -> PyResult<()> {
+        let mut entered = lock(&self.entered);
+        let only = entered.others.is_empty().then(|| entered.remove(None));
         drop(entered);
-        let block = match alone {
-            Some(block) => block,
-            None => in_pyo3(py, || who().map(|who| self.entered.lock().remove(who)))?,
+        let guard = match only {
+            Some(guard) => guard,
+            None => who().map(|who| lock(&self.entered).remove(who))?,
         };
-        let (_, guard) =
-            block.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
-        guard.into_bound(py).value().release(py)
+        let guard = guard.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
+        guard.into_bound(error.py()).get().exit(error.py(), error)
     }
 }
 
-impl Bare for Request {
-    #[inline(always)]
-    fn discard(self, py: Python) {
-        let (Spec { table, keys, label, .. }, blocks) = (self.spec, self.entered.into_inner());
-        if let Some(oldest) = blocks.oldest {
-            blocks.others.into_iter().chain([oldest]).for_each(|(_, guard)| guard.drop_ref(py));
-        }
-        label.into_iter().for_each(|label| label.drop_ref(py));
-        keys.discard(py);
-        table.drop_ref(py);
+#[pymethods]
+impl Request {
+    /// The keys, without repeats.
+    #[getter]
+    fn keys<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        self.options.keys.to_tuple(py)
+    }
+
+    fn __enter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Guard>> {
+        let (py, this) = (slf.py(), slf.get());
+        let thread = caller::thread(py)?;
+        let (by, guard) = match this.try_plain(py, thread)? {
+            Some(guard) => (thread, Bound::new(py, guard)?),
+            None => {
+                let caller = Caller::blocking(py, true, this.options.reentrant)?;
+                (caller.owner.task.unwrap_or(thread), Self::hold_blocking(slf, caller)?)
+            }
+        };
+        this._entered(by, guard.clone().unbind());
+        Ok(guard)
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /), text_signature = "($self, kind, error, traceback, /)")]
+    fn __exit__(
+        &self,
+        _kind: &Bound<PyAny>,
+        error: &Bound<PyAny>,
+        _traceback: &Bound<PyAny>,
+    ) -> PyResult<()> {
+        self.exit(error, || {
+            Caller::blocking(error.py(), true, false)
+                .map(|Caller { owner, .. }| owner.task.or(owner.thread))
+        })
+    }
+
+    fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        hook(slf.py(), "Entering", (slf,))
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /), text_signature = "($self, kind, error, traceback, /)")]
+    fn __aexit__<'py>(
+        &self,
+        _kind: &Bound<PyAny>,
+        error: &Bound<'py, PyAny>,
+        _traceback: &Bound<PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.exit(error, || caller::task(error.py()))?;
+        hook(error.py(), "Done", ())
+    }
+
+    fn _entered(&self, by: Actor, guard: Py<Guard>) {
+        lock(&self.entered).add(by, guard);
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        self.options.traverse(&visit)?;
+        let Ok(entered) = self.entered.try_lock() else { return Ok(()) };
+        entered
+            .first
+            .iter()
+            .map(|(_, guard)| guard)
+            .chain(entered.others.values())
+            .try_for_each(|guard| visit.call(guard))
     }
 }
 
 /// A task's try.
 #[pyfunction]
-#[inline(always)]
-pub fn try_as_task<'py>(
-    request: &Bound<'py, Request>,
+pub fn try_as_task(
+    py: Python,
+    request: &Request,
     task: Actor,
     scoped: bool,
-) -> PyResult<Option<Bound<'py, Guard>>> {
-    let (py, spec) = (request.py(), &request.value().spec);
-    let owner = Owner::new(Some(caller::thread(py)?), Some(task));
-    let guard = match spec.is_plain(py)? {
-        true => spec.try_plain(py, if scoped { owner } else { Owner::NOBODY })?,
-        false => in_pyo3(py, || spec.try_hold(py, &spec.as_task(py, task, scoped)?))?,
+) -> PyResult<Option<Guard>> {
+    request.try_hold(py, &Caller::task(py, task, scoped, request.options.reentrant)?)
+}
+
+/// Queues `request`. `waiter` says who waits:
+///
+/// - `"task"` or `"greenlet"`: the one numbered `task`.
+/// - `"map"`: a batch's item. Its wait suspends `task` or, with none, the caller of the callback scope.
+/// - `"stream"`: a batch's item, whose caller may run meanwhile.
+#[pyfunction]
+pub fn queue(
+    py: Python,
+    request: &Request,
+    wake: Py<PyAny>,
+    waiter: &str,
+    task: Option<Actor>,
+    scoped: bool,
+) -> PyResult<Wait> {
+    let options = &request.options;
+    let caller = match (waiter, task) {
+        ("task", Some(task)) => Caller::task(py, task, scoped, options.reentrant)?,
+        ("greenlet", _) => Caller::blocking(py, scoped, options.reentrant)?,
+        // The batch's own loop or thread has to run to start the item.
+        ("map", _) => Caller {
+            owner: Owner::new(Some(caller::thread(py)?), None),
+            scoped,
+            reenters: Vec::new(),
+        },
+        _ => Caller { owner: Owner::NOBODY, scoped, reenters: Vec::new() },
     };
-    if let (Some(guard), true) = (&guard, scoped) {
-        request.value().enter(task, guard);
-    }
-    Ok(guard)
+    let suspends = match task {
+        _ if waiter == "stream" => Vec::new(),
+        Some(task) => vec![task],
+        None => caller::outer_scopes(),
+    };
+    Wait::start(py, Queued::new(py, options, caller), &suspends, wake)
 }

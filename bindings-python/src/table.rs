@@ -1,42 +1,48 @@
 //! The base class of `Locks`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use keylatch::raw::{self, Settings};
+use keylatch::raw::{self, HelperSettings, PerProcess, Settings, SharedTable, WARN_AFTER};
+use pyo3::exceptions::{PyTimeoutError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
 
 use crate::args::{self, Arg};
+use crate::caller::Caller;
 use crate::guard::Guard;
-use crate::pending::Queued;
+use crate::handle::Handle;
+use crate::options::Options;
+use crate::report;
 use crate::request::Request;
-use crate::spec::Spec;
-use crate::{bare, blocking, fork, report};
 
-#[pyclass(frozen, subclass, module = "keylatch._native")]
-pub struct Table {
-    pub core: Arc<raw::Table>,
-    pub warn_after: Option<Duration>,
+#[pyclass(frozen, subclass, extends = Handle, module = "keylatch._native")]
+pub struct Table;
+
+/// Which table of the process a `Locks` is for.
+#[derive(FromPyObject)]
+enum Shared<'py> {
+    Named(Bound<'py, PyString>),
+    /// The executable, the URL and the lease.
+    Remote(PathBuf, String, Bound<'py, PyAny>),
+    Directory((PathBuf,)),
 }
 
-/// An opened lock directory, for the constructor.
-#[pyclass(frozen, module = "keylatch._native")]
-pub struct Directory {
-    #[pyo3(get)]
-    path: PathBuf,
-    core: Arc<raw::Table>,
-}
-
-#[pymethods]
-impl Directory {
-    #[new]
-    fn new(py: Python, path: Option<PathBuf>) -> PyResult<Self> {
-        fork::guard_lock_files();
-        match raw::open_directory(path.as_deref()) {
-            Ok((path, core)) => Ok(Self { path, core }),
-            Err(error) => Err(report::error(py, "unavailable", (error.to_string(),))?),
-        }
+impl Shared<'_> {
+    fn check(self) -> PyResult<SharedTable> {
+        Ok(match self {
+            Self::Named(name) => SharedTable::Named(args::encode(&name)?.into()),
+            Self::Directory((path,)) => SharedTable::Directory(path),
+            Self::Remote(program, url, ttl) => {
+                let ttl =
+                    raw::check_ttl(args::seconds("ttl", Some(&ttl))?.unwrap_or(Duration::MAX));
+                SharedTable::Remote(HelperSettings {
+                    program,
+                    url,
+                    ttl: ttl.map_err(PyValueError::new_err)?,
+                })
+            }
+        })
     }
 }
 
@@ -54,32 +60,51 @@ impl<'py> FromPyObject<'_, 'py> for Given<'py> {
     }
 }
 
+/// Creates a lock directory if need be, and returns its one true path.
+#[pyfunction]
+pub fn prepare_directory(py: Python, path: Option<PathBuf>) -> PyResult<std::ffi::OsString> {
+    let prepared = py.detach(|| raw::prepare_directory(path.as_deref()));
+    prepared
+        .map(PathBuf::into_os_string)
+        .map_err(|error| report::backend_error(PyTuple::empty(py), &error))
+}
+
 #[pymethods]
 impl Table {
     #[new]
     #[pyo3(
-        signature = (*, max_waiters=None, warn_after=Given::Default, detect_deadlocks=None, _directory=None),
-        text_signature = "(*, max_waiters=None, warn_after=60.0, detect_deadlocks=True, _directory=None)"
+        signature = (*, max_waiters=None, warn_after=Given::Default, detect_deadlocks=None, on_event=None, call_sites=None, _shared=None),
+        text_signature = "(*, max_waiters=None, warn_after=60.0, detect_deadlocks=True, on_event=None, call_sites=False, _shared=None)"
     )]
     fn new(
         max_waiters: Arg,
         warn_after: Given,
         detect_deadlocks: Arg,
-        _directory: Option<&Directory>,
-    ) -> PyResult<Self> {
-        let settings = Settings {
-            max_waiters: max_waiters
-                .map_or(Ok(usize::MAX), |n| args::count("max_waiters", n, 0))?,
-            detect_deadlocks: detect_deadlocks.is_none()
-                || args::flag("detect_deadlocks", detect_deadlocks)?,
+        on_event: Arg,
+        call_sites: Arg,
+        _shared: Option<Shared>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        if let Some(listener) = on_event.filter(|listener| !listener.is_callable()) {
+            return Err(args::wrong_type("on_event", "a function", listener));
+        }
+        let handle = Handle {
+            core: PerProcess::new(),
+            shared: _shared.map(Shared::check).transpose()?,
+            settings: Settings {
+                max_waiters: max_waiters
+                    .map_or(Ok(usize::MAX), |n| args::count("max_waiters", n, 0))?,
+                detect_deadlocks: detect_deadlocks.is_none()
+                    || args::flag("detect_deadlocks", detect_deadlocks)?,
+            },
+            warn_after: match warn_after {
+                Given::Default => Some(WARN_AFTER),
+                Given::Value(value) => args::seconds("warn_after", value.as_ref())?,
+            },
+            on_event: on_event.map(|listener| listener.clone().unbind()),
+            call_sites: args::flag("call_sites", call_sites)?
+                || std::env::var_os("KEYLATCH_CALL_SITES").is_some_and(|on| on == "1"),
         };
-        let warn_after = match warn_after {
-            Given::Default => Some(Duration::from_secs(60)),
-            Given::Value(value) => args::seconds("warn_after", value.as_ref())?,
-        };
-        let core = _directory
-            .map_or_else(|| Arc::new(raw::Table::new(settings)), |open| open.core.clone());
-        Ok(Self { core: fork::register(core), warn_after })
+        Ok(PyClassInitializer::from(handle).add_subclass(Self))
     }
 
     /// Hold `keys` for the length of a `with` or `async with` block.
@@ -87,17 +112,17 @@ impl Table {
         signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None),
         text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False)"
     )]
-    fn lock<'py>(
-        slf: &Bound<'py, Self>,
+    fn lock(
+        slf: &Bound<Self>,
         keys: &Bound<PyAny>,
         shared: Arg,
         limit: Arg,
         timeout: Arg,
         label: Arg,
         reentrant: Arg,
-    ) -> PyResult<Bound<'py, Request>> {
-        let spec = Spec::check(slf, keys, shared, limit, timeout, label, reentrant)?;
-        bare::create(slf.py(), Request::new(spec))
+    ) -> PyResult<Request> {
+        Options::check(slf.as_super(), keys, [shared, limit, timeout, label, reentrant])
+            .map(Request::new)
     }
 
     /// Block until `keys` are held. The guard has no owner, so any thread may release it.
@@ -114,8 +139,9 @@ impl Table {
         label: Arg,
         reentrant: Arg,
     ) -> PyResult<Bound<'py, Guard>> {
-        let spec = Spec::check(slf, keys, shared, limit, timeout, label, reentrant)?;
-        blocking::hold(slf.py(), &spec, spec.as_thread(slf.py(), false)?)
+        let request = Self::lock(slf, keys, shared, limit, timeout, label, reentrant)?;
+        let caller = Caller::blocking(slf.py(), false, request.options.reentrant)?;
+        Request::hold_blocking(&Bound::new(slf.py(), request)?, caller)
     }
 
     /// Hold `keys` if that needs no wait; otherwise return `None`.
@@ -131,31 +157,40 @@ impl Table {
         label: Arg,
         reentrant: Arg,
     ) -> PyResult<Option<Bound<'py, Guard>>> {
-        let (py, spec) =
-            (slf.py(), &Spec::check(slf, keys, shared, limit, None, label, reentrant)?);
-        let caller = spec.as_thread(py, false)?;
-        if let Some(guard) = spec.try_hold(py, &caller)? {
-            return Ok(Some(guard));
+        let (py, mut request) =
+            (slf.py(), Self::lock(slf, keys, shared, limit, None, label, reentrant)?);
+        let caller = Caller::blocking(py, false, request.options.reentrant)?;
+        if !slf.as_super().get().core().has_backend() {
+            return request.try_hold(py, &caller)?.map(|guard| Bound::new(py, guard)).transpose();
         }
-        let queued = Queued::new(py, spec, false);
-        if queued.try_outside(py, &caller)? { queued.collect(py, None) } else { Ok(None) }
+        request.options.timeout = Some(Duration::ZERO);
+        match Request::hold_blocking(&Bound::new(py, request)?, caller) {
+            Err(error) if error.is_instance_of::<PyTimeoutError>(py) => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Whether `key` has a holder.
-    fn locked(&self, key: &Bound<PyAny>) -> PyResult<bool> {
-        Ok(self.core.is_locked(&args::key("key", key)?))
+    fn locked(slf: &Bound<Self>, key: &Bound<PyAny>) -> PyResult<bool> {
+        let (py, key) = (slf.py(), args::key("key", key)?);
+        let is_locked = slf.as_super().get().with_core(py, |core| core.is_locked(&key));
+        is_locked.map_err(|error| report::backend_error(PyTuple::empty(py), &error))
     }
 
     /// Every key that is held or waited for, at one instant, sorted by key.
-    fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let mut keys = self.core.snapshot();
-        keys.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        report::snapshot(py, &keys)
+    fn snapshot<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let keys = slf.as_super().get().with_core(slf.py(), raw::Table::snapshot);
+        report::snapshot(
+            slf.py(),
+            &keys.map_err(|error| report::backend_error(PyTuple::empty(slf.py()), &error))?,
+        )
     }
 
     #[getter(_settings)]
-    fn settings(&self) -> (usize, Option<f64>, bool) {
-        let Settings { max_waiters, detect_deadlocks } = self.core.settings();
-        (max_waiters, self.warn_after.map(|span| span.as_secs_f64()), detect_deadlocks)
+    fn settings<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let Handle { settings, warn_after, on_event, call_sites, .. } = slf.as_super().get();
+        let warn_after = warn_after.map(|span| span.as_secs_f64());
+        (warn_after, on_event, call_sites, settings.max_waiters, settings.detect_deadlocks)
+            .into_pyobject(slf.py())
     }
 }

@@ -20,9 +20,12 @@ def test_scenario(scenario, loop):
     loop.run_until_complete(play(scenario))
 
 
-async def play(scenario):
-    locks = keylatch.Locks(max_waiters=scenario.get("maxWaiters"))
+async def play(scenario, shared_table=None):
+    locks = shared_table or keylatch.Locks(max_waiters=scenario.get("maxWaiters"))
     requests = {}
+
+    def labels():
+        return [claim.label for entry in locks.snapshot() for claim in entry.holders + entry.waiters]
 
     async def try_acquire(keys, **options):
         return locks.try_acquire(keys, **options)
@@ -35,6 +38,11 @@ async def play(scenario):
             ask = locks.acquire_async if "request" in step else try_acquire
             task = requests[name] = asyncio.create_task(ask(step["keys"], label=name, **options))
             await asyncio.sleep(0)
+            # A backend answers in its own time.
+            if shared_table and ("fails" in step or "try" in step):
+                await asyncio.wait([task])
+            while shared_table and not task.done() and name not in labels():
+                await asyncio.sleep(0)
             if "fails" in step:
                 error = task.exception()
                 failure = FAILURES[type(error)] if error else task.result() or "busy"

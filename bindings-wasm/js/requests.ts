@@ -1,6 +1,6 @@
 // What a lock needs in a sandbox that serves many requests and may stop any of them.
 
-import type { Platform } from "../../bindings-node/js/platform.js";
+import type { Platform } from "../../js/platform.js";
 
 const HEARTBEAT_MS = 1000;
 

@@ -1,4 +1,4 @@
-//! The WASM engine. `bindings-node/js/engine.ts` says what each function does.
+//! The WASM engine. `js/engine-interface.ts` says what each function does.
 //!
 //! It imports nothing and never calls JavaScript, so no callback can re-enter it or throw through it.
 #![cfg(target_family = "wasm")]
@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use keylatch::raw::{Settings, Table, set_now};
-use keylatch_engine::{Client, Options, Plans};
+use keylatch_engine::{Batches, Client, Options};
 use wasm_bindgen::prelude::*;
 
 /// A fifth of the size of the default allocator.
@@ -17,7 +17,9 @@ static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_all
 
 struct State {
     client: Client,
-    plans: Plans,
+    batches: Batches,
+    /// The secret for the hash of keys.
+    seed: [u64; 2],
     /// Where JavaScript writes keys.
     scratch: Vec<u8>,
     /// Where it reads the last report.
@@ -27,21 +29,20 @@ struct State {
 // It lasts as long as the instance, so no code is needed to drop it.
 thread_local!(static STATE: RefCell<Option<ManuallyDrop<State>>> = const { RefCell::new(None) });
 
-#[inline(always)]
 fn with<R>(f: impl FnOnce(&mut State) -> R) -> R {
     STATE.with_borrow_mut(|state| f(state.as_mut().expect("start comes first")))
 }
 
-#[inline(always)]
 fn at<R>(now_ms: f64, f: impl FnOnce(&mut State) -> R) -> R {
     set_now((now_ms * 1e6) as u64);
     with(f)
 }
 
 #[wasm_bindgen]
-pub fn start() {
-    let (client, plans) = (Client::new(0, None), Plans::default());
-    let state = State { client, plans, scratch: Vec::new(), report: Vec::new() };
+pub fn start(a: u32, b: u32, c: u32, d: u32) {
+    let seed = [[a, b], [c, d]].map(|[high, low]| u64::from(high) << 32 | u64::from(low));
+    let (batches, scratch, report) = Default::default();
+    let state = State { client: Client::new(0, None), batches, seed, scratch, report };
     STATE.with_borrow_mut(|slot| *slot = Some(ManuallyDrop::new(state)));
 }
 
@@ -54,10 +55,9 @@ pub fn scratch(size: usize) -> usize {
 }
 
 #[wasm_bindgen]
-pub fn open(max_waiters: f64, a: u32, b: u32, c: u32, d: u32) -> u32 {
+pub fn open(max_waiters: f64) -> u32 {
     let settings = Settings { max_waiters: max_waiters as usize, ..Settings::default() };
-    let seed = [[a, b], [c, d]].map(|[high, low]| u64::from(high) << 32 | u64::from(low));
-    with(|state| state.client.open(Arc::new(Table::with_seed(settings, seed))))
+    with(|state| state.client.open(Arc::new(Table::with_seed(settings, state.seed))))
 }
 
 #[wasm_bindgen]
@@ -67,19 +67,31 @@ pub fn close(table: u32) {
 
 #[wasm_bindgen]
 pub fn take(table: u32, length: usize, limit: f64, now: f64) -> f64 {
-    let options = Options::from_limit(limit);
-    at(now, |state| state.client.take(table, &state.scratch[..length], options))
+    at(now, |state| state.client.take(table, &state.scratch[..length], limit))
 }
 
 #[wasm_bindgen]
-pub fn request(table: u32, length: usize, limit: f64, flags: u32, lease_ms: f64, now: f64) -> f64 {
-    let options = Options { limit, flags, lease_ms };
+pub fn request(
+    table: u32,
+    length: usize,
+    limit: f64,
+    flags: u32,
+    lease_ms: f64,
+    timeout_ms: f64,
+    now: f64,
+) -> f64 {
+    let options = Options { limit, flags, lease_ms, timeout_ms };
     at(now, |state| state.client.request(table, &state.scratch[..length], options))
 }
 
 #[wasm_bindgen]
-pub fn release(table: u32, id: f64, now: f64) -> f64 {
-    at(now, |state| state.client.release(table, id))
+pub fn release(id: f64, now: f64) -> f64 {
+    at(now, |state| state.client.release(id))
+}
+
+#[wasm_bindgen]
+pub fn step(id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64, now: f64) -> f64 {
+    at(now, |state| state.client.step(id, waited_ms, timeout_ms, warn_after_ms))
 }
 
 #[wasm_bindgen]
@@ -88,43 +100,55 @@ pub fn next_notice() -> f64 {
 }
 
 #[wasm_bindgen]
-pub fn expire(table: u32, id: f64, take: bool, now: f64) -> f64 {
-    at(now, |state| state.client.expire(table, id, take))
+pub fn end_lease(id: f64, now: f64) {
+    at(now, |state| state.client.end_lease(id));
 }
 
 #[wasm_bindgen]
-pub fn is_held(table: u32, id: f64) -> bool {
-    with(|state| state.client.is_held(table, id))
+pub fn revoke_overdue(table: u32, own_too: bool, now: f64) -> f64 {
+    at(now, |state| state.client.revoke_overdue(table, own_too))
 }
 
 #[wasm_bindgen]
-pub fn is_locked(table: u32, length: usize) -> bool {
+pub fn is_held(id: f64) -> bool {
+    with(|state| state.client.is_held(id))
+}
+
+#[wasm_bindgen]
+pub fn is_locked(table: u32, length: usize) -> i32 {
     with(|state| state.client.is_locked(table, &state.scratch[..length]))
 }
 
-/// Makes a report, or with no table the last refusal, and returns its length.
 #[wasm_bindgen]
-pub fn describe(table: i32, id: f64, now: f64) -> usize {
-    at(now, |state| {
-        state.report = match u32::try_from(table) {
-            Ok(table) => state.client.describe(table, id),
-            Err(_) => state.client.refusal(),
-        };
+pub fn snapshot(table: u32, now: f64) {
+    at(now, |state| state.client.snapshot(table));
+}
+
+/// Returns its length.
+#[wasm_bindgen]
+pub fn take_report() -> usize {
+    with(|state| {
+        state.report = state.client.take_report();
         state.report.len()
     })
 }
 
 #[wasm_bindgen]
-pub fn report() -> usize {
+pub fn report_address() -> usize {
     with(|state| state.report.as_ptr() as usize)
 }
 
 #[wasm_bindgen]
-pub fn open_plan(length: usize, limit: f64) -> u32 {
-    with(|state| state.plans.open(&state.scratch[..length], limit))
+pub fn open_batch(limit: f64, concurrency: f64, keep_going: bool) -> u32 {
+    with(|state| state.batches.open(limit, concurrency, keep_going, state.seed))
 }
 
 #[wasm_bindgen]
-pub fn step_plan(plan: u32, step: u32, item: u32) -> i32 {
-    with(|state| state.plans.step(plan, step, item))
+pub fn add_to_batch(batch: u32, length: usize) {
+    with(|state| state.batches.add(batch, &state.scratch[..length]));
+}
+
+#[wasm_bindgen]
+pub fn call_batch(batch: u32, method: u32, argument: f64) -> f64 {
+    with(|state| state.batches.call(batch, method, argument))
 }

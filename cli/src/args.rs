@@ -10,7 +10,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 #[derive(Parser)]
 #[command(name = "keylatch", version, propagate_version = true)]
 #[command(after_help = "Example:\n  keylatch run sg-1 -- ./add-rule.sh\n\n\
-    To let parallel stacks share a provider cache, set TERRAFORM_BINARY_NAME=keylatch-terraform.")]
+    To let parallel stacks share a provider cache, set TERRAFORM_BINARY_NAME=keylatch-terraform.\n\
+    With a keylatch.json, that command also locks inside the apply.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -19,8 +20,10 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Hold keys while a command runs
-    #[command(after_help = "Exits as the command does, or with 75 after a timeout.\n\n\
-        Example:\n  keylatch run --timeout 600 vpc-1 sg-1 -- terraform apply")]
+    #[command(
+        after_help = "Exits as the command does, or with 75 after a timeout.\nExits with 76 if a store lost its keys while the command ran.\n\n\
+        Example:\n  keylatch run --timeout 600 vpc-1 sg-1 -- terraform apply"
+    )]
     Run(Run),
     /// List the keys that are held or waited for
     #[command(after_help = "Example:\n  keylatch status --json")]
@@ -28,22 +31,33 @@ pub enum Command {
     /// Make resources that share a parent take turns in terraform apply
     #[command(after_help = "Example:\n  keylatch order main.tf.json --rules rules.json --write")]
     Order(Order),
+    /// Show which resources of a plan will share which key
+    #[command(
+        after_help = "Example:\n  terraform show -json saved.plan >plan.json && keylatch explain plan.json"
+    )]
+    Explain(Explain),
     /// Show or trim the provider store of keylatch-terraform
     #[command(after_help = "Example:\n  keylatch cache prune")]
     Cache(Cache),
+    /// Print a script that completes keylatch's arguments in a shell
+    #[command(after_help = "Example:\n  source <(keylatch completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
-pub struct Directory {
+pub struct Place {
     /// The lock directory [default: $KEYLATCH_DIR, or ~/.keylatch/locks]
     #[arg(long)]
     pub dir: Option<PathBuf>,
+    /// A store to lock in instead: postgres://, s3://, az:// or file:// [default: $KEYLATCH_URL]
+    #[arg(long, conflicts_with = "dir")]
+    pub url: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub directory: Directory,
+    pub place: Place,
     /// Accept any number of other holders
     #[arg(long, conflicts_with = "limit")]
     pub shared: bool,
@@ -56,6 +70,12 @@ pub struct Run {
     /// What others see this holder as [default: the command's name]
     #[arg(long)]
     pub label: Option<String>,
+    /// In a store, the keys of a machine that dies come free within this time
+    #[arg(long, value_name = "SECONDS", default_value = "60", allow_negative_numbers = true, value_parser = ttl)]
+    pub ttl: Duration,
+    /// Kill the command if its keys are lost, rather than interrupt it
+    #[arg(long)]
+    pub kill_on_loss: bool,
     #[arg(value_name = "KEY", required = true)]
     pub keys: Vec<String>,
     /// The command and its arguments. No shell is involved
@@ -66,7 +86,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
-    pub directory: Directory,
+    pub place: Place,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -74,8 +94,9 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Order {
-    /// A stack in Terraform's JSON syntax
-    pub file: PathBuf,
+    /// A stack in Terraform's JSON syntax, a CloudFormation template in JSON, or a cdktf.out folder
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
     /// A JSON list of rules, added to the built-in ones
     #[arg(long, value_name = "FILE")]
     pub rules: Option<PathBuf>,
@@ -85,9 +106,31 @@ pub struct Order {
     /// Exit with 1 if --write would change the file
     #[arg(long)]
     pub check: bool,
+    /// Exit with 1, and write nothing, if there is a warning
+    #[arg(long)]
+    pub strict: bool,
+    /// Go ahead although an edge puts off the read of a data source until the apply
+    #[arg(long)]
+    pub allow_deferred_reads: bool,
     /// How to show the chains
     #[arg(long, value_enum, default_value = "text")]
     pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// The output of terraform show -json
+    #[arg(value_name = "PLAN.json")]
+    pub plan: PathBuf,
+    /// The rules [default: those that an apply in this folder would use]
+    #[arg(long, value_name = "FILE")]
+    pub rules: Option<PathBuf>,
+    /// Exit with 1 if there is a warning, such as a rule that matches nothing
+    #[arg(long)]
+    pub strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -113,6 +156,18 @@ pub struct Cache {
 pub enum Action {
     List,
     Prune,
+}
+
+/// Whether these are the arguments of a `run` that has words for a command, and no `--` before them.
+pub fn lacks_separator(args: &[OsString]) -> bool {
+    let words = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-")).count();
+    args.first().is_some_and(|first| first == "run")
+        && words > 2
+        && !args.iter().any(|arg| arg == "--")
+}
+
+pub fn ttl(text: &str) -> Result<Duration, &'static str> {
+    keylatch::raw::check_ttl(seconds(text)?)
 }
 
 fn limit(text: &str) -> Result<usize, &'static str> {

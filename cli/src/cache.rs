@@ -1,18 +1,21 @@
 //! `keylatch cache`.
 
-use keylatch_terraform::store::{Listed, Store, configured_cache};
+use keylatch_terraform::Settings;
+use keylatch_terraform::store::{Listed, Store};
 
 use crate::args::{Action, Cache};
+use crate::locks::acquire;
 use crate::output::{Failure, print};
-use crate::run::acquire;
 
 pub fn main(args: Cache) -> Result<i32, Failure> {
     let cdktf_default = || Some(std::env::home_dir()?.join(".terraform.d").join("plugin-cache"));
     let cache = args
         .dir
-        .or_else(configured_cache)
+        .or_else(|| Settings::read(false).cache)
         .or_else(cdktf_default)
         .ok_or("name the cache with --dir")?;
+    // It refuses a URL.
+    keylatch::raw::find_directory(Some(&cache))?;
     let act = |store: Store| {
         if args.action == Action::Prune { store.prune(acquire) } else { store.list() }
     };

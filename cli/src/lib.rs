@@ -1,44 +1,67 @@
-//! The commands, as a library, so that the wheel and the npm package can install them too. Its Rust
-//! interface is exempt from semantic versioning.
+//! The one native executable. Its Rust interface is exempt from semantic versioning.
 
 #![forbid(unsafe_code)]
 
+// Each group imports only from the groups above it.
 mod args;
-mod cache;
-mod child;
-mod order;
 mod output;
+
+mod child;
+mod locks;
+
+mod cache;
+mod explain;
+mod internal;
+mod order;
 mod run;
 mod status;
 mod terraform;
 
 use std::ffi::OsString;
+use std::io::Write;
 
 use args::{Cli, Command};
-use clap::Parser;
-/// Answers the CDKTF adapters.
-pub use keylatch_terraform::order::answer;
-use output::{Failure, note};
+use clap::{CommandFactory, Parser};
+use output::{FAILED, Failure, note};
 
-/// Runs the command of this name, and returns its exit code.
-pub fn main(program: &str, args: Vec<OsString>) -> i32 {
-    let result =
-        if program == "keylatch-terraform" { terraform::main(args) } else { keylatch(args) };
-    result.unwrap_or_else(|Failure { code, message }| {
+/// Runs the command that the arguments name, and returns its exit code.
+pub fn main(args: Vec<OsString>) -> i32 {
+    std::panic::set_hook(Box::new(|panic| {
+        note(format_args!("internal error, which is worth reporting: {panic}"))
+    }));
+    child::survive_file_size_limit();
+    let result = std::panic::catch_unwind(|| match args.first().and_then(|first| first.to_str()) {
+        Some("terraform") => terraform::main(&args[1..]),
+        Some(name) if internal::is_command(name) => internal::main(name, &args[1..]),
+        _ => keylatch(&args),
+    });
+    result.unwrap_or(Ok(FAILED)).unwrap_or_else(|Failure { code, message }| {
         note(message);
         code
     })
 }
 
-fn keylatch(args: Vec<OsString>) -> Result<i32, Failure> {
-    let command = match Cli::try_parse_from([OsString::from("keylatch")].into_iter().chain(args)) {
+fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
+    let command = match Cli::try_parse_from([&OsString::from("keylatch")].into_iter().chain(args)) {
         Ok(cli) => cli.command,
-        Err(usage) => return Ok(usage.print().map_or(output::FAILED, |()| usage.exit_code())),
+        Err(usage) if usage.use_stderr() && args::lacks_separator(args) => {
+            return Err(
+                "run needs -- between the keys and the command, as in: keylatch run KEY -- COMMAND"
+                    .into(),
+            );
+        }
+        Err(usage) => return Ok(usage.print().map_or(FAILED, |()| usage.exit_code())),
     };
     match command {
         Command::Run(args) => run::main(args),
-        Command::Status(args) => status::main(args),
-        Command::Order(args) => order::main(args),
+        Command::Status(args) => status::main(&args),
+        Command::Order(args) => order::main(&args),
+        Command::Explain(args) => explain::main(&args),
         Command::Cache(args) => cache::main(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "keylatch", &mut script);
+            Ok(std::io::stdout().write_all(&script).map(|()| 0)?)
+        }
     }
 }

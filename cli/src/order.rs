@@ -1,85 +1,174 @@
 //! `keylatch order`.
 
 use std::fmt::Write as _;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use keylatch_terraform::order::{self, Chain, Diagnostic, Document, Json, MAX_BYTES, Rules};
+use keylatch_order::cloudformation::{self, Template, is_template};
+use keylatch_order::rules::Config;
+use keylatch_order::terraform::{self, Document, Folder, Options};
+use keylatch_order::{Chain, Diagnostic, Json, Ordering, Rules, read_text};
+use serde_json::{Value, json};
 
 use crate::args::{Format, Order};
 use crate::output::{FAILED, Failure, note, print};
 
 const BOM: &str = "\u{feff}";
 
-pub fn main(args: Order) -> Result<i32, Failure> {
-    let file = &args.file;
-    let rules = match &args.rules {
-        Some(path) => Rules::parse(read(path)?.trim_start_matches(BOM))
-            .map_err(|error| blame(path, &error))?,
-        None => Rules::parse("[]")?,
-    };
-    let whole = read(file)?;
-    let text = whole.strip_prefix(BOM).unwrap_or(&whole);
-    let json = Json::parse(text).map_err(|error| {
-        match file.extension().is_some_and(|end| end == "tf") {
-            true => {
-                format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax")
-            }
-            false => blame(file, &error),
-        }
-    })?;
-    let document = Document::read(&json).map_err(|error| blame(file, &error))?;
-    let ordering = match order::order(&document, &rules) {
-        Ok(ordering) => ordering,
-        Err(errors) => {
-            errors.iter().for_each(|error| note(blame(file, error)));
-            return Ok(FAILED);
-        }
-    };
-    ordering
-        .warnings
-        .iter()
-        .for_each(|warning| note(format_args!("warning: {}", blame(file, warning))));
+/// One file, ordered.
+struct Ordered {
+    file: PathBuf,
+    ordering: Ordering,
+    /// The warnings about rules that it has no use for.
+    unused: Vec<Diagnostic>,
+    /// Its new text, if that differs.
+    rewritten: Option<String>,
+}
 
-    let rewritten = order::rewrite(&document, &ordering);
-    let changes = rewritten != text;
-    if args.write && changes {
-        let bom = &whole[..whole.len() - text.len()];
-        replace(file, &[bom, &rewritten].concat())
-            .map_err(|error| format!("cannot write {file:?}: {error}"))?;
-    }
-    match args.format {
-        Format::Text => print(as_text(&ordering.chains))?,
-        Format::Mermaid => print(as_mermaid(&ordering.chains))?,
-        Format::Json => {
-            let report = serde_json::json!({ "chains": ordering.chains, "warnings": ordering.warnings, "changes": changes });
-            print(format_args!("{report:#}"))?;
+pub fn main(args: &Order) -> Result<i32, Failure> {
+    let config = args.rules.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    let rules = Rules::from_entries(&config.entries)?;
+    let files =
+        args.files.iter().map(|path| stacks_in(path)).collect::<Result<Vec<_>, _>>()?.concat();
+    let is_one_file = args.files == files && files.len() == 1;
+
+    // No file is written unless all can be.
+    let (mut all, mut has_failed) = (Vec::new(), false);
+    for file in &files {
+        match order(file, &rules, args.allow_deferred_reads)? {
+            Ok(ordered) => all.push(ordered),
+            Err(errors) => {
+                errors.iter().for_each(|error| note(blame(file, error)));
+                has_failed = true;
+            }
         }
     }
-    if changes && !args.write {
-        note(format_args!("{file:?} is not up to date; run this again with --write"));
+    if has_failed {
+        return Ok(FAILED);
     }
-    Ok(i32::from(args.check && changes))
+    check_one_chain_file_for_each_folder(&all)?;
+    // A rule is unused only if it is in every file.
+    let is_unused = |warning: &&Diagnostic| {
+        let rule = |warning: &Diagnostic| warning.message.split(';').next().map(String::from);
+        all.iter().all(|other| other.unused.iter().any(|same| rule(same) == rule(warning)))
+    };
+    let unused = Vec::from_iter(all[0].unused.iter().filter(is_unused).cloned());
+    all[0].ordering.warnings.extend(unused);
+
+    for Ordered { file, ordering, .. } in &all {
+        ordering
+            .warnings
+            .iter()
+            .for_each(|warning| note(format_args!("warning: {}", blame(file, warning))));
+    }
+    let fails = args.strict && all.iter().any(|ordered| !ordered.ordering.warnings.is_empty());
+    for (file, text) in
+        all.iter().filter_map(|ordered| Some((&ordered.file, ordered.rewritten.as_ref()?)))
+    {
+        if args.write && !fails {
+            replace(file, text).map_err(|error| format!("cannot write {file:?}: {error}"))?;
+        } else if !args.write {
+            note(format_args!("{file:?} is not up to date; run this again with --write"));
+        }
+    }
+    print(report(&all, args.format, is_one_file))?;
+    Ok(i32::from(fails || (args.check && all.iter().any(|ordered| ordered.rewritten.is_some()))))
+}
+
+/// The file itself, or the stacks in a `cdktf.out` folder.
+fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, String> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let stacks = path
+        .join("stacks")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|stack| stack.path().join("cdk.tf.json"));
+    let mut files = Vec::from_iter(stacks.filter(|file| file.is_file()));
+    files.sort();
+    Some(files).filter(|files| !files.is_empty()).ok_or_else(|| {
+        format!("{path:?} has no stacks/*/cdk.tf.json; name a file, or a cdktf.out folder")
+    })
+}
+
+fn order(
+    file: &Path,
+    rules: &Rules,
+    allow_deferred_reads: bool,
+) -> Result<Result<Ordered, Vec<Diagnostic>>, String> {
+    let whole = read_text(file)?;
+    let text = whole.strip_prefix(BOM).unwrap_or(&whole);
+    let json = Json::parse(text).map_err(|error| match file.extension().and_then(|end| end.to_str()) {
+        Some("tf" | "tofu") => format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax. For HCL, lock at apply with keylatch.json"),
+        Some("yaml" | "yml") => format!("{file:?} is in YAML; keylatch order reads CloudFormation only in JSON"),
+        _ => blame(file, &error),
+    })?;
+    let ordered = |ordering, unused, rewritten: String| {
+        let rewritten =
+            (rewritten != text).then(|| [&whole[..whole.len() - text.len()], &rewritten].concat());
+        Ordered { file: file.into(), ordering, unused, rewritten }
+    };
+    if is_template(&json) {
+        let template = Template::read(&json).map_err(|error| blame(file, &error))?;
+        return Ok(cloudformation::order(&template, rules).map(|ordering| {
+            let rewritten = cloudformation::rewrite(&template, &ordering);
+            ordered(ordering, cloudformation::unused_rules(&template, rules), rewritten)
+        }));
+    }
+    let options = Options { folder: Folder::beside(file), allow_deferred_reads };
+    let siblings = options.folder.parse();
+    let document = Document::read(&json, &siblings).map_err(|error| blame(file, &error))?;
+    Ok(terraform::order(&document, rules, &options).map(|ordering| {
+        let rewritten = terraform::rewrite(&document, &ordering);
+        ordered(ordering, terraform::unused_rules(&[&document], rules), rewritten)
+    }))
+}
+
+/// Each file was ordered without the edges that another is about to get, and together they could make a cycle.
+fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), String> {
+    let mut folders = std::collections::HashMap::new();
+    let has_gates =
+        |ordered: &&Ordered| ordered.ordering.chains.iter().any(|chain| !chain.gate.is_empty());
+    for Ordered { file, .. } in all.iter().filter(has_gates).filter(|ordered| {
+        ordered.rewritten.is_some() && ordered.file.to_string_lossy().ends_with(".tf.json")
+    }) {
+        let path = std::path::absolute(file).map_err(|error| error.to_string())?;
+        if let Some(other) =
+            folders.insert(path.parent().map(Path::to_owned), file).filter(|other| *other != file)
+        {
+            return Err(format!(
+                "{other:?} and {file:?} are one configuration, and both would change; order them one after the other"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn report(all: &[Ordered], format: Format, is_one_file: bool) -> String {
+    let as_json = |ordered: &Ordered| json!({ "chains": ordered.ordering.chains, "warnings": ordered.ordering.warnings, "changes": ordered.rewritten.is_some() });
+    let with_name =
+        |ordered: &Ordered| format!("{:?}\n{}", ordered.file, as_text(&ordered.ordering.chains));
+    match format {
+        Format::Text if is_one_file => as_text(&all[0].ordering.chains),
+        Format::Text => Vec::from_iter(all.iter().map(with_name)).join("\n\n"),
+        Format::Json if is_one_file => format!("{:#}", as_json(&all[0])),
+        Format::Json => format!(
+            "{:#}",
+            Value::from_iter(
+                all.iter().map(|ordered| (ordered.file.display().to_string(), as_json(ordered)))
+            )
+        ),
+        Format::Mermaid => as_mermaid(&Vec::from_iter(
+            all.iter().flat_map(|ordered| ordered.ordering.chains.clone()),
+        )),
+    }
 }
 
 fn blame(file: &Path, what: &Diagnostic) -> String {
     format!("{}: {what}", file.display().to_string().escape_debug())
-}
-
-fn read(path: &Path) -> Result<String, String> {
-    let unreadable = |error| format!("cannot read {path:?}: {error}");
-    let too_big = || format!("{path:?} is over {} MiB; split the stack", MAX_BYTES >> 20);
-    let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().is_ok_and(|found| found.len() > MAX_BYTES as u64) {
-        return Err(too_big());
-    }
-    let mut bytes = Vec::new();
-    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)? > MAX_BYTES {
-        return Err(too_big());
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| format!("{path:?} is not UTF-8 ({error}); save it as UTF-8"))
 }
 
 /// Replaces the file in one step, keeping its permissions and any link to it.
@@ -94,7 +183,10 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 
 fn as_text(chains: &[Chain]) -> String {
     let describe = |chain: &Chain| {
-        let mut text = format!("{:?}, {} at a time, behind {}", chain.key, chain.limit, chain.gate);
+        let mut text = format!("{:?}, {} at a time", chain.key, chain.limit);
+        if !chain.gate.is_empty() {
+            let _ = write!(text, ", behind {}", chain.gate);
+        }
         chain
             .reasons
             .iter()
@@ -119,7 +211,9 @@ fn as_mermaid(chains: &[Chain]) -> String {
     };
     let mut text = String::from("flowchart LR");
     for (k, chain) in chains.iter().enumerate() {
-        let _ = write!(text, "\n  subgraph k{k} [\"key {}\"]\n    g{k}([gate])", label(&chain.key));
+        let start = if chain.gate.is_empty() { "start" } else { "gate" };
+        let _ =
+            write!(text, "\n  subgraph k{k} [\"key {}\"]\n    g{k}([{start}])", label(&chain.key));
         for (m, member) in chain.members.iter().enumerate() {
             let before = m
                 .checked_sub(chain.limit)

@@ -1,18 +1,33 @@
-//! `keylatch status`.
+//! `keylatch status`. It creates nothing.
 
-use keylatch::ClaimInfo;
+use std::sync::Arc;
+
+use keylatch::raw::{Directory, find_directory};
+use keylatch::{ClaimInfo, Locks};
 use serde_json::{Value, json};
 
 use crate::args::Status;
-use crate::output::{Failure, print};
+use crate::locks::Location;
+use crate::output::{Failure, note, print};
 
-pub fn main(args: Status) -> Result<i32, Failure> {
-    let keys = args.directory.open()?.snapshot();
+pub fn main(args: &Status) -> Result<i32, Failure> {
+    let (locks, name) = match args.place.location() {
+        Location::Directory(path) => {
+            let (path, _) = find_directory(path.as_deref())?;
+            let absence =
+                if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
+            (Locks::with_backend(Arc::new(Directory::new(&path))), format!("{path:?}{absence}"))
+        }
+        Location::Store(url) => (
+            keylatch_remote::connect(&url, keylatch_remote::DEFAULT_TTL)?,
+            keylatch_remote::describe(&url),
+        ),
+    };
+    let keys = locks.try_snapshot()?;
+    note(format_args!("looked in {name}"));
     if args.json {
         let claims = |claims: &[ClaimInfo]| -> Value { claims.iter().map(to_json).collect() };
-        let keys = keys.iter().map(|entry| {
-            json!({ "key": entry.key.to_string(), "holders": claims(&entry.holders), "waiters": claims(&entry.waiters) })
-        });
+        let keys = keys.iter().map(|entry| json!({ "key": entry.key.to_string(), "holders": claims(&entry.holders), "waiters": claims(&entry.waiters) }));
         print(format_args!("{:#}", Value::from_iter(keys)))?;
         return Ok(0);
     }
@@ -29,5 +44,6 @@ pub fn main(args: Status) -> Result<i32, Failure> {
 
 fn to_json(claim: &ClaimInfo) -> Value {
     let label = claim.label_bytes().map(String::from_utf8_lossy);
-    json!({ "pid": claim.pid, "label": label, "limit": claim.limit, "age": claim.age.as_secs_f64() })
+    let (host, call_site, age) = (claim.host(), claim.call_site(), claim.age.as_secs_f64());
+    json!({ "pid": claim.pid, "host": host, "label": label, "limit": claim.limit, "age": age, "call_site": call_site })
 }

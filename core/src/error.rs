@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::state::Refusal;
-use crate::{ClaimInfo, CycleStep, Key, KeyInfo, MAX_KEY_BYTES, MAX_KEYS};
+use crate::backend::{BackendError, BackendErrorKind};
+use crate::key::{Key, MAX_KEY_BYTES, MAX_KEYS};
+use crate::state::{CycleStep, KeyInfo};
 
 /// Why a request failed. A failed request holds nothing and waits for nothing.
 #[derive(Debug, Clone)]
@@ -51,6 +52,10 @@ pub enum Error {
     InvalidOption(&'static str),
     /// The lock directory cannot be used. The text says why.
     Unavailable(String),
+    /// The store cannot be reached, refuses us, or cannot lock. Nothing ran unlocked.
+    Backend(BackendError),
+    /// The hold may have passed to someone else. The text says why.
+    Lost(String),
 }
 
 impl fmt::Display for Error {
@@ -80,49 +85,35 @@ impl fmt::Display for Error {
             }
             Self::InvalidOption(why) => f.write_str(why),
             Self::Unavailable(why) => f.write_str(why),
+            Self::Backend(error) => error.fmt(f),
+            Self::Lost(why) => write!(f, "the hold was lost: {why}"),
         }
     }
 }
 
 impl std::error::Error for Error {}
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::QueueFull(key) => Self::QueueFull { key },
-            Refusal::Deadlock(cycle) => Self::Deadlock { cycle },
-            Refusal::Unavailable(why) => Self::Unavailable(why),
+impl From<BackendError> for Error {
+    fn from(error: BackendError) -> Self {
+        match error.kind() {
+            BackendErrorKind::Directory => Self::Unavailable(error.to_string()),
+            _ => Self::Backend(error),
         }
     }
 }
 
-impl fmt::Display for ClaimInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.label {
-            Some(label) => write!(f, "{:?}", String::from_utf8_lossy(label))?,
-            None => f.write_str("a request")?,
-        }
-        if let Some(thread) = self.owner.thread {
-            write!(f, " on thread {thread}")?;
-        }
-        if let Some(pid) = self.pid {
-            write!(f, " in process {pid}")?;
-        }
-        match self.limit {
-            Some(1) => {}
-            Some(limit) => write!(f, " (limit {limit})")?,
-            None => f.write_str(" (shared)")?,
-        }
-        write!(f, " for {:.3?}", self.age)
+/// Refuses a key longer than [`MAX_KEY_BYTES`].
+pub fn check_key(key: &[u8]) -> Result<(), Error> {
+    match key.len() {
+        0..=MAX_KEY_BYTES => Ok(()),
+        bytes => Err(Error::KeyTooLong { bytes }),
     }
 }
 
-impl fmt::Display for KeyInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.key)?;
-        for holder in &self.holders {
-            write!(f, ", held by {holder}")?;
-        }
-        self.waiters.iter().try_for_each(|waiter| write!(f, ", awaited by {waiter}"))
+/// Refuses a request for more than [`MAX_KEYS`] keys.
+pub fn check_key_count(count: usize) -> Result<(), Error> {
+    match count {
+        0..=MAX_KEYS => Ok(()),
+        count => Err(Error::TooManyKeys { count }),
     }
 }

@@ -1,9 +1,6 @@
 //! Keys, and the limits on them.
 
 use std::fmt;
-use std::ops::Deref;
-
-use crate::Error;
 
 /// The longest key, in bytes of UTF-8.
 pub const MAX_KEY_BYTES: usize = 64 * 1024;
@@ -16,10 +13,12 @@ pub const MAX_KEYS: usize = 4096;
 /// It is UTF-8, except that Python and JavaScript strings may hold lone surrogates, which are
 /// encoded like any other code point.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "helper", derive(serde::Serialize, serde::Deserialize))]
 pub struct Key(Box<[u8]>);
 
 impl Key {
-    pub(crate) fn new(bytes: &[u8]) -> Self {
+    /// A key with exactly these bytes.
+    pub fn new(bytes: &[u8]) -> Self {
         Self(bytes.into())
     }
 
@@ -47,71 +46,31 @@ impl fmt::Debug for Key {
     }
 }
 
-/// Room for one key after another. A resource ID fits without an allocation.
-pub(crate) enum KeyBuffer {
-    Short(u8, [u8; SHORT_KEY_BYTES]),
-    Long(Vec<u8>),
+/// One key from parts, the same in every language: each part with `%` and `/` escaped, joined by `/`.
+///
+/// ```
+/// assert_eq!(keylatch::key(["us-east-1", "a/b", "5%"]), "us-east-1/a%2Fb/5%25");
+/// ```
+pub fn key(parts: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let escape = |part: String| part.replace('%', "%25").replace('/', "%2F");
+    Vec::from_iter(parts.into_iter().map(|part| escape(part.to_string()))).join("/")
 }
 
-const SHORT_KEY_BYTES: usize = 30;
+/// A keyed hash, so that nobody can choose keys that collide.
+pub(crate) struct KeyHasher(ahash::RandomState);
 
-impl Default for KeyBuffer {
-    fn default() -> Self {
-        Self::Short(0, [0; SHORT_KEY_BYTES])
-    }
-}
-
-impl KeyBuffer {
-    #[inline(always)]
-    pub fn set(&mut self, key: &[u8]) {
-        match self {
-            Self::Long(bytes) => {
-                bytes.clear();
-                bytes.extend_from_slice(key);
-            }
-            Self::Short(length, bytes) if key.len() <= SHORT_KEY_BYTES => {
-                *length = key.len() as u8;
-                bytes[..key.len()].copy_from_slice(key);
-            }
-            Self::Short(..) => *self = Self::Long(key.to_vec()),
-        }
+impl KeyHasher {
+    pub fn new([a, b]: [u64; 2]) -> Self {
+        Self(ahash::RandomState::with_seeds(a, b, a.rotate_left(32), b.rotate_left(32)))
     }
 
-    #[inline]
-    pub fn capacity(&self) -> usize {
-        match self {
-            Self::Short(..) => SHORT_KEY_BYTES,
-            Self::Long(bytes) => bytes.capacity(),
-        }
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        self.0.hash_one(key)
     }
 }
 
-impl Deref for KeyBuffer {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Short(length, bytes) => &bytes[..usize::from(*length)],
-            Self::Long(bytes) => bytes,
-        }
-    }
-}
-
-/// Refuses a key longer than [`MAX_KEY_BYTES`].
-#[inline]
-pub fn check_key(key: &[u8]) -> Result<(), Error> {
-    match key.len() {
-        0..=MAX_KEY_BYTES => Ok(()),
-        bytes => Err(Error::KeyTooLong { bytes }),
-    }
-}
-
-/// Refuses a request for more than [`MAX_KEYS`] keys.
-#[inline]
-pub fn check_key_count(count: usize) -> Result<(), Error> {
-    match count {
-        0..=MAX_KEYS => Ok(()),
-        count => Err(Error::TooManyKeys { count }),
-    }
+pub fn random_seed() -> [u64; 2] {
+    use std::hash::{BuildHasher, RandomState};
+    // Loom replays a test many times, and needs the keys in the same shards each time.
+    [0, 1].map(|part| if cfg!(loom) { part } else { RandomState::new().hash_one(part) })
 }

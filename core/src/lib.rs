@@ -20,43 +20,36 @@
 //! put the value in a `Mutex`, where the compiler checks that nobody reaches it unlocked.
 
 #![forbid(unsafe_code)]
-#![cfg_attr(target_family = "wasm", allow(clippy::modulo_one, reason = "WASM has one shard"))]
 
 /// Runs the examples in the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/rust.md")]
 struct Manual;
 
-// Who gets a key.
+// Each group imports only from the groups above it.
+mod callback;
+mod fork;
+mod id_map;
+mod key;
+mod platform;
+
+mod batch;
 mod state;
-// Sharing that state between threads.
-mod clock;
-mod sync;
-mod table;
-// Waiting for a grant.
-mod wait;
-// Reaching beyond the process.
-#[cfg(not(target_family = "wasm"))]
-mod directory;
-#[cfg_attr(target_family = "wasm", allow(dead_code))]
-mod reach;
+
+pub mod backend;
 
 mod error;
-mod few;
-mod hash;
-mod key;
-mod map;
-mod plan;
+mod table;
+
+mod registry;
+mod timers;
+mod wait;
+
+mod api;
 #[doc(hidden)]
 pub mod raw;
 
-pub use error::Error;
-pub use key::{Key, MAX_KEY_BYTES, MAX_KEYS};
-pub use state::{ClaimInfo, CycleStep, KeyInfo, Owner};
-
-// The Rust API needs threads and a clock. On WASM the host brings its own, through `raw`.
-#[cfg(not(target_family = "wasm"))]
-mod api;
-#[cfg(not(target_family = "wasm"))]
 pub use api::{Builder, Guard, LockFuture, Locks, MutexKv, Request};
+pub use error::Error;
+pub use key::{Key, MAX_KEY_BYTES, MAX_KEYS, key};
+pub use state::{ClaimInfo, CycleStep, KeyInfo, Owner};

@@ -1,16 +1,18 @@
-//! What the language bindings are built on. Exempt from semantic versioning.
+//! What the language bindings and the commands are built on. Exempt from semantic versioning.
 
-pub use crate::clock::*;
-#[cfg(not(target_family = "wasm"))]
-pub use crate::directory::{ForkGuard, before_fork, open_directory, share_with_children};
-pub use crate::few::Few;
-pub use crate::key::{check_key, check_key_count};
-pub use crate::map::Map;
-pub use crate::plan::Plan;
-pub use crate::state::{
-    Actor, Ask, Entry, Limit, Nanos, Patience, Refusal, Revoked, Ticket, Wakeups,
-};
-pub use crate::table::{Settings, Table};
-#[cfg(not(target_family = "wasm"))]
+pub use crate::backend::directory::{Directory, find_directory, prepare_directory};
+#[cfg(feature = "helper")]
+pub use crate::backend::helper::{Helper, HelperSettings, serve_helper};
+pub use crate::backend::link::HoldStatus;
+pub use crate::batch::{Batch, BatchSettings};
+pub use crate::callback::{Callback, Notify};
+pub use crate::error::{check_key, check_key_count};
+pub use crate::fork::{ForkGuard, PerProcess, before_fork, generation, share_claims_with_children};
+pub use crate::id_map::{IdMap, take};
+pub use crate::key::random_seed;
+pub use crate::platform::*;
+pub use crate::registry::SharedTable;
+pub use crate::state::{Actor, HoldOptions, Limit, Revoked, Ticket, WaitOptions, Wakeups};
+pub use crate::table::{AcquireError, Acquisition, Progress, Settings, Table};
+pub use crate::timers::{CENTURY, Step, Timers, WARN_AFTER, check_ttl, finite};
 pub use crate::wait::Parker;
-pub use crate::wait::{Callback, Notify};

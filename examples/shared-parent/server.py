@@ -8,11 +8,10 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-WRITE_SECONDS = 0.3
-
 
 class Api(ThreadingHTTPServer):
     request_queue_size = 64
+    write_seconds = 0.3
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -21,6 +20,9 @@ class Api(ThreadingHTTPServer):
         self.busy: set[str] = set()
         self.writes = self.conflicts = self.most_parents_at_once = 0
         self.mutex = threading.Lock()
+        self.may_finish = threading.Event()
+        """Clear it to keep writes open."""
+        self.may_finish.set()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -41,7 +43,8 @@ class Handler(BaseHTTPRequestHandler):
                 return self.answer(409, b'{"error": "another operation is in progress"}')
             api.busy.add(parent)
             api.most_parents_at_once = max(api.most_parents_at_once, len(api.busy))
-        time.sleep(WRITE_SECONDS)
+        time.sleep(api.write_seconds)
+        api.may_finish.wait()
         path = f"{self.path}/{json.loads(body)['id']}" if self.command == "POST" else self.path
         with api.mutex:
             api.busy.remove(parent)

@@ -1,12 +1,16 @@
-//! keylatch for Terraform. This crate serves the commands and the CDKTF adapters, and its Rust
-//! interface is exempt from semantic versioning.
+//! What keylatch runs beside Terraform. This crate serves the commands, and its Rust interface is exempt
+//! from semantic versioning.
 
 #![forbid(unsafe_code)]
 
-pub mod order;
+// Each group imports only from the groups above it.
+mod invocation;
+mod package;
+mod settings;
+
+pub mod plan;
+pub mod proxy;
 pub mod store;
 
-/// Lower-case hex, as digests appear in gate names and folder names.
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
+pub use invocation::Invocation;
+pub use settings::Settings;

@@ -1,7 +1,10 @@
 import os
+import shutil
+from functools import partial
 
 import pytest
-from rig import COMMANDS, Rig, packed_mirror
+from rig import COMMANDS, TERRAFORMS, Rig, packed_mirror, serving
+from stacks import Stack
 
 os.environ["JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION"] = "1"
 
@@ -13,7 +16,27 @@ def mirror(tmp_path_factory):
 
 @pytest.fixture
 def rig(tmp_path, mirror):
-    return Rig(tmp_path, mirror)
+    yield Rig(tmp_path, mirror)
+    # Each test has its own copies of the providers.
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+
+
+@pytest.fixture
+def api():
+    with serving() as api:
+        api.write_seconds = 0.05
+        yield api
+
+
+@pytest.fixture(params=TERRAFORMS)
+def terraform(request):
+    return TERRAFORMS[request.param]
+
+
+@pytest.fixture
+def stack(rig, api, terraform):
+    """Makes and initialises a stack, for each Terraform in turn."""
+    return partial(Stack, rig, api, KEYLATCH_TERRAFORM=terraform)
 
 
 @pytest.fixture(params=COMMANDS)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -27,7 +28,12 @@ APPS = {
     "python": [sys.executable, ROOT / "examples/shared-parent/app.py"],
     "typescript": ["node", ROOT / "examples/shared-parent/app.js"],
 }
-NULL = "registry.terraform.io/hashicorp/null"
+TERRAFORMS = {
+    "terraform": TOOLS / "terraform/bin/terraform",
+    "oldest": TOOLS / "terraform-oldest/bin/terraform",
+    "opentofu": TOOLS / "opentofu/bin/tofu",
+}
+WRAPPER, KEYLATCH = COMMANDS["wheel"]["keylatch-terraform"], COMMANDS["wheel"]["keylatch"]
 
 
 def until(condition):
@@ -41,13 +47,12 @@ def packed_mirror(folder):
     """Terraform unpacks into its cache only from a zip; an unpacked mirror it just links to."""
     plugins = TOOLS / "terraform/plugins"
     for binary in plugins.glob("*/*/*/*/*/terraform-provider-*"):
-        *source, version, platform, _ = binary.relative_to(plugins).parts
-        target = folder.joinpath(
-            *source, f"terraform-provider-{source[-1]}_{version}_{platform}.zip"
-        )
+        host, namespace, name, version, platform, _ = binary.relative_to(plugins).parts
+        target = folder / host / namespace / name / f"terraform-provider-{name}_{version}_{platform}.zip"
         target.parent.mkdir(parents=True)
         with zipfile.ZipFile(target, "w") as archive:
             archive.write(binary, binary.name)
+    shutil.copytree(folder / "registry.terraform.io", folder / "registry.opentofu.org")
     return folder
 
 
@@ -63,12 +68,13 @@ class Rig:
             **{
                 name: value
                 for name, value in os.environ.items()
-                if not name.startswith(("TF_", "KEYLATCH_"))
+                if not name.startswith(("TF_", "KEYLATCH_", "AWS_", "AZURE_", "PG"))
             },
             "HOME": str(home),
             "PATH": os.pathsep.join(
                 [str(TOOLS / "terraform/bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
             ),
+            "AWS_EC2_METADATA_DISABLED": "true",
             "CHECKPOINT_DISABLE": "1",
             "JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION": "1",
             "RESTAPI_SOURCE": "hashicorp/restapi",
@@ -121,6 +127,13 @@ class Rig:
             (stack / "hold").unlink()
             self.finish(apply)
 
+    def copy_example(self, name):
+        """The mirror has the restapi provider under another name than the registry has."""
+        folder = shutil.copytree(ROOT / "examples" / name, self.home / name)
+        for file in folder.glob("**/*.tf"):
+            file.write_text(file.read_text().replace("Mastercard/restapi", self.env["RESTAPI_SOURCE"]))
+        return folder
+
     def synth(self, app, api, **env):
         self.run(self.home, *APPS[app], API_URL=api.url, CDKTF_OUTDIR="out", **env)
         return self.home / "out/stacks/children"
@@ -138,4 +151,5 @@ def serving():
         try:
             yield api
         finally:
+            api.may_finish.set()
             api.shutdown()

@@ -11,9 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig import COMMANDS, NODE_MODULES, ROOT, TOOLS, Rig, until
+from rig import KEYLATCH, NODE_MODULES, ROOT, TOOLS, WRAPPER, Rig, until
 
-WRAPPER, KEYLATCH = COMMANDS["wheel"]["keylatch-terraform"], COMMANDS["wheel"]["keylatch"]
 DOWNLOADED = "- Installing hashicorp/null"
 
 
@@ -200,3 +199,21 @@ def test_cdktfs_jest_plan_checks_on_four_workers(rig):
     assert len(packages(rig)[0]["stacks"]) == 8
     rig.run(project, NODE_MODULES / ".bin/ts-node", "main.ts", CDKTF_OUTDIR=rig.home / "out")
     assert "keylatch_" in (rig.home / "out/stacks/main/cdk.tf.json").read_text()
+
+
+def test_opentofu_before_its_own_cache_lock_uses_the_store(rig):
+    env = {"KEYLATCH_TERRAFORM": TOOLS / "opentofu-oldest/bin/tofu"}
+    rig.run(rig.stack("stack"), WRAPPER, "init", **env)
+    assert len(packages(rig)) == 1
+
+
+@pytest.mark.parametrize("origin", ["a plain init", "an unpacked mirror"])
+def test_inits_that_download_nothing_do_not_take_turns(rig, mirror, origin):
+    if origin == "an unpacked mirror":
+        rig.config.write_text(rig.config.read_text().replace(str(mirror), str(TOOLS / "terraform/plugins")))
+    first = rig.stack("first")
+    rig.run(first, "terraform" if origin == "a plain init" else WRAPPER, "init", TF_PLUGIN_CACHE_DIR=None if origin == "a plain init" else rig.cache)
+    if origin == "an unpacked mirror":
+        first = rig.stack("second", (first / ".terraform.lock.hcl").read_text())
+    shows = fake(rig, "shows", f'"{KEYLATCH}" status --json --dir "{rig.cache}/.keylatch/locks" 2>/dev/null')
+    assert [entry["key"] for entry in json.loads(rig.run(first, WRAPPER, "init", KEYLATCH_TERRAFORM=shows))] == ["store"]

@@ -167,3 +167,24 @@ def test_the_default_directory_is_private(run, tmp_path):
     assert directory.stat().st_mode & 0o777 == 0o700
     directory.chmod(0o777)
     assert "others have access" in run("run", "a", "--", "true", env=env)[2]
+
+
+def test_a_url_is_no_directory_and_status_creates_nothing(run, tmp_path):
+    before = set(tmp_path.iterdir())
+    code, _, said = run("run", "--dir", "s3://bucket/locks", "k", "--", "true", cwd=tmp_path)
+    assert code == 2 and "--url" in said
+    code, shown, said = run("status", "--dir", "missing", cwd=tmp_path)
+    assert (code, shown) == (0, "no key is held\n") and f'{tmp_path}/missing", which does not exist' in said
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_missing_separator_is_named(run):
+    for args in ["k", "echo", "hi"], ["k", "ls", "-l"]:
+        code, _, said = run("run", *args)
+        assert code == 2 and "needs --" in said
+
+
+def test_completions_complete(run):
+    script = run("completions", "bash")[1] + "COMP_WORDS=(keylatch run --ki); COMP_CWORD=2; _keylatch keylatch --ki run; echo $COMPREPLY"
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "--kill-on-loss\n"
+    assert all("explain" in run("completions", shell)[1] for shell in ("zsh", "fish", "powershell"))

@@ -17,8 +17,9 @@ export async function settle() {
   for (let turn = 0; turn < 20; turn++) await undefined;
 }
 
-export async function play({ Locks }, scenario) {
-  const locks = new Locks({ maxWaiters: scenario.maxWaiters });
+/** A `sharedTable` has a backend, which answers in its own time. */
+export async function play({ Locks }, scenario, sharedTable) {
+  const locks = sharedTable ?? new Locks({ maxWaiters: scenario.maxWaiters });
   const requests = new Map();
   for (const step of scenario.steps) {
     const label = step.request ?? step.try;
@@ -40,8 +41,10 @@ export async function play({ Locks }, scenario) {
       );
       requests.set(label, request);
       await settle();
+      if (sharedTable && step.fails) await request.done;
       same(request.failure, step.fails);
     }
+    if (step.release && sharedTable) await requests.get(step.release).done;
     if (step.release) requests.get(step.release).guard.release();
     if (step.cancel) {
       requests.get(step.cancel).abort.abort("cancelled");
@@ -50,6 +53,8 @@ export async function play({ Locks }, scenario) {
     if (step.timesOut) same((await requests.get(step.timesOut).done).failure, "timeout");
     await settle();
     if (step.expect) {
+      const holders = sharedTable?.snapshot().flatMap((entry) => entry.holders) ?? [];
+      for (const { label } of holders) await requests.get(label).done;
       const table = locks.snapshot().map(({ key, holders, waiters }) => {
         const [holding, waiting] = [holders, waiters].map((claims) => claims.map((c) => c.label));
         for (const name of holding) same(requests.get(name).guard.keys.includes(key), true);

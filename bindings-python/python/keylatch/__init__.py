@@ -1,8 +1,11 @@
 """A fair keyed lock. Work on the same key takes turns; everything else runs in parallel."""
 
+from . import _hooks
+from ._batch import Outcome
 from ._errors import (
     DeadlockError,
     KeylatchError,
+    LockBackendError,
     LockDirectoryError,
     LockLostError,
     LockTimeoutError,
@@ -10,11 +13,15 @@ from ._errors import (
     OrderError,
     QueueFullError,
 )
+from ._events import LockEvent
+from ._key import key
 from ._locks import Locks
 from ._mutex_kv import MutexKV
 from ._native import VERSION as _VERSION
 from ._native import Guard, Request
 from ._snapshot import Claim, KeyInfo, Snapshot
+
+_hooks.install()
 
 __version__: str = _VERSION
 
@@ -24,14 +31,18 @@ __all__ = [
     "Guard",
     "KeyInfo",
     "KeylatchError",
+    "LockBackendError",
     "LockDirectoryError",
+    "LockEvent",
     "LockLostError",
     "LockTimeoutError",
     "Locks",
     "MutexKV",
     "NotLockedError",
     "OrderError",
+    "Outcome",
     "QueueFullError",
     "Request",
     "Snapshot",
+    "key",
 ]

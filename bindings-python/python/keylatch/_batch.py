@@ -1,178 +1,309 @@
-"""The bookkeeping of `map` and `map_async`, apart from how they run things.
+"""What `map` and `stream` share, apart from how they run things. The scheduler makes the decisions.
 
-An item asks for its keys only while a worker is free, and waits for them without one. If its grant
-comes when every worker is busy, it gives the keys back: a running item might need them.
+One thread or task coordinates, by calling `advance`. Ctrl-C may cut that short at any point, so the
+clean-up relies only on `_waits` and `_running`: an item is in the first from when it asks, and in the
+second while its worker may hold its keys.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+from collections import deque
+from heapq import heapify, heappop, heappush
+from types import GenericAlias
 
 from ._errors import KeylatchError
-from ._native import Guard, Pending, Plan, Table, queue
+from ._native import Guard, Request, Scheduler, Table, Wait, queue
+from ._report import quoted
+from ._runtimes import FOREVER
 
-Job = Callable[[], None]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, Generic, TypeVar
+
+    from ._runtimes import Asyncio, Gevent, Threads, Trio
+
+    Item = TypeVar("Item")
+    Result = TypeVar("Result")
+else:
+    # Importing `typing` takes milliseconds.
+    Item = Result = None
+
+    class Generic:
+        __slots__ = ()
+        __class_getitem__ = classmethod(GenericAlias)
+
+
+class Outcome(Generic[Item, Result]):
+    """How one item of a stream ended."""
+
+    __module__ = "keylatch"
+    __slots__ = ("error", "index", "item", "value")
+
+    def __init__(self, item: Item, index: int, value: Result | None, error: BaseException | None) -> None:
+        self.item = item
+        self.index = index
+        """Its position in the input."""
+        self.value = value
+        """What the function returned; `None` if it failed."""
+        self.error = error
+        """What the function or the wait raised; `None` if neither did."""
+
+    def __repr__(self) -> str:
+        how = f"value={self.value!r}" if self.error is None else f"error={self.error!r}"
+        return f"<Outcome {self.index}: {self.item!r}, {how}>"
+
+
+def check_function(name: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
 
 
 class Batch:
-    """Only the coordinating thread or task changes it. Others `post` jobs for that one to run."""
-
     def __init__(
         self,
         locks: Table,
         fn: Callable[[Any], Any],
-        items: Iterable[Any],
         key: Callable[[Any], str | Iterable[str]],
         limit: int,
         concurrency: int,
-        return_exceptions: bool,
-        progress: Callable[[int, int], object] | None,
+        timeout: float | None,
+        label: str | Callable[[Any], str | None] | None,
+        keep_going: bool,
     ) -> None:
-        for name, value in (("fn", fn), ("key", key), ("progress", progress)):
-            if not callable(value) and (name, value) != ("progress", None):
-                raise TypeError(f"{name} must be a function, not {type(value).__name__}")
-        if not isinstance(return_exceptions, bool):
+        check_function("fn", fn)
+        check_function("key", key)
+        if not isinstance(keep_going, bool):
             raise TypeError("return_exceptions must be True or False")
-        self.fn = fn
-        self.items = list(items)
-        self._requests = [locks.lock(key(item), limit=limit) for item in self.items]
-        self._plan = Plan(self._requests, limit, concurrency)
-        self.concurrency = self._plan.concurrency
-        self._return_exceptions = return_exceptions
-        self._progress = progress
-        self._results: list[Any] = [None] * len(self.items)
-        self._finished = 0
-        self._asked: dict[int, Pending] = {}
-        self._warn_at: dict[int, float] = {}
+        self.scheduler = Scheduler(limit, concurrency, keep_going)
+        # A bad option fails here, even if there is no item.
+        locks.lock((), timeout=timeout, label=None if callable(label) else label)
+        self._request_for = lambda item: locks.lock(
+            key(item), limit=limit, timeout=timeout, label=label(item) if callable(label) else label
+        )
+        self._locks, self.fn, self._keep_going = locks, fn, keep_going
+        self.outcomes: deque[Outcome[Any, Any]] = deque()
+        self.error: BaseException | None = None
+        """What ended the batch early."""
+        self.count = 0
+        self._items: dict[int, tuple[Any, Request]] = {}
+        self._waits: dict[int, Wait] = {}
+        self._asked_at: dict[int, float] = {}
+        """The items that are not granted yet."""
+        self._alarms: list[tuple[float, int]] = []
+        self._handed_out = 0
         self._running: set[int] = set()
-        self._error: BaseException | None = None
-        self.stopped = False
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._is_paused = False
 
     def bind(
-        self, post: Callable[[Job], None], start: Callable[[int, Pending], None], task: int | None
+        self, runtime: Asyncio | Trio | Gevent | Threads, waiter: str, task: int | None, spawn: Callable[[Turn, int], None]
     ) -> None:
-        self._post, self._start, self._task = post, start, task
+        self._runtime, self._waiter, self._task, self._spawn = runtime, waiter, task, spawn
+
+    def add(self, item: Any) -> None:
+        request = self._request_for(item)
+        self._items[self.count] = item, request
+        self.count += 1
+        self.scheduler.add(request)
+
+    def add_or_fail(self, item: Any) -> None:
+        """In a stream, an item with a bad key fails by itself."""
+        try:
+            self.add(item)
+        except Exception as error:
+            self._items[self.count] = item, (no_keys := self._locks.lock(()))
+            self.scheduler.add(no_keys)
+            self.count += 1
+            self._finish(self.count - 1, None, error)
 
     @property
-    def busy(self) -> bool:
-        return bool(self._running) or not (self.stopped or self._finished == len(self.items))
+    def has_items(self) -> bool:
+        return bool(self._items) and not self.scheduler.is_stopped
 
-    def advance(self) -> float | None:
-        """Starts what can start. Returns the seconds until the next warning is due, if one is."""
-        while not self.stopped and len(self._running) < self.concurrency:
-            if (index := self._plan.take()) is None:
+    @property
+    def is_running(self) -> bool:
+        return bool(self._running)
+
+    def wants_item(self) -> bool:
+        return self.scheduler.wants_item(len(self.outcomes))
+
+    def advance(self) -> float:
+        """Does all that can be done now. Returns the seconds until there will be more, at the latest."""
+        self._is_paused = False
+        while True:
+            if self._jobs:
+                self._jobs.popleft()()
+            elif self._alarms and self._alarms[0][0] <= self._runtime.now():
+                self._poll(heappop(self._alarms)[1])
+            elif (index := self.scheduler.next_to_ask()) is not None:
+                self._ask(index)
+            else:
                 break
-            self._ask(index)
-        while self._warn_at:
-            index, due = next(iter(self._warn_at.items()))
-            if (left := due - time.monotonic()) > 0:
-                return left
-            del self._warn_at[index]
-            self._asked[index].warn()
-        return None
+        if self.scheduler.is_stopped:
+            self.stop()
+        return max(self._alarms[0][0] - self._runtime.now(), 0) if self._alarms else FOREVER
 
-    def stop(self, error: BaseException) -> None:
+    def pause(self) -> None:
+        """Until the next `advance`, a grant passes on: nobody is there to start its item."""
+        self._is_paused = True
+        while self._jobs:
+            self._jobs.popleft()()
+
+    def stop(self, error: BaseException | None = None) -> None:
         """Starts nothing more. A cancel or an interrupt outranks an item's failure."""
-        self.stopped = True
-        if self._error is None or not isinstance(error, Exception):
-            self._error = error
-        self._warn_at.clear()
-        while self._asked:
-            self._asked.popitem()[1].abandon()
+        self.scheduler.stop()
+        if error is not None and (self.error is None or not isinstance(error, Exception)):
+            self.error = error
+        self._asked_at.clear()
+        self._alarms.clear()
+        while self._waits:
+            self._waits.popitem()[1].abandon()
 
-    def results(self) -> list[Any]:
-        if self._error is not None:
-            raise self._error
-        return self._results
+    def post(self, job: Callable[[], None], news: Wait | None = None) -> None:
+        """Any thread may give the coordinator a job."""
+        self._jobs.append(job)
+        self._runtime.wake(news)
 
     def _ask(self, index: int) -> None:
-        heard = False
-
-        def hear(grant: Pending) -> None:
-            nonlocal heard
-            if not heard:
-                heard = True
-                self._granted(index, grant)
-
-        def wake(grant: Pending) -> None:
-            self._post(partial(hear, grant))
+        def wake(news: Wait) -> None:
+            self.post(lambda: self._poll(index), news)
+            if self._is_paused and index in self._asked_at and news.is_granted():
+                news.abandon()
 
         try:
-            pending = queue(self._requests[index], wake, self._task, scoped=True, batch=True)
+            self._waits[index] = queue(self._items[index][1], wake, self._waiter, self._task, True)
         except KeylatchError as error:
-            self._plan.started(index)
-            self._record(index, error, failed=True)
-            return
-        self._asked[index] = pending
-        if pending.held_at_once:
-            self._granted(index, pending)
-        elif pending.warn_after is not None:
-            self._warn_at[index] = time.monotonic() + pending.warn_after
+            return self._finish(index, None, error)
+        self._asked_at[index] = self._runtime.now()
+        self._poll(index)
 
-    def _granted(self, index: int, grant: Pending) -> None:
-        if self.stopped:
+    def _poll(self, index: int) -> None:
+        if index not in self._asked_at:
             return
-        self._warn_at.pop(index, None)
-        if len(self._running) < self.concurrency:
-            self._start(index, grant)
-            self._running.add(index)
+        wait, now = self._waits[index], self._runtime.now()
+        try:
+            seconds = wait.poll(now - self._asked_at[index])
+        except KeylatchError as error:
+            return self._finish(index, None, error)
+        if seconds is not None:
+            if wait.is_answered:
+                self.scheduler.waiting(index)
+            return self._set_alarm(now + seconds, index)
+        del self._asked_at[index]
+        if wait.is_over:
+            del self._waits[index]
+            self.scheduler.put_back(index)
+        elif self.scheduler.granted(index):
+            wait.hand_over()
+            self._handed_out += 1
+            self._spawn(Turn(self, index, self._items[index][0], wait), self._handed_out)
         else:
-            self._asked.pop(index).abandon()
-            self._plan.put_back(index)
+            self._waits.pop(index).abandon()
 
-    def ended(self, index: int, outcome: tuple[Any, bool] | None) -> None:
-        """`outcome` is the value or error, and whether it failed; `None` if it never started."""
-        self._running.discard(index)
-        self._asked.pop(index, None)
+    def _set_alarm(self, due: float, index: int) -> None:
+        if len(self._alarms) > 2 * len(self._asked_at) + 64:
+            latest = {index: due for due, index in self._alarms if index in self._asked_at}
+            self._alarms = [(due, index) for index, due in latest.items()]
+            heapify(self._alarms)
+        if due != FOREVER:
+            heappush(self._alarms, (due, index))
+
+    def ends_batch(self, error: BaseException | None) -> bool:
+        return error is not None and not (self._keep_going and isinstance(error, Exception))
+
+    def turn_ended(self, index: int, outcome: tuple[Any, BaseException | None] | None) -> None:
+        self._handed_out -= 1
         if outcome is not None:
-            self._record(index, *outcome)
+            self._finish(index, *outcome)
+        elif not self.scheduler.is_stopped:
+            del self._waits[index]
+            self.scheduler.put_back(index)
 
-    def _record(self, index: int, value: Any, failed: bool) -> None:
-        self._plan.finished(index)
-        self._results[index] = value
-        self._finished += 1
-        if failed and not (self._return_exceptions and isinstance(value, Exception)):
-            self.stop(value)
-        if self._progress is not None:
-            self._progress(self._finished, len(self.items))
+    def _finish(self, index: int, value: Any, error: BaseException | None) -> None:
+        self._asked_at.pop(index, None)
+        if (wait := self._waits.pop(index, None)) is not None:
+            wait.abandon()
+        item, request = self._items.pop(index)
+        self.scheduler.finished(index, error is not None)
+        self.outcomes.append(Outcome(item, index, value, error))
+        if self.ends_batch(error):
+            if self.error is None and isinstance(error, Exception):
+                _add_note(error, index, item, request.keys)
+            self.stop(error)
+
+
+class Results:
+    """The input and the output of a `map`."""
+
+    def __init__(self, batch: Batch, items: Iterable[Any], progress: Callable[[int, int], object] | None) -> None:
+        if progress is not None:
+            check_function("progress", progress)
+        for item in list(items):
+            batch.add(item)
+        batch.scheduler.prioritise()
+        self._batch, self._progress, self._done = batch, progress, 0
+        self._values: list[Any] = [None] * batch.count
+
+    def collect(self) -> None:
+        while self._batch.outcomes:
+            outcome = self._batch.outcomes.popleft()
+            self._values[outcome.index] = outcome.value if outcome.error is None else outcome.error
+            self._done += 1
+            if self._progress is not None:
+                self._progress(self._done, len(self._values))
+
+    def all(self) -> list[Any]:
+        if self._batch.error is not None:
+            raise self._batch.error
+        return self._values
+
+
+def _add_note(error: Exception, index: int, item: object, keys: tuple[str, ...]) -> None:
+    try:
+        shown = repr(item)
+        note = f"keylatch: this was item {index}, {shown[:200]}{'...' * (len(shown) > 200)}, with the key {quoted(keys)}"
+        error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
+    except Exception:
+        # The item has no `repr`, or the error is frozen. The error itself matters more.
+        pass
 
 
 class Turn:
     """One item, on its worker. Whatever its block raises is the item's outcome."""
 
-    def __init__(self, batch: Batch, index: int, grant: Pending, task: int | None) -> None:
-        self._batch, self._index, self._grant, self._task = batch, index, grant, task
+    def __init__(self, batch: Batch, index: int, item: Any, wait: Wait) -> None:
+        self.batch, self._index, self.item, self._wait = batch, index, item, wait
         self._guard: Guard | None = None
-        self._outcome: tuple[Any, bool] | None = None
+        self.value: Any = None
 
     def __enter__(self) -> Turn:
+        self.batch._running.add(self._index)
         return self
 
-    def begin(self) -> bool:
-        """Takes up the grant, unless the batch has stopped."""
-        if not self._batch.stopped:
+    def begin(self, task: int | None) -> Guard | None:
+        """Takes up the grant, unless it has been given back."""
+        batch = self.batch
+        if not batch.scheduler.is_stopped:
             try:
-                self._guard = self._grant.adopt(self._task)
-            finally:
-                self._batch._post(partial(self._batch._plan.started, self._index))
-        return self._guard is not None
+                self._guard = self._wait.adopt(task)
+            except KeylatchError:
+                return None
+            batch.post(lambda: batch.scheduler.started(self._index))
+        return self._guard
 
-    def succeed(self, value: Any) -> None:
-        self._outcome = value, False
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
-        batch = self._batch
-        if error is not None:
-            self._outcome = error, True
-            # Before the release, so that nothing starts in between.
-            if not (batch._return_exceptions and isinstance(error, Exception)):
-                batch.stopped = True
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        batch, ran = self.batch, self._guard is not None or error is not None
+        # Before the release, so that nothing starts in between.
+        if batch.ends_batch(error):
+            batch.scheduler.stop()
         try:
             if self._guard is not None:
-                self._guard.release()
-        finally:
-            batch._post(partial(batch.ended, self._index, self._outcome))
+                self._guard.__exit__(kind, error, traceback)
+        except BaseException as failure:
+            error = failure
+        outcome = (None if error is not None else self.value, error) if ran else None
+        batch._jobs.append(lambda: batch.turn_ended(self._index, outcome))
+        batch._running.discard(self._index)
+        batch._runtime.wake()
         return not isinstance(error, GeneratorExit)

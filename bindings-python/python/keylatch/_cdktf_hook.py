@@ -6,7 +6,7 @@ puts no aspect on the stack, which would be called back for every construct.
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,16 +14,14 @@ from importlib import import_module
 from typing import Any
 
 from ._errors import OrderError
-from ._native import answer
+from ._order import ask
 
 
 @dataclass
-class Survey:
-    hooks: list[Hook]
+class CrossStackReport:
     fresh: set[Hook]
     """Those that have not used it yet. A hook that comes a second time starts the next synth."""
-    shared: list[tuple[str, list[int]]]
-    unused: list[list[str]]
+    stacks: dict[str, dict[str, list[str]]]
 
 
 @dataclass
@@ -31,7 +29,7 @@ class Tree:
     scopes: list[Any] = field(default_factory=list)
     """What `serialize` was given."""
     hooks: dict[Any, Hook] = field(default_factory=dict)
-    survey: Survey | None = None
+    report: CrossStackReport | None = None
 
 
 # jsii keeps every construct alive, so nothing is lost by holding the roots here.
@@ -69,13 +67,6 @@ def stacks_in(scope: Any) -> list[Any]:
     return [each for each in scope.node.find_all() if isinstance(each, stack_class)]
 
 
-def ask(question: dict[str, Any]) -> Any:
-    response = json.loads(answer(json.dumps(question)))
-    if "errors" in response:
-        raise OrderError("\n".join(response["errors"]))
-    return response
-
-
 @cache
 def _aspect_class(library: Any) -> Any:
     class Aspect:
@@ -93,7 +84,9 @@ class Hook:
     def __init__(self, stack: Any) -> None:
         self.rules: list[Any] | None = None
         self.groups: list[dict[str, Any]] = []
-        self.linked = False
+        self.apply_rules: list[Any] | None = None
+        """The rules to lock by inside `terraform apply`."""
+        self.linked = self.allows_deferred_reads = False
         self._stack, self._name, self._library = stack, path_of(stack), library_of(stack)
         self._armed = False
         # What the last synth added, to be taken away before the next.
@@ -121,17 +114,24 @@ class Hook:
         self._child(last, "keylatch-order-end", self._run)
         self._temporary, self._added, self._armed = [(last, "keylatch-order-end")], [], True
 
-    def _question(self) -> dict[str, Any]:
-        config = self._stack.to_terraform()
-        return {"name": self._name, "config": config, "rules": self.rules, "groups": self.groups}
+    def _request(self) -> dict[str, Any]:
+        return {
+            "name": self._name,
+            "config": self._stack.to_terraform() if self.rules is not None or self.groups else {},
+            "rules": self.rules,
+            "groups": self.groups,
+            "linked": self.linked,
+            "dependencies": _dependencies_of(self._stack),
+            "allow_deferred_reads": self.allows_deferred_reads,
+        }
 
     def _run(self) -> None:
         if not self._armed:
             return
         self._armed = False
-        question = self._question()
-        ordering = ask({"order": question})
-        warnings = ordering["warnings"] + self._compare_stacks(question)
+        request = self._request()
+        ordering = ask({"order": request})
+        warnings = ordering["warnings"] + self._compare_stacks(request) + self._carry_apply_rules()
 
         home = self._child(self._marker, "gates")
         self._temporary.append((self._marker, "gates"))
@@ -158,36 +158,42 @@ class Hook:
         for warning in warnings:
             self._library.Annotations.of(home).add_warning(warning)
 
-    def _compare_stacks(self, question: dict[str, Any]) -> list[str]:
-        """Links this stack to those that share a key with it, or returns warnings."""
-        survey = self._survey(question)
-        own = survey.hooks.index(self)
-        warnings = list(survey.unused[own])
-        for key, indexes in survey.shared:
-            for other in (survey.hooks[i] for i in indexes if i < own and own in indexes):
-                if self._stack.depends_on(other._stack) or other._stack.depends_on(self._stack):
-                    continue
-                if self.linked or other.linked:
-                    self._stack.add_dependency(other._stack)
-                else:
-                    warnings.append(
-                        f"stacks {other._name} and {self._name} share the key {key!r}, and can "
-                        "overlap if deployed together; pass stack_dependencies=True to serialize"
-                    )
-        return warnings
+    def _carry_apply_rules(self) -> list[str]:
+        """Writes the rules into the stack, for `keylatch-terraform` to find. Returns warnings."""
+        if self.apply_rules is None:
+            return []
+        binary_name, hcl = (os.environ.get(name) for name in ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT"))
+        response = ask({"at_apply": {"rules": self.apply_rules, "binary_name": binary_name, "writes_hcl": hcl in ("true", "1")}})
+        self._stack.add_override("//.keylatch", response["comment"])
+        return list(response["warnings"])
 
-    def _survey(self, question: dict[str, Any]) -> Survey:
+    def _compare_stacks(self, request: dict[str, Any]) -> list[str]:
+        """Makes this stack depend on those that it is linked to, and returns its warnings."""
         tree = tree_of(self._stack)
-        if tree.survey is not None and self in tree.survey.fresh:
-            tree.survey.fresh.remove(self)
-            return tree.survey
-        for stack in (stack for scope in tree.scopes for stack in stacks_in(scope)):
-            if stack not in tree.hooks or tree.hooks[stack].rules is None:
-                raise OrderError(
-                    f"{path_of(stack)}: this stack would not be ordered; "
-                    "call serialize after every stack has been added"
-                )
-        hooks = sorted(tree.hooks.values(), key=lambda hook: hook._name)
-        found = ask({"survey": [question if hook is self else hook._question() for hook in hooks]})
-        tree.survey = Survey(hooks, set(hooks) - {self}, found["shared"], found["unused"])
-        return tree.survey
+        if tree.report is not None and self in tree.report.fresh:
+            tree.report.fresh.remove(self)
+        else:
+            for stack in (stack for scope in tree.scopes for stack in stacks_in(scope)):
+                hook = tree.hooks.get(stack)
+                if hook is None or (hook.rules is None and hook.apply_rules is None):
+                    raise OrderError(
+                        f"{path_of(stack)}: this stack would not be ordered; "
+                        "call serialize after every stack has been added"
+                    )
+            others = [hook for hook in tree.hooks.values() if hook is not self]
+            stacks = [request, *(hook._request() for hook in others)]
+            compared = ask({"compare_stacks": {"stacks": stacks, "link_option": "stack_dependencies=True"}})
+            tree.report = CrossStackReport(set(others), compared)
+        own = tree.report.stacks[self._name]
+        for other in tree.hooks.values():
+            if other._name in own["depends_on"]:
+                self._stack.add_dependency(other._stack)
+        return own["warnings"]
+
+
+def _dependencies_of(stack: Any) -> list[str]:
+    """The paths of the stacks that this one depends on, directly or not."""
+    found = list(stack.dependencies)
+    for each in found:
+        found.extend(further for further in each.dependencies if further not in found)
+    return [path_of(each) for each in found]

@@ -62,6 +62,13 @@ class LockDirectoryError(KeylatchError, OSError):
     code = "KEYLATCH_DIRECTORY"
 
 
+class LockBackendError(KeylatchError):
+    """The store cannot be reached, refuses us, or cannot lock. Nothing ran unlocked."""
+
+    __module__ = "keylatch"
+    code = "KEYLATCH_BACKEND"
+
+
 class OrderError(KeylatchError, RuntimeError):
     """A stack's resources cannot be ordered as asked.
 

@@ -1,67 +1,89 @@
-"""Events, as records of the `keylatch` logger. The native module calls these by name."""
+"""Events, for `on_event` and as records of the `keylatch` logger."""
 
 from __future__ import annotations
 
-import logging
-from logging import DEBUG
+import sys
 
-from ._native import know_debugging_is_off
+from ._native import use_loggers
 from ._report import quoted
 from ._snapshot import Snapshot, in_one_line
 
-_logger = logging.getLogger("keylatch")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from logging import Logger
+
+_DEBUG, _WARNING = 10, 30
+_VERBS = {
+    "waiting": "waiting for",
+    "acquired": "acquired",
+    "released": "released",
+    "gave_up": "gave up on",
+    "slow": "still waiting for",
+    "lost": "lost",
+}
 
 
-class _Memo(dict[int, bool]):
-    """Stands in for the logger's memo of which levels are on, which it empties when one changes.
+class LockEvent:
+    """What `on_event` is called with."""
 
-    Were `logging` to stop using it, the native module would call `debugging` for every lock.
-    """
+    __module__ = "keylatch"
+    __slots__ = ("duration", "keys", "label", "message", "type")
 
-    def __setitem__(self, level: int, on: bool) -> None:
-        super().__setitem__(level, on)
-        if level == DEBUG:
-            know_debugging_is_off(not on)
+    def __init__(self, type: str, keys: tuple[str, ...], label: str | None, duration: float, message: str) -> None:
+        self.type = type
+        """`waiting`, `acquired`, `released`, `gave_up`, `slow` for the warning, or `lost`."""
+        self.keys = keys
+        self.label = label
+        self.duration = duration
+        """In seconds: for `released` and `lost` the time held, and otherwise the time waited."""
+        self.message = message
 
-    def clear(self) -> None:
-        know_debugging_is_off(False)
-        super().clear()
+    def __repr__(self) -> str:
+        return f"<LockEvent {self.message}>"
 
 
-_logger._cache = _Memo()  # type: ignore[attr-defined]
+_loggers: list[Logger] = []
 
-Keys = tuple[str, ...]
+
+def _logger() -> Logger | None:
+    """`None` until someone has imported `logging`, which takes milliseconds."""
+    if not _loggers:
+        logging = sys.modules.get("logging")
+        if logging is None or not hasattr(logging, "captureWarnings"):
+            return None
+        _loggers[:] = logging.getLogger("keylatch"), logging.getLogger()
+        use_loggers(_loggers)
+    return _loggers[0]
 
 
 def debugging() -> bool:
-    return _logger.isEnabledFor(DEBUG)
+    logger = _logger()
+    return logger is not None and logger.isEnabledFor(_DEBUG)
 
 
-def _log(
-    level: int, event: str, keys: Keys, label: str | None, seconds: float, message: str
+def emit(
+    listener: Callable[[LockEvent], object] | None,
+    event: str,
+    keys: tuple[str, ...],
+    label: str | None,
+    duration: float,
+    ahead: Snapshot | None,
+    call_site: str | None,
 ) -> None:
     subject = quoted(keys) if label is None else f"{quoted(keys)} as {label!r}"
-    fields = {"event": event, "keys": keys, "label": label, "duration": seconds}
-    _logger.log(level, message, subject, extra=fields)
-
-
-def waiting(keys: Keys, label: str | None) -> None:
-    _log(DEBUG, "waiting", keys, label, 0.0, "waiting for %s")
-
-
-def acquired(keys: Keys, label: str | None, waited: float) -> None:
-    _log(DEBUG, "acquired", keys, label, waited, f"acquired %s after {waited:.3f} s")
-
-
-def released(keys: Keys, label: str | None, held: float) -> None:
-    _log(DEBUG, "released", keys, label, held, f"released %s after {held:.3f} s")
-
-
-def gave_up(keys: Keys, label: str | None, waited: float) -> None:
-    _log(DEBUG, "gave_up", keys, label, waited, f"gave up on %s after {waited:.3f} s")
-
-
-def slow(keys: Keys, label: str | None, waited: float, ahead: Snapshot) -> None:
-    why = in_one_line(ahead).replace("%", "%%")
-    message = f"still waiting for %s after {waited:.3f} s: {why}"
-    _log(logging.WARNING, "slow", keys, label, waited, message)
+    rest = "" if call_site is None else f" at {call_site}"
+    rest += "" if event == "waiting" else f" after {duration:.3f} s"
+    rest += "" if ahead is None else f": {in_one_line(ahead) or 'the backend has not answered'}"
+    message = f"{_VERBS[event]} {subject}{rest}"
+    try:
+        if (logger := _logger()) is not None:
+            fields = {"event": event, "keys": keys, "label": label, "duration": duration}
+            template = f"{_VERBS[event]} %s{rest.replace('%', '%%')}"
+            logger.log(_WARNING if event == "slow" else _DEBUG, template, subject, extra=fields)
+        elif event == "slow" and sys.stderr is not None:
+            # What `logging` does when it has no handler.
+            print(message, file=sys.stderr, flush=True)
+    finally:
+        if listener is not None:
+            listener(LockEvent(event, keys, label, duration, message))

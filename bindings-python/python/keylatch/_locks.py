@@ -1,24 +1,30 @@
-"""`Locks`. Its fast paths are inherited from the native table; the rest loads on first use."""
+"""`Locks`. `lock`, `acquire`, `try_acquire`, `locked` and `snapshot` are native, and inherited."""
 
 from __future__ import annotations
 
 import os
 
-from ._native import Directory, Guard, Request, Table, acquiring, after_fork, override_lock
+from . import _batch_async, _batch_sync
+from ._batch import Batch, Outcome, Results
+from ._errors import LockBackendError
+from ._executable import find_executable
+from ._native import Guard, Request, Table, prepare_directory
+from ._waits import hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Iterable
+    from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
     from typing import Any, Literal, TypeVar, overload
+
+    from ._events import LockEvent
 
     Item = TypeVar("Item")
     Result = TypeVar("Result")
     Function = TypeVar("Function", bound=Callable[..., Any])
     Keys = str | Iterable[str]
     Progress = Callable[[int, int], object]
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=after_fork)
+    Label = str | Callable[[Item], str | None] | None
+    Listener = Callable[[LockEvent], object] | None
 
 _named: dict[str, Locks] = {}
 
@@ -27,12 +33,14 @@ class Locks(Table):
     """A lock for every string. Threads, and tasks on any loop, share one queue for each.
 
     `max_waiters` limits each key's queue. A wait longer than `warn_after` seconds is logged once.
-    With `detect_deadlocks`, a wait that can never end raises `DeadlockError`.
+    With `detect_deadlocks`, a wait that can never end raises `DeadlockError`. `on_event` hears of
+    every wait, grant and release. `call_sites` records the file and line of each request.
     """
 
     __module__ = "keylatch"
     _name: str | None = None
     _path: str | None = None
+    _store: tuple[str, float] | None = None
 
     @staticmethod
     def named(name: str, **settings: Any) -> Locks:
@@ -45,7 +53,7 @@ class Locks(Table):
         name = str.__str__(name)
         if not settings and name in _named:
             return _named[name]
-        wanted = Locks(**settings)
+        wanted = Locks(**settings, _shared=name)
         wanted._name = name
         locks = _named.setdefault(name, wanted)
         if settings and locks._settings != wanted._settings:
@@ -54,7 +62,7 @@ class Locks(Table):
 
     @staticmethod
     def in_directory(
-        path: str | os.PathLike[str] | None = None, *, warn_after: float | None = 60.0
+        path: str | os.PathLike[str] | None = None, *, warn_after: float | None = 60.0, on_event: Listener = None, call_sites: bool = False
     ) -> Locks:
         """The same table for every process on this machine that gives this directory.
 
@@ -62,9 +70,26 @@ class Locks(Table):
         """
         if path is not None and not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"path must be a str or a path, not {type(path).__name__}")
-        directory = Directory(path)
-        locks = Locks(warn_after=warn_after, _directory=directory)
-        locks._path = str(directory.path)
+        directory = prepare_directory(None if path is None else os.fsdecode(path))
+        locks = Locks(warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=(directory,))
+        locks._path = directory
+        return locks
+
+    @staticmethod
+    def connect(
+        url: str | None = None, *, ttl: float = 60.0, warn_after: float | None = 60.0, on_event: Listener = None, call_sites: bool = False
+    ) -> Locks:
+        """The same table for every machine that gives this URL. The default is `$KEYLATCH_URL`.
+
+        It connects on first use. The keys of a machine that dies come free within `ttl` seconds.
+        """
+        if url is not None and not isinstance(url, str):
+            raise TypeError(f"url must be a str, not {type(url).__name__}")
+        if not (url := os.environ.get("KEYLATCH_URL") if url is None else url):
+            raise LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL")
+        shared = find_executable(), url, ttl
+        locks = Locks(warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=shared)
+        locks._store = url, ttl
         return locks
 
     async def acquire_async(
@@ -81,7 +106,7 @@ class Locks(Table):
         request = self.lock(
             keys, shared=shared, limit=limit, timeout=timeout, label=label, reentrant=reentrant
         )
-        return await acquiring(request)
+        return await hold(request, False)
 
     def synchronized(
         self,
@@ -122,6 +147,8 @@ class Locks(Table):
             concurrency: int = 10,
             return_exceptions: Literal[False] = False,
             progress: Progress | None = None,
+            timeout: float | None = None,
+            label: Label[Item] = None,
         ) -> list[Result]: ...
 
         @overload
@@ -135,6 +162,8 @@ class Locks(Table):
             concurrency: int = 10,
             return_exceptions: bool,
             progress: Progress | None = None,
+            timeout: float | None = None,
+            label: Label[Item] = None,
         ) -> list[Result | Exception]: ...
 
     def map(
@@ -147,17 +176,20 @@ class Locks(Table):
         concurrency: int = 10,
         return_exceptions: bool = False,
         progress: Progress | None = None,
+        timeout: float | None = None,
+        label: Label[Item] = None,
     ) -> list[Any]:
         """Run `fn` on each item under its key, on threads, and return the results in input order.
 
         At most `limit` items of a key run at once, and `concurrency` in all. After a failure it
         starts nothing new, waits for what is running, and raises; with `return_exceptions` it goes
         on, and lists the exception as that item's result. It calls `progress(done, total)`.
+        `timeout` limits each item's wait for others, and `label` may be a function of the item.
         """
-        from ._batch import Batch
-        from ._map_threads import run
-
-        return run(Batch(self, fn, items, key, limit, concurrency, return_exceptions, progress))
+        batch = Batch(self, fn, key, limit, concurrency, timeout, label, return_exceptions)
+        results = Results(batch, items, progress)
+        _batch_sync.run_map(batch, results.collect)
+        return results.all()
 
     if TYPE_CHECKING:
 
@@ -172,6 +204,8 @@ class Locks(Table):
             concurrency: int = 10,
             return_exceptions: Literal[False] = False,
             progress: Progress | None = None,
+            timeout: float | None = None,
+            label: Label[Item] = None,
         ) -> list[Result]: ...
 
         @overload
@@ -185,6 +219,8 @@ class Locks(Table):
             concurrency: int = 10,
             return_exceptions: bool,
             progress: Progress | None = None,
+            timeout: float | None = None,
+            label: Label[Item] = None,
         ) -> list[Result | Exception]: ...
 
     async def map_async(
@@ -197,19 +233,58 @@ class Locks(Table):
         concurrency: int = 10,
         return_exceptions: bool = False,
         progress: Progress | None = None,
+        timeout: float | None = None,
+        label: Label[Item] = None,
     ) -> list[Any]:
         """Like `map`, with tasks. If cancelled, it lets the running items finish first."""
-        from ._batch import Batch
-        from ._map_tasks import run
+        batch = Batch(self, fn, key, limit, concurrency, timeout, label, return_exceptions)
+        results = Results(batch, items, progress)
+        await _batch_async.run_map(batch, results.collect)
+        return results.all()
 
-        batch = Batch(self, fn, items, key, limit, concurrency, return_exceptions, progress)
-        return await run(batch)
+    def stream(
+        self,
+        fn: Callable[[Item], Result],
+        items: Iterable[Item],
+        *,
+        key: Callable[[Item], Keys],
+        limit: int = 1,
+        concurrency: int = 10,
+        timeout: float | None = None,
+        label: Label[Item] = None,
+    ) -> Generator[Outcome[Item, Result], None, None]:
+        """Like `map`, but yield each item's outcome as it finishes. `items` may be endless.
+
+        A failure is that item's `error`, and the rest go on. Leaving the loop early starts nothing
+        more, and waits for what is running.
+        """
+        batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
+        return _batch_sync.run_stream(batch, iter(items))
+
+    def stream_async(
+        self,
+        fn: Callable[[Item], Awaitable[Result]],
+        items: Iterable[Item] | AsyncIterable[Item],
+        *,
+        key: Callable[[Item], Keys],
+        limit: int = 1,
+        concurrency: int = 10,
+        timeout: float | None = None,
+        label: Label[Item] = None,
+    ) -> AsyncGenerator[Outcome[Item, Result], None]:
+        """Like `stream`, with tasks, for `async for`. `items` may be async too."""
+        batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
+        source: Any = items
+        return _batch_async.run_stream(batch, aiter(source) if hasattr(source, "__aiter__") else iter(source))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._path is not None:
-            from functools import partial
+        from functools import partial
 
-            return partial(Locks.in_directory, warn_after=self._settings[1]), (self._path,)
+        settings = dict(zip(("warn_after", "on_event", "call_sites"), self._settings, strict=False))
+        if self._path is not None:
+            return partial(Locks.in_directory, **settings), (self._path,)
+        if self._store is not None:
+            return partial(Locks.connect, ttl=self._store[1], **settings), (self._store[0],)
         if self._name is None:
             raise TypeError(
                 "cannot pickle or copy a private Locks: the copy would not exclude the original. "
@@ -220,7 +295,7 @@ class Locks(Table):
     def __repr__(self) -> str:
         if self._path is not None:
             return f"keylatch.Locks.in_directory({self._path!r})"
+        if self._store is not None:
+            # The URL may hold a password.
+            return "keylatch.Locks.connect(...)"
         return "keylatch.Locks()" if self._name is None else f"keylatch.Locks.named({self._name!r})"
-
-
-override_lock(Locks)

@@ -1,38 +1,26 @@
-"""What the native module calls to find out who is running, and to put its findings into words."""
+"""Puts the native module's findings into words."""
 
 from __future__ import annotations
 
 import sys
-from itertools import islice
+import warnings
 
 from ._errors import (
     DeadlockError,
+    KeylatchError,
+    LockBackendError,
     LockDirectoryError,
     LockLostError,
     LockTimeoutError,
     QueueFullError,
 )
 from ._owners import Names
-from ._owners import current_task as current_task
-from ._owners import on_main_thread as on_main_thread
-from ._owners import thread_digest as thread_digest
 from ._snapshot import Claim, KeyInfo, Snapshot, in_one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    # Label, limit, thread, task, process and age.
-    RawClaim = tuple[str | None, int | None, int | None, int | None, int | None, float]
-
-
-def listed(keys: Iterable[object], most: int) -> list[object] | None:
-    """The first few of `keys`, or `None` if it cannot be iterated."""
-    try:
-        first = islice(keys, most)
-    except Exception:
-        return None
-    return list(first)
+    # Label, limit, thread, task, process, age, host and call site.
+    RawClaim = tuple[str | None, int | None, int | None, int | None, int | None, float, str | None, str | None]
 
 
 def quoted(keys: tuple[str, ...]) -> str:
@@ -41,9 +29,10 @@ def quoted(keys: tuple[str, ...]) -> str:
 
 
 def _claim(names: Names, raw: RawClaim) -> Claim:
-    label, limit, thread, task, pid, age = raw
+    label, limit, thread, task, pid, age, host, call_site = raw
     owner = names.of(thread, task) if pid is None else f"process {pid}"
-    return Claim(label, limit, owner, age, pid)
+    owner = owner if host is None else f"{owner} on {host!r}"
+    return Claim(label, limit, owner, age, pid, host, call_site)
 
 
 def snapshot(rows: list[tuple[str, list[RawClaim], list[RawClaim]]]) -> Snapshot:
@@ -80,8 +69,24 @@ def queue_full(key: str) -> QueueFullError:
     return QueueFullError(message, keys=(key,))
 
 
-def unavailable(why: str) -> LockDirectoryError:
-    return LockDirectoryError(why)
+def backend_failed(keys: tuple[str, ...], why: str, is_directory: bool) -> KeylatchError:
+    return (LockDirectoryError if is_directory else LockBackendError)(why, keys=keys)
+
+
+def lost(keys: tuple[str, ...], why: str) -> LockLostError:
+    return LockLostError(f"the hold on {quoted(keys)} was lost: {why}", keys=keys)
+
+
+def leave_lost_block(keys: tuple[str, ...], why: str, error: BaseException | None, was_cancelled: bool | None) -> None:
+    """An exit, an interrupt or someone else's cancel outranks the loss."""
+    if was_cancelled and not isinstance(error, (KeyboardInterrupt, SystemExit, LockLostError)):
+        raise lost(keys, why)
+    if error is None or (isinstance(error, Exception) and not isinstance(error, LockLostError)):
+        raise lost(keys, why)
+
+
+def describe_guard(keys: tuple[str, ...], is_held: bool) -> str:
+    return f"<keylatch.Guard {keys!r} {'held' if is_held else 'released'}>"
 
 
 def forked(keys: tuple[str, ...]) -> LockLostError:
@@ -96,7 +101,5 @@ def passed_on(keys: tuple[str, ...]) -> LockLostError:
 
 def leaked(keys: tuple[str, ...]) -> None:
     if not sys.is_finalizing():
-        import warnings
-
         message = f"a guard was dropped without release(), so {quoted(keys)} stays locked"
         warnings.warn(message, ResourceWarning, stacklevel=2)

@@ -7,10 +7,10 @@ class Claim:
     """A holder or a waiter."""
 
     __module__ = "keylatch"
-    __slots__ = ("age", "label", "limit", "owner", "pid")
+    __slots__ = ("age", "call_site", "host", "label", "limit", "owner", "pid")
 
     def __init__(
-        self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None
+        self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None, host: str | None = None, call_site: str | None = None
     ) -> None:
         self.label = label
         self.limit = limit
@@ -20,13 +20,18 @@ class Claim:
         self.age = age
         """The seconds for which it has held, or waited."""
         self.pid = pid
-        """Its process, if it is a claim in a lock directory."""
+        """Its process, if it is a claim in a lock directory or a store."""
+        self.host = host
+        """Its machine, if it is a claim in a store."""
+        self.call_site = call_site
+        """The file and line that made the request, if call sites are on."""
 
     def __str__(self) -> str:
         names = [repr(self.label)] if self.label is not None else []
         names += [self.owner] if self.owner else []
         mode = {1: "", None: " (shared)"}.get(self.limit, f" (limit {self.limit})")
-        return f"{' in '.join(names) or 'an unlabelled guard'}{mode} for {self.age:.3f} s"
+        site = "" if self.call_site is None else f" at {repr(self.call_site)[1:-1]}"
+        return f"{' in '.join(names) or 'an unlabelled guard'}{site}{mode} for {self.age:.3f} s"
 
     def __repr__(self) -> str:
         return f"<Claim {self}>"
@@ -64,6 +69,14 @@ class Snapshot(list[KeyInfo]):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "no key is held"
+
+    def to_json(self) -> list[dict[str, object]]:
+        """The same, as plain lists and dicts."""
+
+        def plain(claims: list[Claim]) -> list[dict[str, object]]:
+            return [{name: getattr(claim, name) for name in Claim.__slots__} for claim in claims]
+
+        return [{"key": e.key, "holders": plain(e.holders), "waiters": plain(e.waiters)} for e in self]
 
 
 def in_one_line(snapshot: Snapshot) -> str:

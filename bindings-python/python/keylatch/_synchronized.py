@@ -5,18 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from ._batch_sync import refuse_coroutine
 from ._native import Request
-
-T = TypeVar("T")
-
-
-def refuse_coroutine(value: T, advice: str) -> T:
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError(f"the function returned a coroutine, which would run unlocked; {advice}")
-    return value
 
 
 def wrap(fn: Callable[..., Any], request_for: Callable[..., Request]) -> Callable[..., Any]:

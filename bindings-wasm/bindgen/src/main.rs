@@ -7,5 +7,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
     bindgen.input_path(input).out_name("keylatch").web(true)?.typescript(true);
     bindgen.omit_default_module_path(true).remove_producers_section(true);
-    Ok(bindgen.generate(out)?)
+    let mut output = bindgen.generate_output()?;
+    trap_without_words(output.wasm_mut());
+    Ok(output.emit(out)?)
+}
+
+/// The module formats text only to word a panic, which it has nowhere to print. Those functions become
+/// bare traps, and wasm-opt then removes what led up to them.
+fn trap_without_words(module: &mut walrus::Module) {
+    for function in module.funcs.iter_mut() {
+        let name = function.name.as_deref().unwrap_or_default();
+        let is_wording =
+            ["::panicking::", "::fmt::", "_fail"].iter().any(|part| name.contains(part));
+        if let (true, walrus::FunctionKind::Local(local)) = (is_wording, &mut function.kind) {
+            let mut body = local.builder_mut().func_body();
+            body.instrs_mut().clear();
+            body.unreachable();
+        }
+    }
 }

@@ -5,6 +5,8 @@ let sent = 0;
 const waiting = new Map<number, () => void>();
 
 export function nextTask(): Promise<void> {
+  // jsdom has none.
+  if (typeof MessageChannel !== "function") return new Promise((resolve) => setTimeout(resolve));
   if (!channel) {
     channel = new MessageChannel();
     const { port1 } = channel;

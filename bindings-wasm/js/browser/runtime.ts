@@ -1,4 +1,4 @@
-import { lazyRuntime } from "../../../bindings-node/js/runtime.js";
+import { lazyRuntime } from "../../../js/runtime.js";
 import { load } from "../inline.js";
 
 export const runtime = lazyRuntime({ name: "wasm", load });

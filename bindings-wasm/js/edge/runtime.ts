@@ -1,4 +1,4 @@
-import { lazyRuntime } from "../../../bindings-node/js/runtime.js";
+import { lazyRuntime } from "../../../js/runtime.js";
 import wasm from "../../generated/keylatch.wasm?module";
 import { wasmEngine } from "../engine.js";
 import { forRequests } from "../requests.js";

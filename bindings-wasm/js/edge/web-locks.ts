@@ -1,7 +1,7 @@
-import { createLockManager } from "../../../bindings-node/js/web-locks.js";
+import { createLockManager } from "../../../js/web-locks.js";
 import { runtime } from "./runtime.js";
 
-export type * from "../../../bindings-node/js/web-locks-types.js";
+export type * from "../../../js/web-locks-types.js";
 export const locks = createLockManager(
   runtime,
   () => new Promise((resolve) => setTimeout(resolve)),

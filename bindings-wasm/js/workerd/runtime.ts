@@ -1,5 +1,5 @@
 import { waitUntil } from "cloudflare:workers";
-import { lazyRuntime } from "../../../bindings-node/js/runtime.js";
+import { lazyRuntime } from "../../../js/runtime.js";
 import wasm from "../../generated/keylatch.wasm";
 import { wasmEngine } from "../engine.js";
 import { forRequests } from "../requests.js";

@@ -1,3 +1,3 @@
 fn main() {
-    std::process::exit(keylatch_cli::main("keylatch", std::env::args_os().skip(1).collect()));
+    std::process::exit(keylatch_cli::main(std::env::args_os().skip(1).collect()));
 }

@@ -1,5 +1,6 @@
 //! The async form of a request.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,11 +8,13 @@ use std::time::Instant;
 
 use futures_timer::Delay;
 
-use super::waiting::{Started, Waiting};
-use super::{Guard, Request};
-use crate::Error;
+use super::guard::Guard;
+use super::options::Options;
+use super::waiting::Waiting;
+use crate::callback::Callback;
+use crate::error::Error;
 use crate::state::Owner;
-use crate::wait::{Callback, TaskSignal};
+use crate::wait::TaskSignal;
 
 /// Resolves to a [`Guard`]. It works on any executor; timeouts share one timer thread.
 ///
@@ -21,73 +24,60 @@ use crate::wait::{Callback, TaskSignal};
 /// is kept but never polled again keeps its place, and then the keys.
 #[must_use = "a future takes its place in the queue only when it is polled"]
 pub struct LockFuture<'a, 'k> {
-    request: Request<'a, 'k>,
+    options: Options<'a, 'k>,
     queued: Option<Queued<'a>>,
 }
 
 struct Queued<'a> {
     waiting: Waiting<'a>,
     signal: Arc<TaskSignal>,
-    alarm: Option<Delay>,
+    alarm: Option<(Instant, Delay)>,
 }
 
 impl<'a, 'k> LockFuture<'a, 'k> {
-    #[inline]
-    pub(super) fn new(request: Request<'a, 'k>) -> Self {
-        Self { request, queued: None }
-    }
-
-    /// The first poll. It gives no guard if the request now waits.
-    fn start(&mut self, cx: &Context<'_>) -> Result<Option<Guard<'a>>, Error> {
-        let request = &self.request;
-        let ask = request.ask(Owner::NOBODY, &[])?;
-        if let Some(guard) = Guard::try_new(request.locks, &request.keys, &ask) {
-            return Ok(Some(guard));
-        }
-        let signal = TaskSignal::new(cx);
-        match Waiting::start(request, &ask, &[], &Callback::to(signal.clone()))? {
-            Started::Held(guard) => return Ok(Some(guard)),
-            Started::Waiting(waiting) => {
-                self.queued = Some(Queued { waiting, signal, alarm: None })
-            }
-        }
-        Ok(None)
+    pub(super) fn new(options: Options<'a, 'k>) -> Self {
+        Self { options, queued: None }
     }
 }
 
 impl<'a> Future for LockFuture<'a, '_> {
     type Output = Result<Guard<'a>, Error>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        if this.queued.is_none() {
-            if let Some(guard) = this.start(cx)? {
-                return Poll::Ready(Ok(guard));
+        let Self { options, queued } = self.get_mut();
+        let mut current = match queued.take() {
+            Some(current) => current,
+            None => {
+                let hold = options.check(Owner::NOBODY, &[])?;
+                if let Some(guard) = Guard::try_new(options.table, &options.keys, &hold) {
+                    return Poll::Ready(Ok(guard));
+                }
+                let signal = Arc::new(TaskSignal::default());
+                let waiting = Waiting::start(options, &hold, &[], &Callback::to(signal.clone()))?;
+                Queued { waiting, signal, alarm: None }
             }
-        } else if let Some(queued) = this.queued.take_if(|queued| queued.signal.poll(cx).is_ready())
-        {
-            return Poll::Ready(queued.waiting.granted());
-        }
-        let Some(queued) = this.queued.as_mut().filter(|queued| queued.waiting.has_alarms()) else {
-            return Poll::Pending;
         };
-        let timeout = ready!(queued.poll_alarms(&this.request, cx));
-        this.queued = None;
-        Poll::Ready(Err(timeout))
+        if current.poll(options, cx)?.is_ready() {
+            return Poll::Ready(Ok(current.waiting.into_guard()));
+        }
+        *queued = Some(current);
+        Poll::Pending
     }
 }
 
 impl Queued<'_> {
-    fn poll_alarms(&mut self, request: &Request, cx: &mut Context<'_>) -> Poll<Error> {
-        while let Some(due) = self.waiting.next_alarm() {
-            let delay = || Delay::new(due.saturating_duration_since(Instant::now()));
-            ready!(Pin::new(self.alarm.get_or_insert_with(delay)).poll(cx));
-            self.alarm = None;
-            if let Err(timeout) = self.waiting.ring(request) {
-                return Poll::Ready(timeout);
-            }
+    fn poll(&mut self, options: &Options, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.signal.register(cx);
+        loop {
+            let due = match self.waiting.step(options)? {
+                Break(()) => return Poll::Ready(Ok(())),
+                Continue(None) => return Poll::Pending,
+                Continue(Some(due)) => due,
+            };
+            self.alarm.take_if(|(set_for, _)| *set_for != due);
+            let new = || (due, Delay::new(due.saturating_duration_since(Instant::now())));
+            ready!(Pin::new(&mut self.alarm.get_or_insert_with(new).1).poll(cx));
+            self.waiting.slept_until(due);
         }
-        Poll::Pending
     }
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Locks;
 use super::trace::Trace;
-use crate::Error;
-use crate::state::{Ask, Ticket};
+use crate::callback::Callback;
+use crate::error::Error;
+use crate::state::{HoldOptions, Ticket};
 use crate::table::Table;
 
 /// Holds its keys until it is dropped, on any thread. A panic releases them and poisons nothing.
@@ -15,30 +15,38 @@ use crate::table::Table;
 pub struct Guard<'a> {
     pub(super) table: Cow<'a, Arc<Table>>,
     /// `None` once it has been handed back or moved.
-    pub(super) ticket: Option<Ticket>,
+    ticket: Option<Ticket>,
     pub(super) trace: Trace,
 }
 
 impl<'a> Guard<'a> {
-    #[inline(always)]
-    pub(super) fn try_new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask) -> Option<Self> {
-        Some(Self::new(locks, keys, ask, locks.table.try_hold(keys, ask)?))
-    }
-
+    /// The fast path.
     #[inline]
-    pub(super) fn new(locks: &'a Locks, keys: &[&[u8]], ask: &Ask, ticket: Ticket) -> Self {
-        let mut trace = Trace::new(keys, ask.label);
-        trace.acquired();
-        Self { table: Cow::Borrowed(&locks.table), ticket: Some(ticket), trace }
+    pub(super) fn try_new(
+        table: &'a Arc<Table>,
+        keys: &[&[u8]],
+        hold: &HoldOptions,
+    ) -> Option<Self> {
+        let mut guard = Self::new(table, keys, hold, table.try_hold(keys, hold)?);
+        guard.trace.acquired();
+        Some(guard)
     }
 
-    /// What follows a failed [`Guard::try_new`] when the caller will not wait.
-    pub(super) fn try_outside(
-        locks: &'a Locks,
+    pub(super) fn new(
+        table: &'a Arc<Table>,
         keys: &[&[u8]],
-        ask: &Ask,
-    ) -> Result<Option<Self>, Error> {
-        Ok(locks.table.try_outside(keys, ask)?.map(|ticket| Self::new(locks, keys, ask, ticket)))
+        hold: &HoldOptions,
+        ticket: Ticket,
+    ) -> Self {
+        Self {
+            table: Cow::Borrowed(table),
+            ticket: Some(ticket),
+            trace: Trace::new(keys, hold.label),
+        }
+    }
+
+    pub(super) fn ticket(&self) -> &Ticket {
+        self.ticket.as_ref().expect("it is taken only as the guard goes")
     }
 
     /// Releases the keys. The same as dropping the guard, and easier to see.
@@ -52,13 +60,37 @@ impl<'a> Guard<'a> {
             trace: std::mem::take(&mut self.trace),
         }
     }
+
+    /// A number that rises with every grant, from a store that can give one. A resource that refuses
+    /// a lower number than it has seen is safe even from a holder that was frozen.
+    pub fn fence(&self) -> Option<u64> {
+        self.table.status(self.ticket()).fence
+    }
+
+    /// Whether the hold may have passed to someone else.
+    pub fn is_lost(&self) -> bool {
+        self.check().is_err()
+    }
+
+    /// Fails with [`Error::Lost`] if the hold may have passed to someone else.
+    pub fn check(&self) -> Result<(), Error> {
+        self.table.status(self.ticket()).lost.map_or(Ok(()), |why| Err(Error::Lost(why)))
+    }
+
+    /// Calls `listener` once the hold is lost, on any thread and perhaps more than once. It must not block.
+    pub fn on_loss(&self, listener: impl Fn() + Send + Sync + 'static) {
+        let callback = Callback::to(Arc::new(listener));
+        if self.table.on_loss(self.ticket(), &callback) {
+            callback.run();
+        }
+    }
 }
 
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.table.leave(ticket);
+            self.table.leave(ticket).1.run();
             self.trace.left();
         }
     }

@@ -1,6 +1,5 @@
 //! The table of locks, and its settings.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,19 +7,25 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Guard, LockFuture, Request};
-use crate::key::check_key;
-use crate::state::Ask;
+use super::future::LockFuture;
+use super::guard::Guard;
+use super::options::Options;
+use super::request::Request;
+use crate::backend::Backend;
+use crate::backend::directory::prepare_directory;
+use crate::error::{Error, check_key};
+use crate::registry::SharedTable;
+use crate::state::{HoldOptions, KeyInfo};
 use crate::table::{Settings, Table};
-use crate::{Error, KeyInfo};
+use crate::timers::{WARN_AFTER, finite};
 
 /// A lock for every string. Clones share the same locks.
 ///
 /// Waiters are served in order of arrival, and a key that nobody holds or wants takes no memory.
 #[derive(Clone)]
 pub struct Locks {
-    pub(super) table: Arc<Table>,
-    pub(super) warn_after: Option<Duration>,
+    table: Arc<Table>,
+    warn_after: Option<Duration>,
 }
 
 impl Locks {
@@ -31,14 +36,12 @@ impl Locks {
 
     /// Starts a table with other settings.
     pub fn builder() -> Builder {
-        Builder { settings: Settings::default(), warn_after: Some(Duration::from_secs(60)) }
+        Builder { settings: Settings::default(), warn_after: Some(WARN_AFTER) }
     }
 
     /// The same table for every caller in this process that gives this name.
     pub fn named(name: &str) -> Self {
-        static NAMED: parking_lot::Mutex<BTreeMap<String, Locks>> =
-            parking_lot::Mutex::new(BTreeMap::new());
-        NAMED.lock().entry(name.to_owned()).or_default().clone()
+        Self::builder().on(SharedTable::Named(name.as_bytes().into()).open(Settings::default()))
     }
 
     /// The same table for every process on this machine that gives this directory, which is created
@@ -55,14 +58,21 @@ impl Locks {
     }
 
     fn open(path: Option<&Path>) -> Result<Self, Error> {
-        Ok(Self { table: crate::directory::open_directory(path)?.1, ..Self::new() })
+        Ok(Self::builder()
+            .on(SharedTable::Directory(prepare_directory(path)?).open(Settings::default())))
+    }
+
+    /// A table that holds each key in `backend` too. The crate `keylatch-remote` has backends on
+    /// PostgreSQL and object storage.
+    pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
+        Self::builder().on(Arc::new(Table::with_backend(backend)))
     }
 
     /// Blocks until `key` is held exclusively. In async code use [`Locks::lock_async`].
     #[inline]
     pub fn lock(&self, key: &str) -> Result<Guard<'_>, Error> {
         check_key(key.as_bytes())?;
-        match Guard::try_new(self, &[key.as_bytes()], &Ask::PLAIN) {
+        match Guard::try_new(&self.table, &[key.as_bytes()], &HoldOptions::PLAIN) {
             Some(guard) => Ok(guard),
             None => self.wait_for(key),
         }
@@ -74,7 +84,6 @@ impl Locks {
     }
 
     /// Holds `key` exclusively if it is free and nobody waits for it.
-    #[inline]
     pub fn try_lock(&self, key: &str) -> Result<Option<Guard<'_>>, Error> {
         self.one(key).try_lock()
     }
@@ -84,7 +93,6 @@ impl Locks {
     /// # Cancel safety
     ///
     /// Dropping the future gives up its place in the queue, and passes on a grant that it had.
-    #[inline]
     pub fn lock_async<'a, 'k>(&'a self, key: &'k str) -> LockFuture<'a, 'k> {
         self.one(key).lock_async()
     }
@@ -94,24 +102,35 @@ impl Locks {
     where
         K: AsRef<str> + ?Sized + 'k,
     {
-        Request::new(self, keys.into_iter().map(|key| key.as_ref().as_bytes()).collect())
+        let keys = keys.into_iter().map(|key| key.as_ref().as_bytes()).collect();
+        Request { options: Options::new(&self.table, self.warn_after, keys) }
     }
 
-    #[inline]
     fn one<'a, 'k>(&'a self, key: &'k str) -> Request<'a, 'k> {
-        Request::new(self, SmallVec::from_buf_and_len([key.as_bytes(), &[], &[]], 1))
+        Request {
+            options: Options::new(
+                &self.table,
+                self.warn_after,
+                SmallVec::from_slice(&[key.as_bytes()]),
+            ),
+        }
     }
 
-    /// Whether `key` has a holder. The answer may be stale by the time it is read.
+    /// Whether `key` has a holder. The answer may be stale by the time it is read. A key in a
+    /// directory or a store that cannot be read counts as held.
     pub fn locked(&self, key: &str) -> bool {
-        self.table.is_locked(key.as_bytes())
+        self.table.is_locked(key.as_bytes()).unwrap_or(true)
     }
 
-    /// Every key that is held or waited for, at one instant, sorted by key.
+    /// Every key that is held or waited for, at one instant, sorted by key. If a directory or a store
+    /// cannot be read, it lists this process's requests alone; [`Locks::try_snapshot`] fails instead.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
-        let mut keys = self.table.snapshot();
-        keys.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        keys
+        self.table.snapshot().unwrap_or_else(|_| self.table.local_snapshot())
+    }
+
+    /// [`Locks::snapshot`], or the reason why the directory or the store cannot be read.
+    pub fn try_snapshot(&self) -> Result<Vec<KeyInfo>, Error> {
+        Ok(self.table.snapshot()?)
     }
 }
 
@@ -151,13 +170,16 @@ impl Builder {
 
     /// With the `tracing` feature, a wait this long is reported once. The default is 60 seconds.
     pub fn warn_after(mut self, wait: Option<Duration>) -> Self {
-        self.warn_after = wait.and_then(crate::clock::finite);
+        self.warn_after = wait.and_then(finite);
         self
     }
 
     /// Creates the table.
     pub fn build(self) -> Locks {
-        let warn_after = self.warn_after.filter(|_| cfg!(feature = "tracing"));
-        Locks { table: Arc::new(Table::new(self.settings)), warn_after }
+        self.on(Arc::new(Table::new(self.settings)))
+    }
+
+    fn on(&self, table: Arc<Table>) -> Locks {
+        Locks { table, warn_after: self.warn_after.filter(|_| cfg!(feature = "tracing")) }
     }
 }

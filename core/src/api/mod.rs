@@ -4,6 +4,7 @@ mod future;
 mod guard;
 mod locks;
 mod mutex_kv;
+mod options;
 mod request;
 mod scope;
 mod trace;

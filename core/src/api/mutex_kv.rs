@@ -1,11 +1,13 @@
 //! Lock and unlock by key, with no guard.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
-use parking_lot::Mutex;
-
-use super::{Guard, Locks};
-use crate::{Error, Key};
+use super::guard::Guard;
+use super::locks::Locks;
+use crate::error::Error;
+use crate::key::Key;
+use crate::platform::lock;
 
 /// A mutex for every key, in the manner of Terraform's `MutexKV`. Any thread may unlock.
 ///
@@ -40,11 +42,11 @@ impl MutexKv {
 
     /// Unlocks `key`, or fails with [`Error::NotLocked`].
     pub fn unlock(&self, key: &str) -> Result<(), Error> {
-        let guard = self.held.lock().remove(key);
+        let guard = lock(&self.held).remove(key);
         guard.map(drop).ok_or_else(|| Error::NotLocked { key: Key::new(key.as_bytes()) })
     }
 
     fn keep(&self, key: &str, guard: Guard) {
-        self.held.lock().insert(key.to_owned(), guard.into_owned());
+        lock(&self.held).insert(key.to_owned(), guard.into_owned());
     }
 }

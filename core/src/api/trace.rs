@@ -9,13 +9,14 @@ mod events {
 
     use tracing::{Level, debug, enabled, warn};
 
-    use crate::{Key, KeyInfo};
+    use crate::key::Key;
+    use crate::state::KeyInfo;
 
-    /// The story of one request, if debug events were on when it was made.
+    /// One request, if debug events were on when it was made.
     #[derive(Default)]
-    pub struct Trace(Option<Box<Story>>);
+    pub struct Trace(Option<Box<HoldTrace>>);
 
-    struct Story {
+    struct HoldTrace {
         keys: Vec<Key>,
         label: Option<Key>,
         since: Instant,
@@ -37,32 +38,29 @@ mod events {
     }
 
     impl Trace {
-        #[inline]
         pub fn new(keys: &[&[u8]], label: Option<&[u8]>) -> Self {
             Self(enabled!(target: "keylatch", Level::DEBUG).then(|| {
                 let (keys, label) = (owned(keys), label.map(Key::new));
-                Box::new(Story { keys, label, since: Instant::now(), held: false })
+                Box::new(HoldTrace { keys, label, since: Instant::now(), held: false })
             }))
         }
 
         pub fn waiting(&self) {
-            if let Some(Story { keys, label, .. }) = self.0.as_deref() {
+            if let Some(HoldTrace { keys, label, .. }) = self.0.as_deref() {
                 report(|| debug!(target: "keylatch", ?keys, ?label, "waiting"));
             }
         }
 
-        #[inline]
         pub fn acquired(&mut self) {
-            if let Some(Story { keys, label, since, held }) = self.0.as_deref_mut() {
+            if let Some(HoldTrace { keys, label, since, held }) = self.0.as_deref_mut() {
                 let waited = std::mem::replace(since, Instant::now()).elapsed();
                 *held = true;
                 report(|| debug!(target: "keylatch", ?keys, ?label, ?waited, "acquired"));
             }
         }
 
-        #[inline]
         pub fn left(&self) {
-            if let Some(Story { keys, label, since, held }) = self.0.as_deref() {
+            if let Some(HoldTrace { keys, label, since, held }) = self.0.as_deref() {
                 let time = since.elapsed();
                 report(|| match held {
                     true => debug!(target: "keylatch", ?keys, ?label, held = ?time, "released"),
@@ -85,15 +83,17 @@ mod events {
     pub struct Trace {}
 
     impl Trace {
-        #[inline]
         pub fn new(_keys: &[&[u8]], _label: Option<&[u8]>) -> Self {
             Self {}
         }
         pub fn waiting(&self) {}
-        #[inline]
         pub fn acquired(&mut self) {}
-        #[inline]
         pub fn left(&self) {}
-        pub fn slow(_keys: &[&[u8]], _waited: std::time::Duration, _ahead: &[crate::KeyInfo]) {}
+        pub fn slow(
+            _keys: &[&[u8]],
+            _waited: std::time::Duration,
+            _ahead: &[crate::state::KeyInfo],
+        ) {
+        }
     }
 }

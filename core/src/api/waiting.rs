@@ -1,91 +1,75 @@
 //! A request in the queue: what the blocking and async forms share.
 
-use std::borrow::Cow;
-use std::time::Instant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
 
+use super::guard::Guard;
+use super::options::Options;
 use super::trace::Trace;
-use super::{Guard, Request};
-use crate::state::{Actor, Ask, Entry, Patience};
-use crate::wait::Callback;
-use crate::{Error, Key, KeyInfo};
-
-pub(super) enum Started<'a> {
-    Held(Guard<'a>),
-    Waiting(Waiting<'a>),
-}
+use crate::callback::Callback;
+use crate::error::Error;
+use crate::state::{Actor, HoldOptions, WaitOptions};
+use crate::table::Acquisition;
+use crate::timers::{Step, Timers};
 
 pub(super) struct Waiting<'a> {
     /// Not handed out yet. Dropping it withdraws the wait, or passes on the grant.
     guard: Guard<'a>,
-    deadline: Option<Instant>,
-    warn_at: Option<Instant>,
+    timers: Timers,
+    since: Instant,
+    /// The time that its timers have covered. A model checker's do not move the clock.
+    slept: Duration,
 }
 
 impl<'a> Waiting<'a> {
-    #[inline]
     pub fn start(
-        request: &Request<'a, '_>,
-        ask: &Ask,
+        options: &Options<'a, '_>,
+        hold: &HoldOptions,
         suspends: &[Actor],
         callback: &Callback,
-    ) -> Result<Started<'a>, Error> {
-        let Request { locks, keys, timeout, .. } = request;
-        if timeout.is_some_and(|timeout| timeout.is_zero()) {
-            let busy = || timed_out(request, locks.table.claims_on(keys));
-            return Guard::try_outside(locks, keys, ask)?.map(Started::Held).ok_or_else(busy);
-        }
-        let patience = Patience { suspends, timed: timeout.is_some(), callback };
-        let (ticket, held) = match locks.table.request(keys, ask, &patience)? {
-            Entry::Held(ticket) => (ticket, true),
-            Entry::Waiting(ticket) => (ticket, false),
+    ) -> Result<Self, Error> {
+        let Options { table, ref keys, timeout, warn_after, .. } = *options;
+        let acquired = table.acquire(keys, hold, &WaitOptions { suspends, timeout, callback });
+        let guard = match acquired.map_err(|error| options.error(error))? {
+            Acquisition::Held(ticket) => Guard::new(table, keys, hold, ticket),
+            Acquisition::Waiting(ticket) => {
+                let guard = Guard::new(table, keys, hold, ticket);
+                guard.trace.waiting();
+                guard
+            }
         };
-        let trace = Trace::new(keys, ask.label);
-        let guard = Guard { table: Cow::Borrowed(&locks.table), ticket: Some(ticket), trace };
-        let from_now = |span| Instant::now() + span;
-        let waiting = Self {
+        Ok(Self {
             guard,
-            deadline: timeout.map(from_now),
-            warn_at: locks.warn_after.map(from_now),
-        };
-        if held {
-            return waiting.granted().map(Started::Held);
+            timers: Timers { timeout, warn_after },
+            since: Instant::now(),
+            slept: Duration::ZERO,
+        })
+    }
+
+    /// Breaks once it is granted. Otherwise it says when to step again if no news comes.
+    pub fn step(&mut self, options: &Options) -> Result<ControlFlow<(), Option<Instant>>, Error> {
+        loop {
+            let waited = self.since.elapsed().max(self.slept);
+            match self.timers.step(&self.guard.table, self.guard.ticket(), waited) {
+                Step::Granted => return Ok(Break(())),
+                Step::Failed(error) => return Err(options.error(error)),
+                Step::Warn(ahead) => match options.on_slow {
+                    Some(listener) => listener(waited, &ahead),
+                    None => Trace::slow(&options.keys, waited, &ahead),
+                },
+                Step::Sleep { at_most, .. } => {
+                    return Ok(Continue(at_most.map(|left| self.since + waited + left)));
+                }
+            }
         }
-        waiting.guard.trace.waiting();
-        Ok(Started::Waiting(waiting))
     }
 
-    #[inline]
-    pub fn has_alarms(&self) -> bool {
-        self.deadline.is_some() || self.warn_at.is_some()
+    pub fn slept_until(&mut self, alarm: Instant) {
+        self.slept = alarm - self.since;
     }
 
-    /// When to call [`Waiting::ring`], if there has been no grant by then.
-    pub fn next_alarm(&self) -> Option<Instant> {
-        self.deadline.into_iter().chain(self.warn_at).min()
-    }
-
-    /// Warns or times out, whichever was due first.
-    pub fn ring(&mut self, request: &Request) -> Result<(), Error> {
-        let ahead =
-            self.guard.ticket.as_ref().map(|ticket| request.locks.table.claims_ahead(ticket));
-        let ahead = ahead.unwrap_or_default();
-        if self.next_alarm() == self.deadline {
-            return Err(timed_out(request, ahead));
-        }
-        if let (Some(_), Some(waited)) = (self.warn_at.take(), request.locks.warn_after) {
-            Trace::slow(&request.keys, waited, &ahead);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn granted(mut self) -> Result<Guard<'a>, Error> {
-        self.guard.ticket.iter().try_for_each(|ticket| self.guard.table.confirm(ticket))?;
+    pub fn into_guard(mut self) -> Guard<'a> {
         self.guard.trace.acquired();
-        Ok(self.guard)
+        self.guard
     }
-}
-
-fn timed_out(request: &Request, blockers: Vec<KeyInfo>) -> Error {
-    Error::Timeout { keys: request.keys.iter().map(|key| Key::new(key)).collect(), blockers }
 }

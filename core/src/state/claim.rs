@@ -1,34 +1,33 @@
-//! What a request leaves on a key, and the ticket that takes it off again.
+//! What a request leaves on a key.
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::slice;
 use std::sync::Arc;
 
-use super::request::Ask;
-use crate::few::Few;
-
-/// A point in time, or a span, in nanoseconds.
-pub type Nanos = u64;
+use super::ticket::ClaimId;
+use crate::platform::Nanos;
 
 /// A thread, a task or a scope: anything that can be kept waiting. Never reused while it matters.
 pub type Actor = NonZeroU64;
 
 /// The most holders that a request accepts on its key, itself included.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "helper", derive(serde::Serialize, serde::Deserialize))]
 pub struct Limit(NonZeroU32);
 
 impl Limit {
+    /// No other holder.
     pub const EXCLUSIVE: Self = Self(NonZeroU32::MIN);
+    /// Any number of other holders.
     pub const SHARED: Self = Self(NonZeroU32::MAX);
 
     /// `None` for zero. More holders than memory could list is the same as no limit.
-    #[inline]
     pub fn new(holders: u64) -> Option<Self> {
         NonZeroU32::new(holders.try_into().unwrap_or(u32::MAX)).map(Self)
     }
 
-    #[inline]
-    pub(crate) fn get(self) -> u32 {
+    /// `u32::MAX` if it is shared.
+    pub fn get(self) -> u32 {
         self.0.get()
     }
 }
@@ -53,73 +52,11 @@ impl Owner {
     }
 
     pub(super) fn actors(self) -> impl Iterator<Item = Actor> {
-        (0..2).filter_map(move |which| if which == 0 { self.thread } else { self.task })
+        self.thread.into_iter().chain(self.task)
     }
 }
 
-/// The address of one claim. A shard never repeats a number, so a stale place finds nothing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
-    pub hash: u64,
-    pub line: u64,
-    pub claim: u64,
-}
-
-/// Proof of a request, waiting or granted. It cannot be copied, so it is handed back only once.
-#[derive(Debug)]
-#[must_use = "the keys stay claimed until the ticket is handed back"]
-pub struct Ticket(Places);
-
-#[derive(Debug)]
-enum Places {
-    One(Place),
-    /// The request's own claims, then the claims of outer holds that it re-entered.
-    Many {
-        all: Box<[Place]>,
-        own: usize,
-    },
-}
-
-impl Ticket {
-    #[inline]
-    pub(crate) fn one(place: Place) -> Self {
-        Self(Places::One(place))
-    }
-
-    /// The first `own` of these are the request's own.
-    pub(super) fn new(all: &[Place], own: usize) -> Self {
-        match (all, own) {
-            ([place], 1) => Self::one(*place),
-            _ => Self(Places::Many { all: all.into(), own }),
-        }
-    }
-
-    /// Its claim, if it has one of its own and no other.
-    #[inline]
-    pub(crate) fn only(&self) -> Option<Place> {
-        match self.0 {
-            Places::One(place) => Some(place),
-            Places::Many { .. } => None,
-        }
-    }
-
-    pub(crate) fn places(&self) -> &[Place] {
-        match &self.0 {
-            Places::One(place) => slice::from_ref(place),
-            Places::Many { all, .. } => all,
-        }
-    }
-
-    /// The request's own claims, and those that it re-entered.
-    pub(crate) fn split(&self) -> (&[Place], &[Place]) {
-        match &self.0 {
-            Places::One(place) => (slice::from_ref(place), &[]),
-            Places::Many { all, own } => all.split_at(*own),
-        }
-    }
-}
-
-/// One request's stake in one key.
+/// One request's place on one key.
 #[derive(Clone)]
 pub(super) struct Claim {
     pub id: u64,
@@ -128,11 +65,13 @@ pub(super) struct Claim {
     pub owner: Owner,
     pub limit: Limit,
     /// Reentrant requests that share this claim. It goes when the last of all its users leaves.
-    pub guests: u32,
-    /// A guest has no owner, so the claim will have none once its first user has left.
-    pub lent: bool,
+    pub reentries: u32,
+    /// A re-entry has no owner, so the claim will have none once its first user has left.
+    pub has_unowned_reentry: bool,
+    /// Its holder has seen its lease end, so the next waiter takes it away.
+    pub lease_ended: bool,
     pub stage: Stage,
-    pub terms: Option<Arc<Terms>>,
+    pub details: Option<Arc<RequestDetails>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,45 +80,53 @@ pub(super) enum Stage {
     Waiting,
     /// It gives up by itself, given that its owner's thread runs.
     WaitingTimed,
-    /// Only a `Roll` ever sees this.
+    /// Only a `ClaimList` ever sees this.
     Left,
 }
 
 impl Claim {
-    #[inline(always)]
-    pub fn new(id: u64, ask: &Ask, stage: Stage, since: Nanos) -> Self {
-        let Ask { owner, limit, .. } = *ask;
-        Self { id, since, owner, limit, guests: 0, lent: false, stage, terms: None }
+    pub fn new(id: u64, owner: Owner, limit: Limit, stage: Stage, since: Nanos) -> Self {
+        let (reentries, has_unowned_reentry, lease_ended) = (0, false, false);
+        Self {
+            id,
+            since,
+            owner,
+            limit,
+            reentries,
+            has_unowned_reentry,
+            lease_ended,
+            stage,
+            details: None,
+        }
     }
 
-    #[inline]
     pub fn is_waiting(&self) -> bool {
         self.stage != Stage::Holding
     }
 
-    #[inline]
     pub fn lease(&self) -> Option<Nanos> {
-        self.terms.as_ref()?.lease
+        self.details.as_ref()?.lease
     }
 
     /// Who cannot run while it waits.
     pub fn suspends(&self) -> &[Actor] {
-        self.terms.as_ref().map_or(&[], |terms| &terms.suspends)
+        self.details.as_ref().map_or(&[], |details| &details.suspends)
     }
 
-    /// The places of the whole request, given this claim's. A hold that never waited, and has no
-    /// label and no lease, knows only its own.
-    pub fn places<'a>(&'a self, own: &'a Place) -> &'a [Place] {
-        self.terms.as_ref().map_or(slice::from_ref(own), |terms| &terms.places)
+    /// The claims of the whole request, given this one's id. A hold that never waited and has no
+    /// details knows only its own.
+    pub fn siblings<'a>(&'a self, own: &'a ClaimId) -> &'a [ClaimId] {
+        self.details.as_ref().map_or(slice::from_ref(own), |details| &details.claims)
     }
 }
 
-/// What a plain request lacks, kept out of line and shared by all claims of the request.
-pub(super) struct Terms {
+/// What most requests lack, kept out of line and shared by all claims of the request.
+pub(super) struct RequestDetails {
     pub label: Option<Box<[u8]>>,
+    pub call_site: Option<Box<[u8]>>,
     pub lease: Option<Nanos>,
     /// A wait is granted whole and a hold is taken away whole, so each claim can find the others.
-    pub places: Few<Place, 1>,
+    pub claims: Box<[ClaimId]>,
     /// Empty if the wait is timed: a timed wait lets them go.
-    pub suspends: Few<Actor, 2>,
+    pub suspends: Box<[Actor]>,
 }

@@ -1,74 +1,72 @@
-//! Explains a deadlock: the shortest chain of waits from the refused request back to itself.
+//! The shortest chain of waits from a request back to itself.
 
-use super::board::Board;
-use super::claim::Place;
-use super::deadlock::unique;
-use super::report::ClaimInfo;
-use crate::Key;
-use crate::map::{Map, Tally};
+use super::claim::Actor;
+use super::info::{ClaimInfo, CycleStep};
+use super::locked_shards::LockedShards;
+use super::ticket::ClaimId;
+use crate::id_map::{IdMap, IdSet};
 
-/// One link of a deadlock: a key that is waited for, and who is in the way.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct CycleStep {
-    /// The key.
-    pub key: Key,
-    /// The request in the way. It needs the next step's key or, in the last step, the caller.
-    pub claim: ClaimInfo,
-    /// Whether that request holds the key, or is only ahead in the queue.
-    pub holding: bool,
+/// Given a waiter's claim on one key, adds the claims there that count as being in its way.
+pub(super) type Blockers<'a> = &'a mut dyn FnMut(ClaimId, &mut Vec<ClaimId>);
+
+/// Adds the first claim of each wait that suspends `actor`.
+pub(super) fn add_waits_of(shards: &LockedShards, actor: Actor, waits: &mut Vec<ClaimId>) {
+    for found in shards.all_shards().filter_map(|shard| shard.wait_index.waits_of(actor)) {
+        found.values().for_each(|id| waits.push(*id));
+    }
 }
 
-impl Board<'_, '_> {
-    /// Searches breadth first, on a copy where only stuck claims are left. `real` is the original,
-    /// in which some of the copy's holders are still waiting.
-    pub(super) fn trace_cycle(&self, start: Place, real: &Board) -> Vec<CycleStep> {
-        let number = |place: Place| unique(place, place.claim);
-        // The claims in the way, and for each the index of the one that led to it.
-        let (mut found, mut came_from) = (vec![start], Map::<usize>::default());
-        let mut seen_actors = Tally::default();
-        let mut index = 0;
-        while let Some(claim) = found.get(index).and_then(|place| self.claim(*place)) {
-            let mut waits = Vec::new();
-            if claim.is_waiting() {
-                waits.push(claim.places(&found[index])[0]);
-            }
-            if index > 0 {
-                for actor in claim.owner.actors().filter(|actor| seen_actors.add(actor.get())) {
-                    self.add_waits_of(actor.get(), &mut waits);
-                }
-                if waits.contains(&start) {
-                    break;
-                }
-            }
-            for first in &waits {
-                for &place in self.claim(*first).map_or(&[][..], |waiter| waiter.places(first)) {
-                    // Those ahead of a waiter that has been found were found with it.
-                    let is_new = !self.is_next_up(place) && came_from.get(number(place)).is_none();
-                    let Some(line) = self.line(place).filter(|_| is_new) else { continue };
-                    for ahead in line.claims().map(|claim| line.place(claim)) {
-                        if ahead == place {
-                            break;
-                        }
-                        if came_from.get(number(ahead)).is_none() {
-                            came_from.add(number(ahead), index);
-                            found.push(ahead);
-                        }
-                    }
-                }
-            }
-            index += 1;
+/// Searches `shards` breadth first. The steps describe the claims as they are in `real`, which
+/// `shards` may be a simulation of.
+pub(super) fn shortest_cycle(
+    shards: &LockedShards,
+    real: &LockedShards,
+    start: ClaimId,
+    blockers: Blockers,
+) -> Option<Vec<CycleStep>> {
+    // The claims in the way, and for each the index of the one that led to it.
+    let (mut found, mut came_from) = (vec![start], IdMap::<u64, usize>::default());
+    let mut seen_actors = IdSet::default();
+    let mut index = 0;
+    loop {
+        let claim = shards.claim(*found.get(index)?)?;
+        let mut waits = Vec::new();
+        if claim.is_waiting() {
+            waits.push(claim.siblings(&found[index])[0]);
         }
-
-        let mut steps = Vec::new();
-        while let Some(&place) = found.get(index).filter(|_| index > 0) {
-            if let (Some(key), Some(claim)) = (real.key_at(place), real.claim(place)) {
-                let holding = !claim.is_waiting();
-                steps.push(CycleStep { key, claim: ClaimInfo::of(claim, self.now), holding });
+        if index > 0 {
+            for actor in claim.owner.actors().filter(|actor| seen_actors.insert(actor.get())) {
+                add_waits_of(shards, actor, &mut waits);
             }
-            index = came_from.get(number(place)).copied().unwrap_or(0);
+            if waits.contains(&start) {
+                break;
+            }
         }
-        steps.reverse();
-        steps
+        let mut in_the_way = Vec::new();
+        for first in &waits {
+            for id in shards.claim(*first)?.siblings(first) {
+                // Those ahead of a waiter that has been found were found with it.
+                if !came_from.contains_key(&id.unique()) {
+                    blockers(*id, &mut in_the_way);
+                }
+            }
+        }
+        for id in in_the_way {
+            if !came_from.contains_key(&id.unique()) {
+                came_from.insert(id.unique(), index);
+                found.push(id);
+            }
+        }
+        index += 1;
     }
+
+    let mut steps = Vec::new();
+    while index > 0 {
+        let (id, claim) = (found[index], real.claim(found[index])?);
+        let (key, holding) = (real.key_of(id)?, !claim.is_waiting());
+        steps.push(CycleStep { key, claim: ClaimInfo::of(claim, real.now), holding });
+        index = *came_from.get(&id.unique())?;
+    }
+    steps.reverse();
+    Some(steps)
 }

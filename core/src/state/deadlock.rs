@@ -1,151 +1,222 @@
 //! Whether a new wait can ever end.
 //!
 //! No wait was stuck before this one, since it would have been refused. So this one is stuck only
-//! if something that it waits for depends on an actor that it suspends. Three tests, each dearer
-//! than the last and reached more rarely, decide:
+//! if something that it waits for depends on an actor that it suspends. Three searches try to settle
+//! that, each within a budget that grows, so the cheapest of them sets the cost:
 //!
-//! 1. Does anyone wait where those actors have a claim? A look-up in the ledger.
-//! 2. Do the keys lead back to those actors? This walks keys and holders, not queues.
-//! 3. If everyone who can move does, is the wait granted? A copy of those keys is played forward
-//!    under the ordinary rules, so limits, sharing and queue order need no second definition.
+//! 1. Backwards: does anything on its keys wait for those actors? If not, it can end.
+//! 2. Along holders that exclude it outright: do they lead back to it? If so, it cannot.
+//! 3. Forwards: do its keys lead back to those actors? If not, it can end.
+//!
+//! If the third does lead back, a copy of those keys is played forward under the ordinary rules, so
+//! limits, sharing and queue order need no second definition.
 
-use super::board::Board;
-use super::claim::{Claim, Owner, Place, Stage, Ticket};
-use super::cycle::CycleStep;
-use super::request::Hashed;
-use super::shard::{SHARDS, Shard, shard_of};
-use crate::map::{Map, Tally};
+use super::claim::{Actor, Claim, Limit, Owner, Stage};
+use super::cycle::{add_waits_of, shortest_cycle};
+use super::info::CycleStep;
+use super::locked_shards::LockedShards;
+use super::request::HashedKey;
+use super::shard::Shard;
+use super::ticket::{ClaimId, Ticket};
+use super::wait_index::ClaimsByActor;
+use crate::id_map::IdSet;
+use crate::platform::SHARDS;
 
-impl Board<'_, '_> {
-    /// The cycle that the newest wait, at `start`, has closed, if it has.
-    pub(super) fn find_deadlock(&self, start: Place) -> Option<Vec<CycleStep>> {
+/// How many more claims a search may read. A search that runs out gives `None`.
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, claims: usize) -> Option<()> {
+        self.0 = self.0.checked_sub(claims)?;
+        Some(())
+    }
+}
+
+impl LockedShards<'_, '_> {
+    /// The cycle that the newest wait has closed, if it has. Every shard must be locked.
+    pub fn find_deadlock(&self, waiter: &Ticket) -> Option<Vec<CycleStep>> {
+        let (own, start) = (waiter.own(), *waiter.own().first()?);
         let claim = self.claim(start)?;
-        let places = claim.places(&start);
-        if !self.is_waited_for(claim, places) {
-            return None;
-        }
-        let lines = self.lines_leading_back(claim, places)?;
+        let mut budget = 4 * own.len();
+        let keys = loop {
+            if self.is_waited_for(claim, own, Budget(budget)) == Some(false) {
+                return None;
+            }
+            if let Some(cycle) = self.cycle_of_exclusions(start, Budget(budget)) {
+                return Some(cycle);
+            }
+            match self.keys_leading_back(claim, own, Budget(budget)) {
+                Some(keys) if keys.is_empty() => return None,
+                Some(keys) => break keys,
+                None => budget *= 4,
+            }
+        };
 
         let mut shards: [Shard; SHARDS] = Default::default();
         let mut shards = shards.each_mut().map(Some);
-        let mut rehearsal = Board::new(&mut shards, 0, self.now);
-        let claims = rehearsal.copy(self, &lines);
-        rehearsal.play_out(claims);
-        rehearsal.claim(start)?.is_waiting().then(|| rehearsal.trace_cycle(start, self))
-    }
-
-    fn is_waited_for(&self, claim: &Claim, places: &[Place]) -> bool {
-        claim.suspends().iter().any(|actor| {
-            let owns = [claim.owner.thread, claim.owner.task].contains(&Some(*actor));
-            let stakes: usize =
-                self.all_shards().map(|shard| shard.ledger.stakes_of(actor.get())).sum();
-            stakes > if owns { places.len() } else { 0 }
+        let mut simulation = LockedShards::new(&mut shards, 0, self.now);
+        let claims = simulation.copy(self, &keys);
+        simulation.release_all_that_can(claims);
+        simulation.claim(start).filter(|claim| claim.is_waiting())?;
+        shortest_cycle(&simulation, self, start, &mut |id, blockers| {
+            let Some(state) = simulation.state(id).filter(|_| !simulation.is_admitted_head(id))
+            else {
+                return;
+            };
+            let ahead = state.claims().take_while(|claim| claim.id != id.claim);
+            ahead.for_each(|claim| blockers.push(state.id_of(claim)));
         })
     }
 
-    /// A place in every line that the wait depends on, if one of them depends on the wait in turn.
-    fn lines_leading_back(&self, claim: &Claim, places: &[Place]) -> Option<Vec<Place>> {
-        let [mut seen_lines, mut seen_actors, mut seen_waits]: [Tally; 3] = Default::default();
-        let mut lines = Vec::new();
-        let mut next = places.to_vec();
+    /// Whether any other claim on the wait's keys may depend on an actor that it suspends.
+    fn is_waited_for(&self, claim: &Claim, own: &[ClaimId], mut budget: Budget) -> Option<bool> {
+        let [mut own_claims, mut own_keys, mut seen_keys, mut seen_actors]: [IdSet; 4] =
+            Default::default();
+        for id in own {
+            own_claims.insert(id.unique());
+            own_keys.insert(id.unique_key());
+        }
+        let (mut actors, mut held_up) = (claim.suspends().to_vec(), Vec::new());
+        while let Some(actor) = actors.pop() {
+            if !seen_actors.insert(actor.get()) {
+                continue;
+            }
+            for claims in
+                self.all_shards().filter_map(|shard| shard.wait_index.contested_claims_of(actor))
+            {
+                budget.spend(claims.len())?;
+                claims
+                    .values()
+                    .filter(|id| !own_claims.contains(id.unique()))
+                    .for_each(|id| held_up.push(*id));
+            }
+            while let Some(id) = held_up.pop() {
+                if own_keys.contains(id.unique_key()) {
+                    return Some(true);
+                }
+                let Some(state) = self.state(id).filter(|_| seen_keys.insert(id.unique_key()))
+                else {
+                    continue;
+                };
+                for waiter in state.waiters() {
+                    let here = state.id_of(waiter);
+                    budget.spend(waiter.siblings(&here).len())?;
+                    held_up.extend_from_slice(waiter.siblings(&here));
+                    actors.extend_from_slice(waiter.suspends());
+                }
+            }
+        }
+        Some(false)
+    }
+
+    /// A cycle in which each wait is behind a holder that it can never hold beside.
+    fn cycle_of_exclusions(&self, start: ClaimId, mut budget: Budget) -> Option<Vec<CycleStep>> {
+        shortest_cycle(self, self, start, &mut |id, blockers| {
+            let (Some(state), Some(waiter)) = (self.state(id), self.claim(id)) else { return };
+            for holder in state.holders.iter().take_while(|_| budget.spend(1).is_some()) {
+                if holder.limit.min(waiter.limit) == Limit::EXCLUSIVE && holder.lease().is_none() {
+                    blockers.push(state.id_of(holder));
+                }
+            }
+        })
+    }
+
+    /// A claim on every key that the wait depends on, or none if no key depends on the wait in turn.
+    fn keys_leading_back(
+        &self,
+        claim: &Claim,
+        own: &[ClaimId],
+        mut budget: Budget,
+    ) -> Option<Vec<ClaimId>> {
+        let [mut seen_keys, mut seen_actors, mut seen_waits]: [IdSet; 3] = Default::default();
+        let (mut keys, mut next) = (Vec::new(), own.to_vec());
         let mut index = 0;
-        while let Some(&place) = next.get(index) {
-            let is_own = index < places.len();
+        while let Some(&id) = next.get(index) {
+            let is_own = index < own.len();
             index += 1;
-            let Some(line) = self.line(place).filter(|_| seen_lines.add(unique(place, place.line)))
-            else {
+            budget.spend(1)?;
+            let Some(state) = self.state(id).filter(|_| seen_keys.insert(id.unique_key())) else {
                 continue;
             };
-            lines.push(place);
-            let mut depends_on = |actor: u64| {
-                if seen_actors.add(actor) {
-                    self.add_waits_of(actor, &mut next);
+            keys.push(id);
+            let mut depends_on = |actor: Actor| {
+                if seen_actors.insert(actor.get()) {
+                    add_waits_of(self, actor, &mut next);
                 }
             };
-            for holder in line.holders() {
-                holder.owner.actors().for_each(|actor| depends_on(actor.get()));
+            for holder in state.holders.iter() {
+                budget.spend(1)?;
+                holder.owner.actors().for_each(&mut depends_on);
             }
             // A waiter needs its thread, to time out or to let go. The new one is last in each of
-            // its lines, so it holds nobody up.
-            for &(thread, waiters) in line.waiting_threads() {
-                if waiters > 1
-                    || !is_own
-                    || claim.owner.thread.is_none_or(|own| own.get() != thread)
-                {
+            // its queues, so it holds nobody up.
+            for (thread, waiters) in state.waiting_threads() {
+                if waiters > 1 || !is_own || claim.owner.thread != Some(thread) {
                     depends_on(thread);
                 }
             }
-            if line.is_tangled() {
-                for waiter in line.waiters() {
-                    let here = line.place(waiter);
-                    let all = waiter.places(&here);
-                    if all.len() > 1 && seen_waits.add(unique(all[0], all[0].claim)) {
+            if state.has_multi_key_waiters() {
+                budget.spend(state.queue_len())?;
+                for waiter in state.waiters() {
+                    let here = state.id_of(waiter);
+                    let all = waiter.siblings(&here);
+                    if all.len() > 1 && seen_waits.insert(all[0].unique()) {
                         next.extend_from_slice(all);
                     }
                 }
             }
         }
-        claim.suspends().iter().any(|actor| seen_actors.count(actor.get()) > 0).then_some(lines)
+        let leads_back = claim.suspends().iter().any(|actor| seen_actors.contains(actor.get()));
+        Some(if leads_back { keys } else { Vec::new() })
     }
 
-    /// Recreates some of the lines of `real` on this empty board. Returns their claims' places.
-    fn copy(&mut self, real: &Board, lines: &[Place]) -> Vec<Place> {
-        let mut places = Vec::new();
-        for line in lines.iter().filter_map(|place| real.line(*place)) {
-            let shard = self.shard_mut(line.hash);
-            shard.open_ledger();
-            shard.open(Hashed { hash: line.hash, key: &line.key }, line.id);
-            for claim in line.claims() {
-                places.push(line.place(claim));
-                self.add(line.place(claim), (Claim { guests: 0, ..claim.clone() }, None));
+    /// Recreates some of the keys of `real` in these empty shards. Returns their claims.
+    fn copy(&mut self, real: &LockedShards, keys: &[ClaimId]) -> Vec<ClaimId> {
+        let mut ids = Vec::new();
+        for state in keys.iter().filter_map(|id| real.state(*id)) {
+            let shard = self.shard_mut(state.hash);
+            shard.open_wait_index();
+            shard.open(HashedKey { hash: state.hash, key: &state.key }, state.id);
+            for claim in state.claims() {
+                ids.push(state.id_of(claim));
+                self.add(state.id_of(claim), (Claim { reentries: 0, ..claim.clone() }, None));
             }
         }
-        places
+        ids
     }
 
     /// Lets every claim go that can, until none can.
-    fn play_out(&mut self, mut claims: Vec<Place>) {
+    fn release_all_that_can(&mut self, mut claims: Vec<ClaimId>) {
         // For each suspended actor, the claims that could go if it ran.
-        let mut held_up: Map<Map<Place>> = Map::default();
-        while let Some(place) = claims.pop() {
-            let Some(claim) = self.claim(place) else { continue };
-            let alone = std::slice::from_ref(&place);
-            let (needs, places) = match claim.stage {
+        let mut held_up = ClaimsByActor::default();
+        while let Some(id) = claims.pop() {
+            let Some(claim) = self.claim(id) else { continue };
+            let alone = std::slice::from_ref(&id);
+            let (needs, ids) = match claim.stage {
                 // It comes round again when it is granted.
                 Stage::Waiting => continue,
-                Stage::WaitingTimed => (Owner::new(claim.owner.thread, None), claim.places(&place)),
+                Stage::WaitingTimed => (Owner::new(claim.owner.thread, None), claim.siblings(&id)),
                 _ if claim.lease().is_some() => (Owner::NOBODY, alone),
                 _ => (claim.owner, alone),
             };
-            if let Some(actor) = needs.actors().find(|actor| self.is_suspended(actor.get())) {
-                held_up.file(actor.get(), unique(place, place.claim), place);
+            if let Some(actor) = needs.actors().find(|actor| self.is_suspended(*actor)) {
+                held_up.add(actor, id);
                 continue;
             }
-            let ticket = Ticket::new(places, places.len());
+            let ticket = Ticket::new(ids, ids.len());
             self.granted = Some(Vec::new());
             self.leave(&ticket);
             for &granted in self.granted.iter().flatten() {
                 claims.push(granted);
-                let freed = self.claim(granted).map_or(&[][..], Claim::suspends);
-                for actor in freed.iter().filter(|actor| !self.is_suspended(actor.get())) {
-                    held_up.add_filed(actor.get(), &mut claims);
-                    held_up.remove(actor.get());
+                let resumed = self.claim(granted).map_or(&[][..], Claim::suspends);
+                for actor in resumed.iter().filter(|actor| !self.is_suspended(**actor)) {
+                    held_up.take_all(*actor).values().for_each(|id| claims.push(*id));
                 }
             }
         }
     }
 
-    fn is_suspended(&self, actor: u64) -> bool {
-        self.all_shards().any(|shard| shard.ledger.is_suspended(actor))
+    fn is_suspended(&self, actor: Actor) -> bool {
+        self.all_shards().any(|shard| shard.wait_index.waits_of(actor).is_some())
     }
-
-    /// Adds the first place of each wait that suspends `actor`.
-    pub(super) fn add_waits_of(&self, actor: u64, places: &mut Vec<Place>) {
-        self.all_shards().for_each(|shard| shard.ledger.add_waits_of(actor, places));
-    }
-}
-
-/// The numbers of lines and claims repeat from shard to shard; this does not.
-pub(super) fn unique(place: Place, number: u64) -> u64 {
-    number * SHARDS as u64 + shard_of(place.hash) as u64
 }

@@ -3,34 +3,34 @@
 //! Nothing here reads a clock, blocks or wakes anyone. Time comes in as an argument, and a change
 //! hands back the waiters to wake.
 //!
-//! A request leaves one [`Claim`] on each of its keys. The claims on a key form its [`Line`]; the
-//! lines are spread over [`Shard`]s; a [`Board`] is the set of shards that one change may touch.
-//! Start with `line.rs`, which keeps the queue fair, and the admission rule in `holders.rs`.
+//! A request leaves one claim on each of its keys. Start with `key_state.rs`, which keeps one key's
+//! queue fair, and `holders.rs`, which has the admission rule. `locked_shards.rs` applies both to a
+//! request for several keys.
 
-mod board;
 mod claim;
+mod claim_list;
 mod cycle;
 mod deadlock;
 mod holders;
-mod ledger;
-mod line;
-mod plain;
+mod info;
+mod key_state;
+mod locked_shards;
 mod queue;
 mod report;
 mod request;
 mod revoke;
-mod roll;
 mod shard;
+mod ticket;
+mod wait_index;
 mod wakeups;
 
-pub(crate) use board::Board;
-pub(crate) use claim::Place;
-pub use claim::{Actor, Limit, Nanos, Owner, Ticket};
-pub use cycle::CycleStep;
-pub(crate) use plain::Busy;
-pub use report::{ClaimInfo, KeyInfo};
-pub(crate) use request::Hashed;
-pub use request::{Ask, Entry, Patience, Refusal};
+pub use claim::{Actor, Limit, Owner};
+pub use info::{ClaimInfo, CycleStep, KeyInfo};
+pub(crate) use locked_shards::LockedShards;
+pub(crate) use request::HashedKey;
+pub use request::{HoldOptions, WaitOptions};
 pub use revoke::Revoked;
-pub(crate) use shard::{SHARDS, Shard, shard_of};
+pub(crate) use shard::Shard;
+pub use ticket::Ticket;
+pub(crate) use ticket::{ClaimId, shard_of};
 pub use wakeups::Wakeups;

@@ -1,77 +1,56 @@
 //! The waiters of one key, and the counts that save others from reading them all.
 
-use super::claim::{Claim, Nanos, Place};
-use super::ledger::Ledger;
-use super::roll::{Roll, Row};
-use crate::map::Tally;
+use super::claim::Claim;
+use super::claim_list::{ClaimEntry, ClaimList};
+use super::ticket::ClaimId;
+use super::wait_index::WaitIndex;
+use crate::id_map::{IdMap, take};
 
 #[derive(Default)]
 pub(super) struct Queue {
-    pub roll: Roll,
+    pub waiters: ClaimList,
     /// Waiters that wait for other keys too.
-    pub tangled: usize,
-    /// The threads of the waiters, once the ledger is open.
-    pub threads: Tally,
-    /// Waiters with a lease, and a bound below the shortest.
-    leases: (usize, Nanos),
+    pub multi_key_waiters: usize,
+    /// How many waiters each thread has here, once the wait index is open.
+    pub threads: IdMap<u64, usize>,
 }
 
 impl Queue {
-    #[inline]
-    pub fn push(&mut self, row: Row, place: Place, ledger: &mut Ledger) {
-        if row.0.terms.is_some() || ledger.is_open() {
-            self.count(&row.0, place, ledger);
+    pub fn push(&mut self, entry: ClaimEntry, id: ClaimId, index: &mut WaitIndex) {
+        self.multi_key_waiters += usize::from(entry.0.siblings(&id).len() > 1);
+        if index.is_open() {
+            index.add_wait(&entry.0, id);
+            count_thread(&mut self.threads, &entry.0);
         }
-        self.roll.push(row);
+        self.waiters.push(entry);
     }
 
-    /// Removes the waiter at `place`, which is quickest for the head.
-    #[inline]
-    pub fn remove(&mut self, place: Place, ledger: &mut Ledger) -> Option<Row> {
-        let is_head = self.roll.first()?.id == place.claim;
-        let row = if is_head { self.roll.pop() } else { self.roll.remove(place.claim) }?;
-        if row.0.terms.is_some() || ledger.is_open() {
-            self.uncount(&row.0, place, ledger);
-        }
-        Some(row)
-    }
-
-    /// Catches up with a ledger that has just been opened.
-    pub fn count_threads(&mut self) {
-        let mut at = 0;
-        while let Some(waiter) = self.roll.next(&mut at) {
-            if let Some(thread) = waiter.owner.thread {
-                self.threads.add(thread.get());
+    pub fn remove(&mut self, id: ClaimId, index: &mut WaitIndex) -> Option<ClaimEntry> {
+        let entry = self.waiters.remove(id.claim)?;
+        self.multi_key_waiters -= usize::from(entry.0.siblings(&id).len() > 1);
+        index.remove_wait(&entry.0, id);
+        if let Some(thread) = entry.0.owner.thread
+            && let Some(count) = self.threads.get_mut(&thread.get())
+        {
+            *count -= 1;
+            if *count == 0 {
+                take(&mut self.threads, &thread.get());
             }
         }
+        Some(entry)
     }
 
-    /// No waiter's lease is shorter than this.
-    pub fn shortest_lease(&self) -> Option<Nanos> {
-        let (count, shortest) = self.leases;
-        (count > 0).then_some(shortest)
-    }
-
-    #[inline(never)]
-    fn count(&mut self, waiter: &Claim, place: Place, ledger: &mut Ledger) {
-        self.tangled += usize::from(waiter.places(&place).len() > 1);
-        ledger.add_wait(waiter, place);
-        if let Some(thread) = waiter.owner.thread.filter(|_| ledger.is_open()) {
-            self.threads.add(thread.get());
-        }
-        if let Some(lease) = waiter.lease() {
-            let (count, shortest) = self.leases;
-            self.leases = (count + 1, if count == 0 { lease } else { shortest.min(lease) });
+    /// Catches up with a wait index that has just been opened.
+    pub fn count_threads(&mut self) {
+        let mut at = 0;
+        while let Some(waiter) = self.waiters.next(&mut at) {
+            count_thread(&mut self.threads, waiter);
         }
     }
+}
 
-    #[inline(never)]
-    fn uncount(&mut self, waiter: &Claim, place: Place, ledger: &mut Ledger) {
-        self.tangled -= usize::from(waiter.places(&place).len() > 1);
-        ledger.remove_wait(waiter, place);
-        if let Some(thread) = waiter.owner.thread {
-            self.threads.remove(thread.get());
-        }
-        self.leases.0 -= usize::from(waiter.lease().is_some());
+fn count_thread(threads: &mut IdMap<u64, usize>, waiter: &Claim) {
+    if let Some(thread) = waiter.owner.thread {
+        *threads.entry(thread.get()).or_default() += 1;
     }
 }

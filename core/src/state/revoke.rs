@@ -1,71 +1,95 @@
-//! Taking a hold away: when its lease has run out, or by force. Both need every shard.
+//! Taking a hold away: when its lease has run out, or by force. Every shard must be locked.
+//!
+//! A holder times its own lease and calls [`LockedShards::end_lease`], so a lease costs the same
+//! however long the queue is. [`LockedShards::revoke_overdue`] is for holders whose timers cannot run.
 
-use super::board::Board;
-use super::claim::{Limit, Nanos, Owner, Place, Ticket};
-use super::request::{Ask, Hashed};
+use super::claim::{Actor, Limit, Owner};
+use super::locked_shards::LockedShards;
+use super::request::{HashedKey, HoldOptions};
+use super::ticket::{ClaimId, Ticket};
+use crate::platform::Nanos;
 
 /// The owners of the holds that a change took away. Their tickets now release nothing.
 pub type Revoked = Vec<Owner>;
 
-impl Board<'_, '_> {
-    /// Takes away the holds that have outlived their leases on the keys that `waiter` waits for.
-    pub fn expire(&mut self, waiter: &Ticket) -> Revoked {
-        let mut expired = Vec::new();
-        self.check_leases(waiter, &mut expired);
-        let (revoked, changed) = self.revoke(&expired);
-        self.settle(&changed);
-        revoked
-    }
-
-    /// How long until [`Board::expire`] could have work for this waiter; `None` for never.
-    ///
-    /// Everyone who will hold before it is already here, so the answer cannot become sooner.
-    pub fn next_expiry(&self, waiter: &Ticket) -> Option<Nanos> {
-        self.check_leases(waiter, &mut Vec::new())
-    }
-
-    /// Lists the expired holds in a waiter's way, and returns the time until the soonest expiry.
-    fn check_leases(&self, waiter: &Ticket, expired: &mut Vec<Place>) -> Option<Nanos> {
-        let mut soonest = Nanos::MAX;
-        for place in waiter.split().0 {
-            let Some(line) = self.line(*place) else { continue };
-            line.claim(place.claim).filter(|claim| claim.is_waiting())?;
-            soonest = soonest.min(line.shortest_queued_lease().unwrap_or(Nanos::MAX));
-            for holder in line.holders().take_while(|_| line.has_leased_holder()) {
-                let Some(lease) = holder.lease() else { continue };
-                let left = holder.since.saturating_add(lease).saturating_sub(self.now);
-                soonest = soonest.min(left);
-                if left == 0 {
-                    expired.push(line.place(holder));
+impl LockedShards<'_, '_> {
+    /// Takes a leased hold away if anyone waits for it, and otherwise leaves that to the next waiter.
+    pub fn end_lease(&mut self, holder: &Ticket) -> Revoked {
+        let mut wanted = Vec::new();
+        for id in holder.own() {
+            let has_waiters = self.state(*id).is_some_and(|state| state.queue_len() > 0);
+            if let Some(claim) = self.holder_mut(*id).filter(|claim| claim.lease().is_some()) {
+                claim.lease_ended = true;
+                if has_waiters {
+                    wanted.push(*id);
                 }
             }
         }
-        (soonest < Nanos::MAX).then_some(soonest)
+        self.revoke(&wanted)
+    }
+
+    /// Takes away the holds in a new waiter's way whose leases have ended.
+    pub fn revoke_ended(&mut self, waiter: &Ticket) -> Revoked {
+        let mut ended = Vec::new();
+        for id in waiter
+            .own()
+            .iter()
+            .filter(|id| self.claim(**id).is_some_and(|claim| claim.is_waiting()))
+        {
+            let Some(state) = self.state(*id) else { continue };
+            for holder in state.holders.leased().filter(|holder| holder.lease_ended) {
+                ended.push(state.id_of(holder));
+            }
+        }
+        self.revoke(&ended)
+    }
+
+    /// Takes away every hold that is waited for and has outlived its lease, except those of the
+    /// thread `spared`. Also returns the time until another could have.
+    pub fn revoke_overdue(&mut self, spared: Option<Actor>) -> (Revoked, Option<Nanos>) {
+        let (mut overdue, mut soonest) = (Vec::new(), Nanos::MAX);
+        for shard in self.all_shards() {
+            for state in shard.states().filter(|state| state.queue_len() > 0) {
+                for holder in state.holders.leased() {
+                    let end = holder.since.saturating_add(holder.lease().unwrap_or_default());
+                    soonest = soonest.min(end.saturating_sub(self.now));
+                    if end <= self.now && (spared.is_none() || holder.owner.thread != spared) {
+                        overdue.push(state.id_of(holder));
+                    }
+                }
+            }
+        }
+        (self.revoke(&overdue), (soonest < Nanos::MAX).then_some(soonest))
     }
 
     /// Takes `key` from its holders and holds it exclusively, ahead of its queue.
-    pub fn steal(&mut self, key: Hashed, ask: &Ask) -> (Ticket, Revoked) {
+    pub fn steal(&mut self, key: HashedKey, hold: &HoldOptions) -> (Ticket, Revoked) {
         let mut holders = Vec::new();
-        if let Some(line) = self.shard(key.hash).find(key) {
-            line.holders().for_each(|holder| holders.push(line.place(holder)));
+        if let Some(state) = self.shard(key.hash).find(key) {
+            state.holders.iter().for_each(|holder| holders.push(state.id_of(holder)));
         }
-        let (revoked, changed) = self.revoke(&holders);
-        let ask = Ask { limit: Limit::EXCLUSIVE, lease: None, reenters: &[], ..*ask };
-        let ticket = self.join(&[key], &ask, None);
-        self.settle(&changed);
+        let (revoked, changed) = self.remove_holders(&holders);
+        let hold = HoldOptions { limit: Limit::EXCLUSIVE, lease: None, reenters: &[], ..*hold };
+        let ticket = self.join(&[key], &hold, None);
+        self.grant_waiters(&changed);
         (ticket, revoked)
     }
 
-    /// Removes these holders, each with its other keys if it has terms that list them.
-    fn revoke(&mut self, holders: &[Place]) -> (Revoked, Vec<Place>) {
+    fn revoke(&mut self, holders: &[ClaimId]) -> Revoked {
+        let (revoked, changed) = self.remove_holders(holders);
+        self.grant_waiters(&changed);
+        revoked
+    }
+
+    /// Removes these holders, each with its other keys if it has details that list them.
+    fn remove_holders(&mut self, holders: &[ClaimId]) -> (Revoked, Vec<ClaimId>) {
         let (mut revoked, mut changed) = (Vec::new(), Vec::new());
-        for place in holders {
-            let Some((claim, _)) = self.shard_mut(place.hash).remove(*place) else { continue };
+        for id in holders {
+            let Some((claim, _)) = self.shard_mut(id.hash).remove(*id) else { continue };
             revoked.push(claim.owner);
-            changed.push(*place);
-            for other in claim.terms.as_ref().map_or(&[][..], |terms| &terms.places) {
-                self.shard_mut(other.hash).remove(*other);
-                changed.push(*other);
+            for sibling in claim.siblings(id) {
+                self.shard_mut(sibling.hash).remove(*sibling);
+                changed.push(*sibling);
             }
         }
         (revoked, changed)

@@ -1,128 +1,126 @@
-//! The live keys of one shard. A key has a line only while it has a holder or a waiter.
+//! The live keys of one shard. A key has a state only while it has a holder or a waiter.
 
-use super::claim::Place;
-use super::ledger::Ledger;
-use super::line::Line;
-use super::request::Hashed;
-use super::roll::Row;
-use crate::map::Map;
+use hashbrown::HashTable;
 
-/// More shards keep unrelated keys apart, and make the changes that lock them all dearer.
-pub(crate) const SHARDS: usize = if cfg!(target_family = "wasm") {
-    1
-} else if cfg!(loom) {
-    2
-} else {
-    16
-};
+use super::claim::{Claim, Stage};
+use super::claim_list::ClaimEntry;
+use super::holders::Holders;
+use super::key_state::KeyState;
+use super::request::{HashedKey, HoldOptions};
+use super::ticket::ClaimId;
+use super::wait_index::WaitIndex;
+use crate::id_map::is_sparse;
+use crate::platform::Nanos;
 
-/// The shard that a key with this hash lives in.
-#[inline]
-pub(crate) fn shard_of(hash: u64) -> usize {
-    (hash >> 48) as usize % SHARDS
-}
-
-/// A retired line is kept for the next key unless its buffer has outgrown this.
+/// An idle key's state is kept for the next key unless its buffer has outgrown this.
 const SPARE_KEY_BYTES: usize = 512;
 
-/// With its lock, it fills one cache line.
 #[derive(Default)]
 pub(crate) struct Shard {
-    pub(super) lines: Map<Box<Line>>,
+    keys: HashTable<Box<KeyState>>,
     /// Saves the allocator a round trip on every uncontended lock.
-    spare: Option<Box<Line>>,
+    spare: Option<Box<KeyState>>,
     last_id: u64,
-    pub(super) ledger: Ledger,
+    pub(super) wait_index: WaitIndex,
 }
 
 impl Shard {
-    pub fn is_held(&self, key: Hashed) -> bool {
-        self.find(key).is_some_and(|line| line.holders().next().is_some())
+    /// The fast path: holds a key that is idle, for a request with no details.
+    #[inline]
+    pub fn hold_idle_key(
+        &mut self,
+        key: HashedKey,
+        hold: &HoldOptions,
+        now: Nanos,
+    ) -> Option<ClaimId> {
+        if self.find(key).is_some() {
+            return None;
+        }
+        let id = self.next_id();
+        self.open(key, id).holders =
+            Holders::One(Claim::new(id, hold.owner, hold.limit, Stage::Holding, now));
+        Some(ClaimId { hash: key.hash, key: id, claim: id })
     }
 
-    /// Forgets every claim but keeps counting, so that old tickets match nothing.
-    pub fn reset(&mut self) -> Self {
-        std::mem::replace(self, Self { last_id: self.last_id, ..Self::default() })
+    /// The fast path back: releases a hold that nobody else has come near. Returns whether it did.
+    #[inline]
+    pub fn release_lone_holder(&mut self, id: ClaimId) -> bool {
+        self.close_if(id, |state| match (&state.holders, &state.queue) {
+            (Holders::One(sole), None) => sole.id == id.claim && sole.reentries == 0,
+            _ => false,
+        })
     }
 
-    /// Picks the place for a new claim on `key`. The claim must be added within this change.
-    pub(super) fn reserve(&mut self, key: Hashed) -> Place {
+    pub fn is_held(&self, key: HashedKey) -> bool {
+        self.find(key).is_some_and(|state| !state.holders.is_empty())
+    }
+
+    /// Picks the id for a new claim on `key`. The claim must be added within this change.
+    pub(super) fn reserve(&mut self, key: HashedKey) -> ClaimId {
         let claim = self.next_id();
-        let line = self.find(key).map(|line| line.id).unwrap_or_else(|| self.open(key, claim));
-        Place { hash: key.hash, line, claim }
+        let existing = self.find(key).map(|state| state.id);
+        ClaimId { hash: key.hash, key: existing.unwrap_or_else(|| self.open(key, claim).id), claim }
     }
 
-    #[inline(never)]
-    pub(super) fn open(&mut self, key: Hashed, id: u64) -> u64 {
-        let line = self.new_line(key, id);
-        self.lines.add(key.hash, line);
-        id
+    pub(super) fn open(&mut self, key: HashedKey, id: u64) -> &mut KeyState {
+        let mut state = self.spare.take().unwrap_or_default();
+        state.key.clear();
+        state.key.extend_from_slice(key.key);
+        (state.hash, state.id) = (key.hash, id);
+        self.keys.insert_unique(key.hash, state, hash_of).into_mut()
     }
 
-    pub(super) fn remove(&mut self, place: Place) -> Option<Row> {
-        let slot = self.slot(place)?;
-        let line = self.lines.at_mut(slot)?;
-        let row = line.remove(place, &mut self.ledger);
-        if line.is_idle() {
-            line.clear();
-            self.retire(slot);
+    pub(super) fn remove(&mut self, id: ClaimId) -> Option<ClaimEntry> {
+        let (state, index) = self.state_mut(id)?;
+        let entry = state.remove(id, index);
+        if state.is_idle() {
+            self.close_if(id, |_| true);
         }
-        row
+        entry
     }
 
-    /// Starts to keep the ledger. It stays open, so no line is read for it twice.
-    pub(super) fn open_ledger(&mut self) {
-        if self.ledger.open() {
-            self.lines.values_mut().for_each(|line| line.enter_in(&mut self.ledger));
+    /// Starts to keep the wait index. It stays open, so no key is read for it twice.
+    pub(super) fn open_wait_index(&mut self) {
+        if self.wait_index.open() {
+            self.keys.iter_mut().for_each(|state| state.add_to_index(&mut self.wait_index));
         }
     }
 
-    pub(super) fn find(&self, key: Hashed) -> Option<&Line> {
-        Some(self.lines.at(self.slot_of(key)?)?)
+    pub(super) fn find(&self, HashedKey { hash, key }: HashedKey) -> Option<&KeyState> {
+        Some(self.keys.find(hash, |state| *state.key == *key)?)
     }
 
-    pub(super) fn line(&self, place: Place) -> Option<&Line> {
-        Some(self.lines.at(self.slot(place)?)?)
+    pub(super) fn state(&self, id: ClaimId) -> Option<&KeyState> {
+        Some(self.keys.find(id.hash, |state| state.id == id.key)?)
     }
 
-    pub(super) fn line_mut(&mut self, place: Place) -> Option<(&mut Line, &mut Ledger)> {
-        let slot = self.slot(place)?;
-        Some((self.lines.at_mut(slot)?, &mut self.ledger))
+    pub(super) fn state_mut(&mut self, id: ClaimId) -> Option<(&mut KeyState, &mut WaitIndex)> {
+        Some((self.keys.find_mut(id.hash, |state| state.id == id.key)?, &mut self.wait_index))
     }
 
-    pub(super) fn lines(&self) -> impl Iterator<Item = &Line> {
-        self.lines.iter().map(|(_, line)| &**line)
+    pub(super) fn states(&self) -> impl Iterator<Item = &KeyState> {
+        self.keys.iter().map(|state| &**state)
     }
 
-    #[inline]
-    pub(super) fn slot_of(&self, Hashed { hash, key }: Hashed) -> Option<usize> {
-        self.lines.find(hash, |line| *line.key == *key)
-    }
-
-    #[inline]
-    pub(super) fn slot(&self, place: Place) -> Option<usize> {
-        self.lines.find(place.hash, |line| line.id == place.line)
-    }
-
-    #[inline]
-    pub(super) fn next_id(&mut self) -> u64 {
+    fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }
 
-    #[inline(always)]
-    pub(super) fn new_line(&mut self, key: Hashed, id: u64) -> Box<Line> {
-        let mut line = self.spare.take().unwrap_or_default();
-        line.key.set(key.key);
-        line.hash = key.hash;
-        line.id = id;
-        line
+    fn close_if(&mut self, id: ClaimId, condition: impl FnOnce(&KeyState) -> bool) -> bool {
+        let found = self.keys.find_entry(id.hash, |state| state.id == id.key).ok();
+        let Some(entry) = found.filter(|entry| condition(entry.get())) else { return false };
+        let (mut state, _) = entry.remove();
+        (state.holders, state.queue) = (Holders::None, None);
+        self.spare = Some(state).filter(|state| state.key.capacity() <= SPARE_KEY_BYTES);
+        if is_sparse(self.keys.len(), self.keys.capacity()) {
+            self.keys.shrink_to(2 * self.keys.len(), hash_of);
+        }
+        true
     }
+}
 
-    /// Removes an idle line that is not contested.
-    #[inline]
-    pub(super) fn retire(&mut self, slot: usize) {
-        self.spare =
-            self.lines.remove_at(slot).filter(|line| line.key.capacity() <= SPARE_KEY_BYTES);
-    }
+#[allow(clippy::borrowed_box, reason = "it is the table's element type")]
+fn hash_of(state: &Box<KeyState>) -> u64 {
+    state.hash
 }

@@ -1,15 +1,8 @@
-//! Ways to hear of a grant: a callback, and on top of it a parked thread and a task's waker.
+//! Callbacks that wake a parked thread, or a task.
 
-mod callback;
-#[cfg(not(target_family = "wasm"))]
-mod linger;
-#[cfg(not(target_family = "wasm"))]
+mod spin;
 mod task;
-#[cfg(not(target_family = "wasm"))]
 mod thread;
 
-pub use callback::{Callback, Notify};
-#[cfg(not(target_family = "wasm"))]
 pub(crate) use task::TaskSignal;
-#[cfg(not(target_family = "wasm"))]
 pub use thread::Parker;

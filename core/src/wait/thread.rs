@@ -1,43 +1,34 @@
 //! Waiting by parking the thread.
-//!
-//! This parks through `std`, not `parking_lot`, whose process-wide list of parked threads would be
-//! left pointing at dead stacks in a forked child.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Instant;
 
-use super::Notify;
-use super::linger::linger;
-use crate::sync::{AtomicBool, thread};
+use super::spin::spin;
+use crate::callback::Notify;
+use crate::platform::{sync::atomic::AtomicBool, thread};
 
 /// One wait of the thread that created it.
 pub struct Parker {
     thread: thread::Thread,
-    granted: AtomicBool,
+    notified: AtomicBool,
 }
 
 impl Parker {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { thread: thread::current(), granted: AtomicBool::new(false) })
+        Arc::new(Self { thread: thread::current(), notified: AtomicBool::new(false) })
     }
 
-    /// [`Parker::wait`], for the start of a wait: it first stays awake for a moment, if that pays.
-    pub fn linger_and_wait(&self, deadline: Option<Instant>) -> bool {
+    /// Blocks until it is notified, or until `deadline`. Returns whether it was notified.
+    pub fn park(&self, deadline: Option<Instant>) -> bool {
         if cfg!(not(loom)) {
-            linger(deadline, || self.granted.load(Acquire));
+            spin(deadline, || self.notified.load(Acquire));
         }
-        self.wait(deadline)
-    }
-
-    /// Blocks until the grant, or until `deadline`. Returns whether it was granted.
-    pub fn wait(&self, deadline: Option<Instant>) -> bool {
-        while !self.granted.load(Acquire) {
+        while !self.notified.swap(false, AcqRel) {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 None => thread::park(),
-                Some(left) if left.is_zero() => return false,
                 // Loom has no time. Giving up here lets it try the deadline at every point.
-                Some(_) if cfg!(loom) => return false,
+                Some(left) if left.is_zero() || cfg!(loom) => return false,
                 Some(left) => std::thread::park_timeout(left),
             }
         }
@@ -46,8 +37,8 @@ impl Parker {
 }
 
 impl Notify for Parker {
-    fn granted(&self, _: u64) {
-        self.granted.store(true, Release);
+    fn notify(&self, _: u64) {
+        self.notified.swap(true, AcqRel);
         self.thread.unpark();
     }
 }

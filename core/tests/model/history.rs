@@ -13,7 +13,7 @@ use crate::reference::{Reference, Request};
 struct Woken(Mutex<BTreeSet<u64>>);
 
 impl Notify for Woken {
-    fn granted(&self, token: u64) {
+    fn notify(&self, token: u64) {
         assert!(self.0.lock().unwrap().insert(token), "request {token} was woken twice");
     }
 }
@@ -25,6 +25,7 @@ pub struct History {
     pub waits: usize,
     table: Table,
     tickets: BTreeMap<u64, Ticket>,
+    ended_leases: BTreeSet<u64>,
     woken: Arc<Woken>,
     keys: u8,
     last_id: u64,
@@ -52,6 +53,7 @@ impl History {
             deadlocks: 0,
             waits: 0,
             tickets: BTreeMap::new(),
+            ended_leases: BTreeSet::new(),
             woken: Arc::default(),
             last_id: 100,
         }
@@ -73,18 +75,19 @@ impl History {
         let (id, label, asked) = (request.id, request.id.to_string(), request.keys.clone());
         let keys: Vec<&[u8]> = asked.chunks(1).collect();
         let actors = |ids: &[u64]| ids.iter().filter_map(|id| Actor::new(*id)).collect::<Vec<_>>();
-        // A label would keep it from the short way, and a request that owns itself can do without.
+        // A label would keep it from the fast path, and a request that owns itself can do without.
         let is_plain = request.task == Some(id) && keys.len() == 1 && self.rng.u8(..4) > 0;
-        let ask = Ask {
+        let hold = HoldOptions {
             limit: Limit::new(request.limit as u64).unwrap(),
             owner: Owner::new(actor(request.thread), actor(request.task)),
             label: (!is_plain).then_some(label.as_bytes()),
+            call_site: None,
             lease: request.leased.then_some(0),
             reenters: &actors(reenters),
         };
         let callback = &Callback { target: self.woken.clone(), token: id };
-        let patience =
-            Patience { suspends: &actors(&request.suspends), timed: request.timed, callback };
+        let timeout = request.timed.then_some(CENTURY);
+        let wait = WaitOptions { suspends: &actors(&request.suspends), timeout, callback };
 
         request.keys.retain(|key| {
             let hosts = self.reference.on(*key, true).filter(|holder| {
@@ -105,26 +108,26 @@ impl History {
         let granted = next.get(id).unwrap().granted;
 
         let tries_first = only_try || self.rng.bool();
-        let entry = match tries_first.then(|| self.table.try_hold(&keys, &ask)).flatten() {
-            Some(ticket) => Ok(Entry::Held(ticket)),
+        let entry = match tries_first.then(|| self.table.try_hold(&keys, &hold)).flatten() {
+            Some(ticket) => Ok(Acquisition::Held(ticket)),
             None if only_try => return assert!(!granted, "a try missed free keys"),
-            None => self.table.request(&keys, &ask, &patience),
+            None => self.table.acquire(&keys, &hold, &wait),
         };
         let ticket = match entry {
-            Ok(Entry::Held(ticket)) => {
+            Ok(Acquisition::Held(ticket)) => {
                 assert!(granted, "granted too early");
-                self.woken.granted(id);
+                self.woken.notify(id);
                 ticket
             }
-            Ok(Entry::Waiting(ticket)) => {
+            Ok(Acquisition::Waiting(ticket)) => {
                 assert!(!granted && !full);
                 assert!(next.can_end(id), "missed a deadlock: {next:#?}");
                 self.waits += 1;
                 ticket
             }
-            Err(Refusal::Unavailable(why)) => panic!("{why}"),
-            Err(Refusal::QueueFull(_)) => return assert!(full && !granted),
-            Err(Refusal::Deadlock(cycle)) => {
+            Err(error @ (AcquireError::Backend(_) | AcquireError::Busy(_))) => panic!("{error:?}"),
+            Err(AcquireError::QueueFull(_)) => return assert!(full && !granted),
+            Err(AcquireError::Deadlock(cycle)) => {
                 assert!(!next.can_end(id), "false alarm: {next:#?}");
                 check_cycle(&next, &request, &cycle);
                 self.deadlocks += 1;
@@ -137,7 +140,8 @@ impl History {
 
     pub fn leave(&mut self, id: u64) {
         let ticket = self.tickets.remove(&id).unwrap();
-        let whole = self.table.leave_and(ticket, |wakeups| wakeups.for_each(Callback::run));
+        let (whole, wakeups) = self.table.leave(ticket);
+        wakeups.run();
         assert_eq!(whole, self.reference.get(id).is_some());
         self.reference.remove(id);
     }
@@ -147,16 +151,39 @@ impl History {
         self.rng.choice(self.tickets.keys().copied())
     }
 
-    /// Every lease here is zero, so a waiter may take any leased hold in its way.
+    /// Takes away leased holds that are waited for, in one of the three ways. Every lease here is zero.
     pub fn expire(&mut self, id: u64) {
-        let waiter = self.reference.get(id).filter(|waiter| !waiter.granted).cloned();
-        let keys = waiter.map(|waiter| waiter.keys).unwrap_or_default();
-        let due = self.table.next_expiry(&self.tickets[&id]);
-        let (revoked, wakeups) = self.table.expire(&self.tickets[&id]);
+        let (before, ticket) = (self.reference.clone(), &self.tickets[&id]);
+        let is_wanted =
+            |holder: &Request| holder.keys.iter().any(|key| before.on(*key, false).count() > 0);
+        let own = before.get(id);
+        let way = self.rng.u8(..5);
+        let (revoked, wakeups) = match way {
+            0 => {
+                let ((revoked, due), wakeups) = self.table.revoke_overdue(None);
+                assert_eq!(revoked.is_empty(), due.is_none());
+                (revoked, wakeups)
+            }
+            1..=2 => self.table.end_lease(ticket),
+            _ => self.table.revoke_ended(ticket),
+        };
         wakeups.run();
-        assert!(revoked.is_empty() || due == Some(0));
+        if (1..=2).contains(&way) && own.is_some_and(|own| own.granted) {
+            self.ended_leases.insert(id);
+        }
+        let ended = self.ended_leases.clone();
+        let is_in_the_way = |holder: &Request| {
+            own.is_some_and(|own| {
+                !own.granted && own.keys.iter().any(|key| holder.keys.contains(key))
+            })
+        };
         self.revoke(&revoked, |holder| {
-            holder.leased && keys.iter().any(|k| holder.keys.contains(k))
+            holder.leased
+                && match way {
+                    0 => is_wanted(holder),
+                    1..=2 => holder.id == id && is_wanted(holder),
+                    _ => ended.contains(&holder.id) && is_in_the_way(holder),
+                }
         });
         self.reference.settle();
     }
@@ -165,10 +192,10 @@ impl History {
         let key = self.rng.u8(..self.keys);
         let thief = Request { keys: vec![key], limit: 1, granted: true, ..self.draft() };
         let label = thief.id.to_string();
-        let ask = Ask { label: Some(label.as_bytes()), ..Ask::PLAIN };
-        let ((ticket, revoked), wakeups) = self.table.steal(&[key], &ask);
+        let hold = HoldOptions { label: Some(label.as_bytes()), ..HoldOptions::PLAIN };
+        let ((ticket, revoked), wakeups) = self.table.steal(&[key], &hold);
         wakeups.run();
-        self.woken.granted(thief.id);
+        self.woken.notify(thief.id);
         self.tickets.insert(thief.id, ticket);
         self.revoke(&revoked, |holder| holder.keys.contains(&key));
         self.reference.add(thief);
@@ -182,8 +209,7 @@ impl History {
 
     /// The table has the reference's holders and queues, and has woken exactly the holders.
     pub fn compare(&self) {
-        let mut snapshot = self.table.snapshot();
-        snapshot.sort_by(|a, b| a.key.cmp(&b.key));
+        let snapshot = self.table.snapshot().unwrap();
         let ids = |claims: &[ClaimInfo]| claims.iter().map(id_of).collect::<Vec<_>>();
         let actual =
             snapshot.iter().map(|k| (k.key.as_bytes()[0], ids(&k.holders), ids(&k.waiters)));

@@ -26,11 +26,11 @@ fn grants_match_the_reference() {
         for _ in 0..60 {
             match (history.rng.u8(..20), history.any_ticket()) {
                 (0, _) => history.steal(),
-                (1..=2, Some(id)) => history.expire(id),
-                (3..=10, Some(id)) => history.leave(id),
+                (1..=4, Some(id)) => history.expire(id),
+                (5..=11, Some(id)) => history.leave(id),
                 (choice, _) => {
                     let mut request = history.draft();
-                    request.leased = history.rng.u8(..5) == 0;
+                    request.leased = history.rng.u8(..3) == 0;
                     request.task = Some(request.id);
                     history.submit(request, &[], choice > 17);
                 }

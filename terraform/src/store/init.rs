@@ -7,18 +7,9 @@ use std::path::{Path, PathBuf};
 use keylatch::Guard;
 use tempfile::TempDir;
 
-use super::config::locked_providers;
-use super::layout::{Store, WHOLE_STORE, link};
-use super::package::{DEPTH, Locked, below, platform};
-
-/// The stack that is being initialised. Both paths are absolute.
-pub struct Stack {
-    pub directory: PathBuf,
-    /// `.terraform`, or what `TF_DATA_DIR` names.
-    pub data: PathBuf,
-    /// With `-upgrade`, Terraform may disregard the lock file, and would write through a link.
-    pub upgrade: bool,
-}
+use super::layout::{Store, WHOLE_STORE, link, read_link};
+use crate::invocation::Invocation;
+use crate::package::{DEPTH, Locked, below, locked_providers, platform};
 
 pub struct Init<'a> {
     store: &'a Store,
@@ -32,7 +23,7 @@ impl Store {
     /// Prepares the private cache. `acquire` takes a request's keys, and can say why it waits.
     pub fn begin<'a>(
         &'a self,
-        stack: &Stack,
+        stack: &Invocation,
         acquire: impl Fn(keylatch::Request<'a, '_>) -> Result<Guard<'a>, keylatch::Error>,
     ) -> io::Result<Init<'a>> {
         let label = format!("init in {}", stack.directory.display());
@@ -42,14 +33,23 @@ impl Store {
         self.remember(&providers)?;
         let cache = self.scratch()?;
 
+        // With `-upgrade`, Terraform may disregard the lock file, and would write through a link.
         let mut unlinked =
-            if stack.upgrade { Vec::new() } else { locked_providers(&stack.directory) };
+            if stack.is_set("upgrade") { Vec::new() } else { locked_providers(&stack.directory) };
         let downloads = loop {
             // An entry that this lock file cannot vouch for is downloaded again whoever goes first.
-            let missing = self.link_into(cache.path(), &mut unlinked)?;
+            let mut missing = self.link_into(cache.path(), &mut unlinked)?;
+            // Terraform downloads neither of these, so the store would never get it, and inits would
+            // take turns for ever.
+            missing.retain(|name| {
+                !providers.join(name).exists() && !self.mirror_note(name.as_ref()).exists()
+            });
             let guard =
                 acquire(self.locks.request(&missing).label(&label)).map_err(io::Error::other)?;
-            if !missing.iter().any(|name| self.has_any(name)) {
+            if !missing
+                .iter()
+                .any(|name| self.has_any(name) || self.mirror_note(name.as_ref()).exists())
+            {
                 break guard;
             }
         };
@@ -105,11 +105,12 @@ impl Init<'_> {
             // The private cache may also be that of an earlier init, which was killed.
             let is_private =
                 |target: &PathBuf| target.starts_with(self.store.tmp()) && target.exists();
-            let Some(in_cache) = fs::read_link(&in_stack).ok().filter(is_private) else { continue };
-            let target = match fs::read_link(&in_cache) {
-                Ok(_) => in_cache.canonicalize()?,
+            let Some(in_cache) = read_link(&in_stack).ok().filter(is_private) else { continue };
+            let target = match read_link(&in_cache) {
+                Ok(_) => dunce::canonicalize(&in_cache)?,
                 Err(_) => self.store.publish(&in_cache, &name)?,
             };
+            self.store.note_mirror(&name, !target.starts_with(self.store.packages()))?;
             let staged = in_stack.with_added_extension("keylatch");
             let _ = fs::remove_file(&staged);
             link(&target, &staged)?;

@@ -1,4 +1,4 @@
-//! The store on disk. `docs/provider-cache.md` describes the format.
+//! The store on disk. `docs/formats.md` describes the format.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -8,7 +8,7 @@ use keylatch::Locks;
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::package::{self, below};
+use crate::package::{self, below};
 
 const FORMAT: &str = "keylatch store 1\n";
 
@@ -29,7 +29,7 @@ impl Store {
 
     pub fn open(cache: &Path) -> io::Result<Self> {
         fs::create_dir_all(Self::root_in(cache))?;
-        let root = Self::root_in(&cache.canonicalize()?);
+        let root = Self::root_in(&dunce::canonicalize(cache)?);
         match fs::read_to_string(root.join("format")) {
             Ok(format) if format == FORMAT => {}
             Ok(other) => {
@@ -67,8 +67,24 @@ impl Store {
         let path = providers
             .to_str()
             .ok_or_else(|| io::Error::other("the stack's path is not Unicode"))?;
-        let record = self.stacks().join(&crate::hex(&Sha256::digest(path))[..32]);
+        let record = self.stacks().join(&hex::encode(Sha256::digest(path))[..32]);
         if record.exists() { Ok(()) } else { write_whole(&record, path.as_bytes()) }
+    }
+
+    /// A file that is there if this package last came from an unpacked mirror, which Terraform links to.
+    pub(super) fn mirror_note(&self, name: &Path) -> PathBuf {
+        self.root.join("mirrored").join(name)
+    }
+
+    pub(super) fn note_mirror(&self, name: &Path, is_mirrored: bool) -> io::Result<()> {
+        let note = self.mirror_note(name);
+        if is_mirrored {
+            note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| write_whole(&note, b""))
+        } else {
+            fs::remove_file(note).or_else(|error| {
+                if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
+            })
+        }
     }
 
     /// Whether the entry is there and matches the hash in its name. A damaged one is taken out.
@@ -115,6 +131,11 @@ fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
     #[cfg(unix)]
     file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
     file.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// On Windows a link's target starts with `\\?\`, which the paths that it is compared with lack.
+pub(super) fn read_link(link: &Path) -> io::Result<PathBuf> {
+    Ok(dunce::simplified(&fs::read_link(link)?).into())
 }
 
 pub(super) fn link(target: &Path, link: &Path) -> io::Result<()> {

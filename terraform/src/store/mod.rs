@@ -4,13 +4,10 @@
 //! gets a cache of its own, and what it downloads is then renamed into a store where nothing is ever
 //! rewritten. The rename makes that correct; a lock on each missing provider makes it cheap.
 
-mod config;
 mod init;
 mod layout;
-mod package;
 mod prune;
 
-pub use config::configured_cache;
-pub use init::{Init, Stack};
+pub use init::Init;
 pub use layout::Store;
 pub use prune::Listed;

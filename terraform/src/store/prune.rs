@@ -1,5 +1,6 @@
 //! What is in the store, and removing what no stack uses.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -7,8 +8,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::layout::{Store, WHOLE_STORE};
-use super::package::{DEPTH, below};
+use super::layout::{Store, WHOLE_STORE, read_link};
+use crate::package::{DEPTH, below};
 
 /// A package in the store.
 #[derive(Serialize)]
@@ -25,7 +26,12 @@ pub struct Listed {
 
 impl Store {
     pub fn list(&self) -> io::Result<Vec<Listed>> {
-        let links = self.links(false)?;
+        let mut users = HashMap::<PathBuf, Vec<PathBuf>>::new();
+        for (stack, link) in self.links(false)? {
+            dunce::canonicalize(link)
+                .into_iter()
+                .for_each(|target| users.entry(target).or_default().push(stack.clone()));
+        }
         let describe = |entry: PathBuf| {
             let parts: Vec<_> =
                 entry.iter().map(|part| part.to_string_lossy().into_owned()).collect();
@@ -37,11 +43,7 @@ impl Store {
                 version: parts[3].clone(),
                 platform: parts[4].clone(),
                 bytes: files.filter(|file| file.is_file()).map(|file| file.len()).sum(),
-                stacks: links
-                    .iter()
-                    .filter(|(_, target)| *target == path)
-                    .map(|(stack, _)| stack.clone())
-                    .collect(),
+                stacks: users.get(&path).cloned().unwrap_or_default(),
                 path,
             }
         };
@@ -55,16 +57,14 @@ impl Store {
     ) -> io::Result<Vec<Listed>> {
         let _no_inits =
             acquire(self.locks.request([WHOLE_STORE]).label("prune")).map_err(io::Error::other)?;
-        let links = self.links(true)?;
-        for leftover in below(&self.tmp(), 1).into_iter().map(|name| self.tmp().join(name)) {
-            let is_used = |(stack, _): &(PathBuf, PathBuf)| {
-                below(stack, DEPTH).iter().any(|name| {
-                    fs::read_link(stack.join(name)).is_ok_and(|to| to.starts_with(&leftover))
-                })
-            };
-            if !links.iter().any(is_used) {
-                fs::remove_dir_all(leftover)?;
-            }
+        let targets = self.links(true)?.into_iter().filter_map(|(_, link)| read_link(&link).ok());
+        let in_use: HashSet<_> = targets
+            .filter_map(|target| {
+                Some(PathBuf::from(target.strip_prefix(self.tmp()).ok()?.iter().next()?))
+            })
+            .collect();
+        for leftover in below(&self.tmp(), 1).into_iter().filter(|name| !in_use.contains(name)) {
+            fs::remove_dir_all(self.tmp().join(leftover))?;
         }
         let mut unused = self.list()?;
         unused.retain(|package| package.stacks.is_empty());
@@ -72,7 +72,7 @@ impl Store {
         Ok(unused)
     }
 
-    /// Each known stack's provider folder, with each package that it uses.
+    /// Each known stack's provider folder, with each package's place in it.
     fn links(&self, forget_deleted: bool) -> io::Result<Vec<(PathBuf, PathBuf)>> {
         let mut links = Vec::new();
         for record in below(&self.stacks(), 1).into_iter().map(|name| self.stacks().join(name)) {
@@ -90,10 +90,9 @@ impl Store {
                     ));
                 }
             }
-            let targets = below(&stack, DEPTH)
-                .into_iter()
-                .filter_map(|name| stack.join(name).canonicalize().ok());
-            links.extend(targets.map(|target| (stack.clone(), target)));
+            links.extend(
+                below(&stack, DEPTH).into_iter().map(|name| (stack.clone(), stack.join(name))),
+            );
         }
         Ok(links)
     }

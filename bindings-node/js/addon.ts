@@ -1,0 +1,89 @@
+import type { Engine, NativeEngine } from "../../js/engine-interface.js";
+import { builtin } from "./builtins.js";
+
+interface AddonEngine
+  extends Omit<Engine, "scratch" | "take" | "release" | "native">,
+    NativeEngine {
+  fastCalls(): [Engine["take"], Engine["release"]];
+  useScratch(scratch: Uint8Array): void;
+}
+
+export interface Addon {
+  /** Where it is, beside the `keylatch` executable. */
+  folder: string;
+  Engine: new (threadId: number, onNews: () => void) => AddonEngine;
+  /** Replaces this process, or says why it could not. Windows has no such call. */
+  exec?(program: string, args: string[]): string;
+  order(request: string): string;
+}
+
+let loaded: Addon | undefined;
+
+/** Throws, with the reason, if there is no addon for this platform or it cannot be loaded. */
+export function loadAddon(): Addon {
+  try {
+    loaded ??= open();
+    return loaded;
+  } catch (cause) {
+    throw new Error(
+      `this needs keylatch's native addon, which did not load: ${(cause as Error).message}. ` +
+        "Reinstall keylatch with its optional dependencies, or leave it out of your bundle. " +
+        'To lock within one thread only, use new Locks() or "keylatch/wasm"',
+      { cause },
+    );
+  }
+}
+
+export function executablePath(): string {
+  return builtin("path").join(
+    loadAddon().folder,
+    process.platform === "win32" ? "keylatch.exe" : "keylatch",
+  );
+}
+
+/** A package that was built from source has its own platform's files; a release has a package for each. */
+function* folders(): Generator<string> {
+  if (typeof __dirname !== "string") throw new Error("a bundle does not carry it");
+  const { dirname, join } = builtin("path");
+  const target = `${process.platform}-${process.arch}`;
+  // Linux has a build for each C library, and the wrong one fails to load.
+  const targets = [target, `${target}-musl`];
+  for (const name of targets) yield join(__dirname, "../native", name);
+  for (const name of targets) {
+    try {
+      yield dirname(
+        builtin("module").createRequire(__filename).resolve(`keylatch-${name}/package.json`),
+      );
+    } catch {
+      // It is not installed.
+    }
+  }
+}
+
+function open(): Addon {
+  let failure: unknown;
+  for (const folder of folders()) {
+    const file = builtin("path").join(folder, "keylatch.node");
+    try {
+      if (!builtin("fs").existsSync(file)) continue;
+      // Not `require`, which bundlers would follow and jest would intercept.
+      const addon = { exports: { folder } };
+      process.dlopen(addon, file);
+      return addon.exports as Addon;
+    } catch (error) {
+      failure ??= error;
+    }
+  }
+  throw failure ?? new Error(`there is none for ${process.platform}-${process.arch}`);
+}
+
+export function nativeEngine(addon: Addon, onNews: () => void): Engine {
+  const native = new addon.Engine(builtin("worker_threads").threadId, onNews);
+  const [take, release] = native.fastCalls();
+  const scratch = (size: number): Uint8Array => {
+    const bytes = new Uint8Array(new ArrayBuffer(size));
+    native.useScratch(bytes);
+    return bytes;
+  };
+  return Object.assign(native, { take, release, scratch, native });
+}

@@ -1,6 +1,0 @@
-import { createLockManager } from "../web-locks.js";
-import { nextTask } from "./next-task.js";
-import { runtime } from "./runtime.js";
-
-export type * from "../web-locks-types.js";
-export const locks = createLockManager(runtime, nextTask);

@@ -1,0 +1,33 @@
+import type { Channel } from "node:diagnostics_channel";
+import type { Platform } from "../../js/platform.js";
+import { builtin } from "./builtins.js";
+
+let events: Channel | undefined;
+const debug = process.env.NODE_DEBUG ? builtin("util").debuglog("keylatch") : undefined;
+const debugging = debug?.enabled ?? false;
+
+function channel(): Channel {
+  events ??= builtin("diagnostics_channel").channel("keylatch");
+  return events;
+}
+
+/** What Node gives either engine. `copy` tells this engine from others in the process. */
+export function services(copy: string): Pick<Platform, "channel" | "warn" | "env" | "claimName"> {
+  return {
+    channel: {
+      active: () => debugging || channel().hasSubscribers,
+      publish(event) {
+        debug?.("%s", event.message);
+        channel().publish(event);
+      },
+    },
+    warn: (message) => process.emitWarning(message, "KeylatchWarning"),
+    env: (name) => process.env[name],
+    claimName(name) {
+      const threads = builtin("worker_threads");
+      const first = threads.getEnvironmentData(`keylatch ${name}`) ?? copy;
+      threads.setEnvironmentData(`keylatch ${name}`, first);
+      return first === copy;
+    },
+  };
+}

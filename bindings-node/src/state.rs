@@ -1,0 +1,24 @@
+//! What the engine object, its fast functions and the thread's clean-up hook share.
+
+use keylatch_engine::{Batches, Client};
+use napi::bindgen_prelude::Uint8Array;
+
+pub struct State {
+    pub client: Client,
+    pub batches: Batches,
+    pub scratch: Option<Uint8Array>,
+}
+
+impl State {
+    pub fn with_scratch<R>(
+        &mut self,
+        length: u32,
+        f: impl FnOnce(&mut Client, &mut Batches, &[u8]) -> R,
+    ) -> R {
+        f(
+            &mut self.client,
+            &mut self.batches,
+            &self.scratch.as_deref().unwrap_or_default()[..length as usize],
+        )
+    }
+}

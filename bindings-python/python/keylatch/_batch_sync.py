@@ -1,0 +1,97 @@
+"""`map` and `stream`: the caller coordinates, and threads or greenlets run the items."""
+
+from __future__ import annotations
+
+import sys
+from types import CoroutineType
+
+from ._batch import Batch, Outcome, Turn
+from ._native import callback_scope
+from ._owners import current_greenlet
+from ._runtimes import FOREVER, Gevent, Threads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator, Iterator
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
+
+
+def refuse_coroutine(value: T, advice: str) -> T:
+    if isinstance(value, CoroutineType):
+        value.close()
+        raise TypeError(f"the function returned a coroutine, which would run unlocked; {advice}")
+    return value
+
+
+def _work(turn: Turn, advice: str) -> None:
+    with turn:
+        if turn.begin(current_greenlet()[0] if "gevent" in sys.modules else None):
+            turn.value = refuse_coroutine(turn.batch.fn(turn.item), advice)
+
+
+def _bind(batch: Batch, waiter: str) -> tuple[Gevent | Threads, Gevent | Threads]:
+    workers = Gevent() if Gevent.is_wanted() else Threads()
+    # Under gevent the caller yields to its hub, even while real threads run the items.
+    sleeper = Gevent() if Gevent.is_running() else workers
+    task = current_greenlet()[0] if isinstance(sleeper, Gevent) else None
+
+    def spawn(turn: Turn, running: int) -> None:
+        workers.spawn(lambda: _work(turn, f"use {waiter}_async"), running)
+
+    batch.bind(sleeper, waiter, task, spawn)
+    return sleeper, workers
+
+
+def _close(batch: Batch, runtime: Gevent | Threads, workers: Gevent | Threads, error: BaseException | None) -> None:
+    """Gives up every wait, and lets the running items finish. A second Ctrl-C ends that too."""
+    workers.close()
+    batch.stop(error)
+    while batch.is_running:
+        runtime.sleep(FOREVER)
+
+
+def run_map(batch: Batch, collect: Callable[[], None]) -> None:
+    runtime, workers = _bind(batch, "map")
+
+    def coordinate() -> None:
+        while True:
+            is_last = not (batch.has_items or batch.is_running)
+            seconds = batch.advance()
+            collect()
+            if is_last:
+                return workers.close()
+            if batch.has_items or batch.is_running:
+                runtime.sleep(seconds)
+
+    try:
+        coordinate() if isinstance(runtime, Gevent) else callback_scope(coordinate)
+    except BaseException as error:
+        _close(batch, runtime, workers, error)
+
+
+def run_stream(batch: Batch, items: Iterator[Any]) -> Generator[Outcome[Any, Any], None, None]:
+    runtime, workers = _bind(batch, "stream")
+    has_input, input_error = True, None
+    try:
+        while not batch.scheduler.is_stopped:
+            seconds = batch.advance()
+            if batch.outcomes and batch.error is None:
+                batch.pause()
+                yield batch.outcomes.popleft()
+            elif has_input and batch.wants_item():
+                batch.pause()
+                try:
+                    batch.add_or_fail(next(items))
+                except Exception as error:
+                    has_input, input_error = False, None if isinstance(error, StopIteration) else error
+            elif batch.has_items:
+                runtime.sleep(seconds)
+            else:
+                break
+    finally:
+        _close(batch, runtime, workers, None)
+    batch.advance()
+    if (failure := batch.error or input_error) is not None:
+        raise failure

@@ -1,0 +1,42 @@
+//! What requests need of the `Locks` that made them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keylatch::raw::{PerProcess, Settings, SharedTable, Table};
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+/// The base of `Table`, which adds the methods.
+#[pyclass(frozen, subclass, module = "keylatch._native")]
+pub struct Handle {
+    pub core: PerProcess<Arc<Table>>,
+    pub shared: Option<SharedTable>,
+    pub settings: Settings,
+    pub warn_after: Option<Duration>,
+    pub on_event: Option<Py<PyAny>>,
+    pub call_sites: bool,
+}
+
+impl Handle {
+    /// A forked child gets an empty one.
+    pub fn core(&self) -> &Table {
+        self.core.get_or_init(|| match &self.shared {
+            Some(shared) => shared.open(self.settings),
+            None => Arc::new(Table::new(self.settings)),
+        })
+    }
+
+    /// Other threads run during a call that may reach a backend.
+    pub fn with_core<R: Send>(&self, py: Python, call: impl FnOnce(&Table) -> R + Send) -> R {
+        let core = self.core();
+        if core.has_backend() { py.detach(|| call(core)) } else { call(core) }
+    }
+}
+
+#[pymethods]
+impl Handle {
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.on_event)
+    }
+}

@@ -1,0 +1,101 @@
+//! A request's keys and options, checked.
+
+use std::time::Duration;
+
+use keylatch::Owner;
+use keylatch::raw::{Actor, HoldOptions, Limit};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::args::{self, Arg, Keys};
+use crate::events;
+use crate::handle::Handle;
+use crate::python_calls::hook;
+
+pub struct Options {
+    pub handle: Py<Handle>,
+    pub keys: Keys,
+    pub limit: Limit,
+    pub timeout: Option<Duration>,
+    pub label: Option<Py<PyString>>,
+    pub call_site: Option<Py<PyString>>,
+    pub reentrant: bool,
+}
+
+impl Options {
+    pub fn check(
+        handle: &Bound<Handle>,
+        keys: &Bound<PyAny>,
+        [shared, limit, timeout, label, reentrant]: [Arg; 5],
+    ) -> PyResult<Self> {
+        Ok(Self {
+            keys: Keys::new(keys)?,
+            limit: args::limit(args::flag("shared", shared)?, limit)?,
+            timeout: args::seconds("timeout", timeout)?,
+            label: args::label(label)?,
+            reentrant: args::flag("reentrant", reentrant)?,
+            call_site: match handle.get().call_sites {
+                true => hook(handle.py(), "call_site", ())?.extract()?,
+                false => None,
+            },
+            handle: handle.clone().unbind(),
+        })
+    }
+
+    /// Calls `f` with the request in the core's terms.
+    pub fn with_hold<R>(
+        &self,
+        py: Python,
+        owner: Owner,
+        reenters: &[Actor],
+        f: impl FnOnce(&[&[u8]], &HoldOptions) -> R,
+    ) -> PyResult<R> {
+        let label = self.label.as_ref().map(|text| args::encode(text.bind(py))).transpose()?;
+        let call_site =
+            self.call_site.as_ref().map(|text| args::encode(text.bind(py))).transpose()?;
+        let (label, call_site) = (label.as_deref(), call_site.as_deref());
+        let hold =
+            HoldOptions { limit: self.limit, owner, label, call_site, lease: None, reenters };
+        self.keys.with_bytes(py, |keys| f(keys, &hold))
+    }
+
+    pub fn wants_events(&self, py: Python) -> PyResult<bool> {
+        events::are_wanted(py, self.handle.get().on_event.is_some())
+    }
+
+    /// `ahead` is a snapshot, for the warning.
+    pub fn emit(
+        &self,
+        py: Python,
+        event: &str,
+        duration: Duration,
+        ahead: Option<Bound<PyAny>>,
+    ) -> PyResult<()> {
+        let (listener, keys) = (&self.handle.get().on_event, self.keys.to_tuple(py)?);
+        events::emit(
+            py,
+            (
+                listener,
+                event,
+                keys,
+                &self.label,
+                duration.as_secs_f64(),
+                ahead.map(Bound::unbind),
+                &self.call_site,
+            ),
+        )
+    }
+
+    pub fn clone_ref(&self, py: Python) -> Self {
+        let text = |text: &Option<Py<PyString>>| text.as_ref().map(|text| text.clone_ref(py));
+        let (handle, keys) = (self.handle.clone_ref(py), self.keys.clone_ref(py));
+        Self { handle, keys, label: text(&self.label), call_site: text(&self.call_site), ..*self }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.handle)?;
+        visit.call(&self.label)?;
+        self.keys.traverse(visit)
+    }
+}

@@ -1,0 +1,221 @@
+//! What this process knows of the directory's claims.
+//!
+//! It reads each claim once. When it adds one it knows every earlier name, so what it knows can be
+//! stale only by still having a claim that has ended. That delays a grant, and never makes a wrong one.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::files::{self, DirectoryLock, OwnClaim, invalid};
+use super::record::{Name, SEVERAL};
+use super::watch::{Change, Changes};
+use crate::backend::interface::ClaimRecord;
+use crate::backend::replay::Replay;
+use crate::key::Key;
+use crate::state::KeyInfo;
+
+/// The most claims in a directory, held and waiting, of all processes together.
+const MAX_CLAIMS: usize = 16_384;
+
+/// Up to this many claims, each new one lists the directory. Beyond it, reported changes stand in
+/// for that where there are any, so that the cost of a claim does not grow with the others.
+const FEW_CLAIMS: usize = 64;
+
+pub(super) struct Claims {
+    directory: Arc<Path>,
+    pub replay: Replay<Name>,
+    /// Every claim file, live or not.
+    names: BTreeSet<Name>,
+    unread: BTreeSet<Name>,
+    unreadable: BTreeMap<Name, io::Error>,
+    /// The live claims that this thread did not make, and so must check on.
+    foreign: BTreeSet<Name>,
+    pub changes: Option<Changes>,
+    /// Whether `names` was listed under the lock since `changes` began.
+    is_complete: bool,
+    /// What has happened since the caller last took it.
+    pub news: News,
+}
+
+#[derive(Default)]
+pub(super) struct News {
+    pub granted: Vec<Name>,
+    pub freed_keys: Vec<Key>,
+    /// A claim is about to end, so check again soon.
+    pub expects_release: bool,
+}
+
+impl Claims {
+    pub fn new(directory: Arc<Path>) -> Self {
+        let (replay, names, unread, unreadable, foreign, news) = Default::default();
+        Self {
+            directory,
+            replay,
+            names,
+            unread,
+            unreadable,
+            foreign,
+            changes: None,
+            is_complete: false,
+            news,
+        }
+    }
+
+    /// Adds a claim to the end of the list. `None` if another process has the directory's lock.
+    pub fn add(&mut self, record: &ClaimRecord) -> io::Result<Option<OwnClaim>> {
+        let Some(lock) = DirectoryLock::try_take(&self.directory)? else { return Ok(None) };
+        self.learn_names(&lock)?;
+        let number = self.names.last().map_or(Some(1), |last| last.number.checked_add(1));
+        let number =
+            number.ok_or_else(|| invalid("a claim has the last number; remove it".into()))?;
+        let claim = OwnClaim::create(&self.directory, &lock, number, record)?;
+        drop(lock);
+
+        for name in std::mem::take(&mut self.unread) {
+            match files::read(&self.directory, &name) {
+                Ok(Some(record)) => {
+                    self.foreign.insert(name);
+                    self.replay.push(name, record);
+                }
+                Ok(None) => files::remove_dead(&self.directory, &name),
+                Err(error) => drop(self.unreadable.insert(name, error)),
+            }
+        }
+        self.check_readable(&record.keys)?;
+        if self.names.len() >= MAX_CLAIMS {
+            self.check_foreign();
+            if self.replay.ids().count() >= MAX_CLAIMS {
+                return Err(invalid(format!(
+                    "it has {MAX_CLAIMS} claims, which is the most; hold fewer, or ask for several keys in one request"
+                )));
+            }
+        }
+        self.names.insert(claim.name);
+        self.replay.push(claim.name, record.clone());
+        Ok(Some(claim))
+    }
+
+    pub fn remove(&mut self, name: &Name) {
+        self.names.remove(name);
+        self.unread.remove(name);
+        self.unreadable.remove(name);
+        self.end(name);
+    }
+
+    pub fn keep_only(&mut self, name: &Name, keys: &[Key]) {
+        if let Some(record) = self.replay.get(name).filter(|record| record.keys.len() > keys.len())
+        {
+            self.news.freed_keys.extend_from_slice(&record.keys);
+            self.news.granted.extend(self.replay.keep_only(name, keys));
+        }
+    }
+
+    /// Asks to be told of changes. Returns whether that has just begun, so that earlier ones were missed.
+    pub fn watch(&mut self) -> bool {
+        let is_new = self.changes.is_none();
+        if is_new {
+            (self.changes, self.is_complete) = (Changes::start(&self.directory), false);
+        }
+        is_new && self.changes.is_some()
+    }
+
+    pub fn apply_changes(&mut self) {
+        for change in self.changes.as_ref().map(Changes::take).unwrap_or_default() {
+            match change {
+                Change::Created(name) => self.learn(name),
+                Change::Deleted(name) => self.remove(&name),
+                Change::Written(name) if name.tag == SEVERAL && self.foreign.contains(&name) => {
+                    self.check(&name)
+                }
+                Change::Closed(name) if self.foreign.contains(&name) => {
+                    self.news.expects_release = true
+                }
+                Change::Unknown => {
+                    (self.changes, self.is_complete, self.news.expects_release) =
+                        (None, false, true)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads every other process's claim again, oldest first.
+    pub fn check_foreign(&mut self) {
+        self.foreign.clone().iter().for_each(|name| self.check(name));
+    }
+
+    /// Every live claim, read afresh. It creates nothing, and what it cannot read is an error.
+    pub fn snapshot(directory: &Path) -> io::Result<Vec<KeyInfo>> {
+        let lock = DirectoryLock::try_take_existing(directory)?;
+        let names = match files::list(directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            names => names?,
+        };
+        let (may_delete, mut replay) = (lock.is_some(), Replay::default());
+        drop(lock);
+        for name in BTreeSet::from_iter(names) {
+            match files::read(directory, &name)? {
+                Some(record) => drop(replay.push(name, record)),
+                None if may_delete => files::remove_dead(directory, &name),
+                None => {}
+            }
+        }
+        Ok(replay.snapshot())
+    }
+
+    fn learn_names(&mut self, _: &DirectoryLock) -> io::Result<()> {
+        if self.names.len() > FEW_CLAIMS {
+            self.watch();
+        }
+        self.apply_changes();
+        if self.is_complete && self.names.len() > FEW_CLAIMS {
+            return Ok(());
+        }
+        let listed: HashSet<_> = files::list(&self.directory)?.into_iter().collect();
+        let gone = Vec::from_iter(self.names.iter().filter(|name| !listed.contains(name)).copied());
+        gone.iter().for_each(|name| self.remove(name));
+        listed.into_iter().for_each(|name| self.learn(name));
+        self.is_complete = self.changes.is_some();
+        Ok(())
+    }
+
+    fn learn(&mut self, name: Name) {
+        if self.names.insert(name) {
+            self.unread.insert(name);
+        }
+    }
+
+    /// Fails if a claim that could not be read is still live, and may be on one of `keys`.
+    fn check_readable(&mut self, keys: &[Key]) -> io::Result<()> {
+        self.unreadable.retain(|name, _| !matches!(files::read(&self.directory, name), Ok(None)));
+        match self.unreadable.iter().find(|(name, _)| name.may_claim(keys)) {
+            Some((_, error)) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => Ok(()),
+        }
+    }
+
+    /// A claim that cannot be read just now counts as unchanged.
+    fn check(&mut self, name: &Name) {
+        match files::read(&self.directory, name) {
+            Ok(Some(record)) => {
+                self.replay.set_since(name, record.since);
+                self.keep_only(name, &record.keys);
+            }
+            Ok(None) => {
+                files::remove_dead(&self.directory, name);
+                self.end(name);
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn end(&mut self, name: &Name) {
+        self.foreign.remove(name);
+        self.news
+            .freed_keys
+            .extend(self.replay.get(name).into_iter().flat_map(|record| record.keys.clone()));
+        self.news.granted.extend(self.replay.remove(name));
+    }
+}

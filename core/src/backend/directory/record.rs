@@ -1,0 +1,89 @@
+//! The name and the content of a claim file. Keys never appear in a name, so any key is safe.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::backend::interface::ClaimRecord;
+use crate::key::Key;
+use crate::state::Limit;
+
+/// `NUMBER-TAG-NONCE.claim`, each part 16 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Name {
+    /// Higher than that of every claim that was there when it came.
+    pub number: u64,
+    /// A digest of its key, to spare others from opening it; [`SEVERAL`] if it has several.
+    pub tag: u64,
+    /// No name is used twice, so whoever deletes a dead claim cannot hit a new one.
+    nonce: u64,
+}
+
+pub(super) const SEVERAL: u64 = 0;
+
+/// FNV-1a. Keys that collide only have each other's files read.
+fn tag(key: &Key) -> u64 {
+    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    key.as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+impl Name {
+    pub fn new(number: u64, keys: &[Key]) -> Self {
+        let tag = if let [key] = keys { tag(key) } else { SEVERAL };
+        // A forked child inherits the random state, so the time and the process go in too.
+        let nonce = RandomState::new().hash_one((std::time::SystemTime::now(), std::process::id()));
+        Self { number, tag, nonce }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        let number = |part: &str| {
+            let is_exact = part.len() == 16
+                && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+            u64::from_str_radix(part, 16).ok().filter(|_| is_exact)
+        };
+        let mut parts = name.strip_suffix(".claim")?.splitn(3, '-').map(number);
+        Some(Self { number: parts.next()??, tag: parts.next()??, nonce: parts.next()?? })
+    }
+
+    /// Whether the claim can be on one of `keys`, as far as its name tells.
+    pub fn may_claim(&self, keys: &[Key]) -> bool {
+        self.tag == SEVERAL || keys.iter().any(|key| tag(key) == self.tag)
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}-{:016x}-{:016x}.claim", self.number, self.tag, self.nonce)
+    }
+}
+
+/// Written over the `k` of `key`, it makes a line that every reader ignores. One byte cannot be torn.
+pub(super) const RELEASED_MARK: &[u8] = b"#";
+
+/// The text, and where each key's line starts.
+pub(super) fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
+    let mut text = format!("pid {}\nlimit {}\n", record.pid, record.limit.get());
+    for (field, value) in [("label", &record.label), ("site", &record.call_site)] {
+        text.extend(value.as_ref().map(|value| format!("{field} {}\n", hex::encode(value))));
+    }
+    let mut offsets = Vec::new();
+    for key in &record.keys {
+        offsets.push(text.len() as u64);
+        text += &format!("key {}\n", hex::encode(key.as_bytes()));
+    }
+    (text + "end\n", offsets)
+}
+
+pub(super) fn decode(text: &str) -> Option<ClaimRecord> {
+    let (mut pid, mut limit) = (None, None);
+    let mut record = ClaimRecord::new(Vec::new(), Limit::EXCLUSIVE);
+    for line in text.strip_suffix("end\n")?.lines() {
+        match line.split_once(' ')? {
+            ("pid", value) => pid = value.parse().ok(),
+            ("limit", value) => limit = Limit::new(value.parse().ok()?),
+            ("label", value) => record.label = Some(hex::decode(value).ok()?.into()),
+            ("site", value) => record.call_site = Some(hex::decode(value).ok()?.into()),
+            ("key", value) => record.keys.push(Key::new(&hex::decode(value).ok()?)),
+            _ => {}
+        }
+    }
+    Some(ClaimRecord { pid: pid?, limit: limit?, ..record })
+}

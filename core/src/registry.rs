@@ -1,0 +1,37 @@
+//! The tables that a whole process shares: one for each name, directory and URL.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use crate::backend::directory::Directory;
+use crate::fork::PerProcess;
+use crate::platform::lock;
+use crate::table::{Settings, Table};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum SharedTable {
+    Named(Box<[u8]>),
+    /// A path that [`prepare_directory`](crate::raw::prepare_directory) gave.
+    Directory(PathBuf),
+    #[cfg(feature = "helper")]
+    Remote(crate::backend::helper::HelperSettings),
+}
+
+static TABLES: PerProcess<Mutex<HashMap<SharedTable, Arc<Table>>>> = PerProcess::new();
+
+impl SharedTable {
+    /// A named table gets `settings` if this call is its first. Others have the default ones.
+    pub fn open(&self, settings: Settings) -> Arc<Table> {
+        let new = || match self {
+            Self::Named(_) => Table::new(settings),
+            Self::Directory(path) => Table::with_backend(Arc::new(Directory::new(path))),
+            #[cfg(feature = "helper")]
+            Self::Remote(settings) => {
+                Table::with_backend(Arc::new(crate::backend::helper::Helper::new(settings)))
+            }
+        };
+        let mut tables = lock(TABLES.get_or_init(Mutex::default));
+        tables.entry(self.clone()).or_insert_with(|| Arc::new(new())).clone()
+    }
+}

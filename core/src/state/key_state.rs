@@ -1,0 +1,140 @@
+//! One key: its holders, its queue, and who goes from one to the other.
+//!
+//! The queue is fair because there are only two ways to become a holder. A newcomer may if the
+//! queue is empty ([`KeyState::admits_newcomer`]), and otherwise only its head may
+//! ([`KeyState::admitted_head`]). The change that makes room also promotes the head, so a key is
+//! never free while a waiter wakes up.
+
+use smallvec::SmallVec;
+
+use super::claim::{Actor, Claim, Limit, Owner, Stage};
+use super::claim_list::ClaimEntry;
+use super::holders::Holders;
+use super::queue::Queue;
+use super::ticket::ClaimId;
+use super::wait_index::WaitIndex;
+use super::wakeups::Wakeups;
+use crate::platform::Nanos;
+
+/// It has a holder or a waiter, except within a change: the shard then removes it.
+#[derive(Default)]
+pub(super) struct KeyState {
+    /// A resource ID fits without an allocation.
+    pub key: SmallVec<[u8; 24]>,
+    pub hash: u64,
+    pub id: u64,
+    pub holders: Holders,
+    /// From the first waiter on. The key is then *contested*, and its claims are in the wait index.
+    pub queue: Option<Box<Queue>>,
+}
+
+impl KeyState {
+    /// Whether a newcomer may hold at once. Nobody passes a waiter.
+    pub fn admits_newcomer(&self, limit: Limit) -> bool {
+        self.queue_len() == 0 && self.holders.admit(limit)
+    }
+
+    /// The head of the queue, if this key admits it.
+    pub fn admitted_head(&self) -> Option<&Claim> {
+        self.queue.as_ref()?.waiters.first().filter(|head| self.holders.admit(head.limit))
+    }
+
+    /// Makes the head of the queue a holder, if this key admits it.
+    pub fn promote(
+        &mut self,
+        now: Nanos,
+        index: &mut WaitIndex,
+        wakeups: &mut Wakeups,
+    ) -> Option<()> {
+        let id = self.id_of(self.admitted_head()?);
+        let (head, callback) = self.queue.as_mut()?.remove(id, index)?;
+        self.holders.add(Claim { since: now, stage: Stage::Holding, ..head });
+        if let Some(callback) = callback {
+            wakeups.granted.push(callback);
+        }
+        Some(())
+    }
+
+    /// Adds a holder or a waiter.
+    pub fn add(&mut self, entry: ClaimEntry, index: &mut WaitIndex) {
+        let id = self.id_of(&entry.0);
+        if entry.0.is_waiting() && self.queue.is_none() {
+            self.queue = Some(Box::default());
+            self.add_to_index(index);
+        }
+        if self.queue.is_some() {
+            index.add_contested(entry.0.owner, id);
+        }
+        match &mut self.queue {
+            Some(queue) if entry.0.is_waiting() => queue.push(entry, id, index),
+            _ => self.holders.add(entry.0),
+        }
+    }
+
+    /// Removes a holder or a waiter.
+    pub fn remove(&mut self, id: ClaimId, index: &mut WaitIndex) -> Option<ClaimEntry> {
+        let entry = match self.holders.remove(id.claim) {
+            Some(holder) => (holder, None),
+            None => self.queue.as_mut()?.remove(id, index)?,
+        };
+        if self.queue.is_some() {
+            index.remove_contested(entry.0.owner, id);
+        }
+        Some(entry)
+    }
+
+    pub fn set_owner(&mut self, id: ClaimId, owner: Owner, index: &mut WaitIndex) {
+        if let Some(holder) = self.holders.get_mut(id.claim) {
+            if self.queue.is_some() {
+                index.remove_contested(holder.owner, id);
+                index.add_contested(owner, id);
+            }
+            holder.owner = owner;
+        }
+    }
+
+    /// Indexes the claims of a contested key: when it becomes one, or when the index is opened.
+    pub fn add_to_index(&mut self, index: &mut WaitIndex) {
+        if let Some(queue) = self.queue.as_mut().filter(|_| index.is_open()) {
+            queue.count_threads();
+            self.claims().for_each(|claim| index.add_contested(claim.owner, self.id_of(claim)));
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.holders.is_empty() && self.queue_len() == 0
+    }
+
+    pub fn id_of(&self, claim: &Claim) -> ClaimId {
+        ClaimId { hash: self.hash, key: self.id, claim: claim.id }
+    }
+
+    pub fn claim(&self, id: u64) -> Option<&Claim> {
+        self.holders.get(id).or_else(|| self.queue.as_ref()?.waiters.get(id))
+    }
+
+    pub fn waiters(&self) -> impl Iterator<Item = &Claim> {
+        let mut at = 0;
+        std::iter::from_fn(move || self.queue.as_ref()?.waiters.next(&mut at))
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        let (mut holders, mut waiters) = (self.holders.iter(), self.waiters());
+        std::iter::from_fn(move || holders.next().or_else(|| waiters.next()))
+    }
+
+    pub fn queue_len(&self) -> usize {
+        self.queue.as_ref().map_or(0, |queue| queue.waiters.len())
+    }
+
+    /// Whether a change here can grant other keys too.
+    pub fn has_multi_key_waiters(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.multi_key_waiters > 0)
+    }
+
+    /// Each thread that has waiters here, and how many. The wait index must be open.
+    pub fn waiting_threads(&self) -> impl Iterator<Item = (Actor, usize)> {
+        let threads = self.queue.iter().flat_map(|queue| &queue.threads);
+        threads.filter_map(|(thread, waiters)| Some((Actor::new(*thread)?, *waiters)))
+    }
+}

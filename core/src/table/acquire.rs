@@ -1,0 +1,147 @@
+//! Making a request.
+
+use std::time::Duration;
+
+use super::shards::{EVERY_SHARD, Table, mask_of};
+use crate::backend::link::BackendLink;
+use crate::backend::{BackendError, BackendRequest, ClaimRecord};
+use crate::callback::{Callback, Notify};
+use crate::key::Key;
+use crate::platform;
+use crate::state::{
+    CycleStep, HoldOptions, KeyInfo, LockedShards, Owner, Revoked, Ticket, WaitOptions, Wakeups,
+};
+
+/// A request that was accepted.
+#[derive(Debug)]
+pub enum Acquisition {
+    Held(Ticket),
+    /// Its callback runs when there is news, which [`Table::progress`] then gives.
+    Waiting(Ticket),
+}
+
+/// Why a request does not hold, and will not.
+#[derive(Debug)]
+pub enum AcquireError {
+    /// These were in the way when its time was up.
+    Busy(Vec<KeyInfo>),
+    QueueFull(Key),
+    Deadlock(Vec<CycleStep>),
+    Backend(BackendError),
+}
+
+impl Table {
+    /// Holds the keys if they are free and no backend has to be asked.
+    #[inline]
+    pub fn try_hold(&self, keys: &[&[u8]], hold: &HoldOptions) -> Option<Ticket> {
+        if self.has_backend() {
+            return None;
+        }
+        if let ([key], false) = (keys, hold.has_details()) {
+            let (key, now) = (self.hash(key), platform::roughly_now());
+            if let Some(id) = self.shard(key.hash).hold_idle_key(key, hold, now) {
+                return Some(Ticket::one(id));
+            }
+        }
+        self.try_hold_busy_keys(keys, hold)
+    }
+
+    #[cold]
+    fn try_hold_busy_keys(&self, keys: &[&[u8]], hold: &HoldOptions) -> Option<Ticket> {
+        self.note_lease(hold);
+        let (keys, mask) = self.hash_all(keys);
+        self.locked(mask, |shards| shards.try_hold(&keys, hold)).0
+    }
+
+    /// Holds the keys or joins their queues. After an error it has left no trace.
+    pub fn acquire(
+        &self,
+        keys: &[&[u8]],
+        hold: &HoldOptions,
+        wait: &WaitOptions,
+    ) -> Result<Acquisition, AcquireError> {
+        match self.link() {
+            Some(link) => self.acquire_with_backend(link, keys, hold, wait),
+            None => self.acquire_here(keys, hold, wait),
+        }
+    }
+
+    /// Takes `key` from its holders, ahead of its queue.
+    pub fn steal(&self, key: &[u8], hold: &HoldOptions) -> ((Ticket, Revoked), Wakeups) {
+        let key = self.hash(key);
+        self.locked(EVERY_SHARD, |shards| shards.steal(key, hold))
+    }
+
+    /// Changes who must run for a granted request to be released.
+    pub fn assign(&self, ticket: &Ticket, owner: Owner) {
+        self.locked(mask_of(ticket.all()), |shards| shards.assign(ticket, owner)).1.run();
+    }
+
+    fn acquire_here(
+        &self,
+        keys: &[&[u8]],
+        hold: &HoldOptions,
+        wait: &WaitOptions,
+    ) -> Result<Acquisition, AcquireError> {
+        let checks =
+            self.settings().detect_deadlocks && wait.timeout.is_none() && !wait.suspends.is_empty();
+        let wait = &WaitOptions { suspends: if checks { wait.suspends } else { &[] }, ..*wait };
+        let (keys, mask) = self.hash_all(keys);
+        self.note_lease(hold);
+        let change = |shards: &mut LockedShards| {
+            if let Some(ticket) = shards.try_hold(&keys, hold) {
+                return Ok(Acquisition::Held(ticket));
+            }
+            if wait.timeout == Some(Duration::ZERO) {
+                shards.now = platform::now();
+                return Err(AcquireError::Busy(shards.claims_on(&keys)));
+            }
+            if let Some(key) = shards.full_queue(&keys, hold, self.settings().max_waiters) {
+                return Err(AcquireError::QueueFull(key));
+            }
+            let ticket = shards.enqueue(&keys, hold, wait);
+            let Some(cycle) = checks.then(|| shards.find_deadlock(&ticket)).flatten() else {
+                return Ok(Acquisition::Waiting(ticket));
+            };
+            shards.leave(&ticket);
+            Err(AcquireError::Deadlock(cycle))
+        };
+        let (result, wakeups) = self.locked(if checks { EVERY_SHARD } else { mask }, change);
+        wakeups.run();
+        result
+    }
+
+    fn acquire_with_backend(
+        &self,
+        link: &BackendLink,
+        keys: &[&[u8]],
+        hold: &HoldOptions,
+        wait: &WaitOptions,
+    ) -> Result<Acquisition, AcquireError> {
+        let backend_hold = link.new_hold(wait.callback);
+        let callback = &Callback::to(backend_hold.clone());
+        let ticket = match self.acquire_here(keys, hold, &WaitOptions { callback, ..*wait })? {
+            Acquisition::Held(ticket) => {
+                backend_hold.notify(0);
+                ticket
+            }
+            Acquisition::Waiting(ticket) => ticket,
+        };
+        let own_keys = |shards: &LockedShards| {
+            ticket.own().iter().filter_map(|id| shards.key_of(*id)).collect()
+        };
+        let record = ClaimRecord {
+            label: hold.label.map(Box::from),
+            call_site: hold.call_site.map(Box::from),
+            ..ClaimRecord::new(self.read(mask_of(ticket.own()), own_keys), hold.limit)
+        };
+        match link.register(&backend_hold, &ticket, BackendRequest::new(record, wait.timeout)) {
+            Ok(()) if ticket.own().is_empty() => Ok(Acquisition::Held(ticket)),
+            Ok(()) => Ok(Acquisition::Waiting(ticket)),
+            Err(error) => {
+                self.leave(ticket).1.run();
+                Err(AcquireError::Backend(error))
+            }
+        }
+    }
+}

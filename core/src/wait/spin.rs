@@ -1,0 +1,62 @@
+//! Staying awake for a grant that is about to come.
+//!
+//! A fair lock hands the key to one particular thread, and the key lies unused until that thread
+//! runs. Waking it from sleep takes tens of microseconds, so with short holds nearly all the time
+//! would go to that. The thread keeps its place in the queue either way.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// Long enough to outlast a few sleepers ahead, so that a queue of parked threads can speed up again.
+const SPAN: Duration = Duration::from_micros(100);
+
+const LONGEST_PAUSE: u32 = 1024;
+
+thread_local! {
+    /// How many waits are still to go straight to sleep, and how many will after the next failure.
+    static PAUSE: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
+}
+
+/// Yields the processor until `is_granted`, for [`SPAN`] at most.
+///
+/// That is a waste where holds are long, and a loss on a busy machine, where a thread that has
+/// yielded gets back later than one that is woken. Both show as a failure, and pause it for a while.
+pub(super) fn spin(deadline: Option<Instant>, is_granted: impl Fn() -> bool) {
+    let (left, next) = PAUSE.get();
+    if left > 0 {
+        return PAUSE.set((left - 1, next));
+    }
+    let end = Instant::now() + SPAN;
+    let end = deadline.map_or(end, |deadline| deadline.min(end));
+    while !is_granted() {
+        std::thread::yield_now();
+        if Instant::now() >= end {
+            return PAUSE.set((next, (2 * next + 1).min(LONGEST_PAUSE)));
+        }
+    }
+    PAUSE.set((0, next.saturating_sub(1 + next / 64)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether it looked for the grant at all.
+    fn spins(granted: bool) -> bool {
+        let looked = Cell::new(false);
+        spin(Some(Instant::now()), || {
+            looked.set(true);
+            granted
+        });
+        looked.get()
+    }
+
+    #[test]
+    fn it_grows_rare_while_it_fails_and_returns_when_it_pays() {
+        let tries = (0..10_000).filter(|_| spins(false)).count();
+        assert!((10..25).contains(&tries), "{tries}");
+        while !spins(true) {}
+        assert!((0..1000).all(|_| spins(true)));
+        assert!(spins(false) && spins(true));
+    }
+}

@@ -1,0 +1,276 @@
+//! Everything that one copy of the JavaScript package, on one thread, has open.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use keylatch::Owner;
+use keylatch::raw::{
+    AcquireError, Acquisition, Actor, Callback, HoldOptions, IdMap, Progress, Revoked, Step, Table,
+    Ticket, Timers, WaitOptions, Wakeups, take,
+};
+use slab::Slab;
+
+use crate::inbox::{self, Inbox, Notice, Waker};
+use crate::json::{Json, THREAD_BIT};
+use crate::wire::{self, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
+
+pub struct Client {
+    thread: Actor,
+    tables: Slab<Arc<Table>>,
+    /// Each request's table and ticket.
+    tickets: IdMap<u64, (u32, Ticket)>,
+    /// Request ids are never used twice in a process, so late news cannot reach the wrong request.
+    ids: Range<u64>,
+    notices: VecDeque<Notice>,
+    inbox: Arc<Inbox>,
+    report: Json,
+}
+
+impl Client {
+    pub fn new(thread_id: u32, waker: Option<Waker>) -> Self {
+        let thread = Actor::new(THREAD_BIT | u64::from(thread_id)).unwrap_or(Actor::MAX);
+        let (tables, tickets, notices, report) = Default::default();
+        Self { thread, tables, tickets, ids: 0..0, notices, inbox: Inbox::new(waker), report }
+    }
+
+    pub fn open(&mut self, table: Arc<Table>) -> u32 {
+        self.tables.insert(table) as u32
+    }
+
+    /// A table that is never closed gets one handle, however often it is opened.
+    pub fn open_shared(&mut self, table: Arc<Table>) -> u32 {
+        let known = self.tables.iter().find(|(_, open)| Arc::ptr_eq(open, &table));
+        known.map(|(handle, _)| handle as u32).unwrap_or_else(|| self.open(table))
+    }
+
+    /// Forgets a private table that JavaScript can no longer reach.
+    pub fn close(&mut self, table: u32) {
+        if self.tables.try_remove(table as usize).is_some_and(|closed| !closed.is_idle()) {
+            self.tickets.retain(|_, (of, _)| *of != table);
+        }
+    }
+
+    /// Gives up every hold and wait, because the thread is ending.
+    pub fn shut_down(&mut self) {
+        self.inbox.close();
+        let mut tickets = Vec::from_iter(std::mem::take(&mut self.tickets));
+        // Newest first, so that it does not grant its own waits on the way out.
+        tickets.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(*id));
+        for (_, (table, ticket)) in tickets {
+            self.tables[table as usize].leave(ticket).1.run();
+        }
+    }
+
+    /// The fast path: one key and a limit. The request's id if it holds, and otherwise zero.
+    #[inline]
+    pub fn take(&mut self, table: u32, key: &[u8], limit: f64) -> f64 {
+        let (id, owner) = self.next_request();
+        let hold = HoldOptions { owner, limit: wire::limit(limit), ..HoldOptions::PLAIN };
+        match self.tables.get(table as usize).and_then(|core| core.try_hold(&[key], &hold)) {
+            Some(ticket) => self.keep(id, table, ticket),
+            None => 0.0,
+        }
+    }
+
+    /// The request's id if it holds, and minus that if it waits. Zero if it was refused, with a report.
+    pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
+        let Request { within, label, call_site, keys } = Request::read(bytes, options);
+        let (id, owner) = self.next_request();
+        let Some(core) = self.tables.get(table as usize) else { return 0.0 };
+        let reenters = if options.has(REENTRANT) { &within[..] } else { &[] };
+        let lease = span(options.lease_ms).map(|lease| lease.as_nanos() as u64);
+        let hold = HoldOptions {
+            limit: wire::limit(options.limit),
+            owner,
+            label,
+            call_site,
+            lease,
+            reenters,
+        };
+        if let (true, [key]) = (options.has(STEAL), &keys[..]) {
+            let ((ticket, revoked), wakeups) = core.steal(key, &hold);
+            self.announce(revoked, &wakeups);
+            return self.keep(id, table, ticket);
+        }
+        if options.has(QUIET) && !core.has_backend() {
+            self.report.keys(&[]);
+            return core.try_hold(&keys, &hold).map_or(0.0, |ticket| self.keep(id, table, ticket));
+        }
+        let (thread, callback) =
+            ([self.thread], &Callback { target: self.inbox.clone(), token: id });
+        let suspends = if options.has(BLOCKS) { &thread[..] } else { &within };
+        match core.acquire(
+            &keys,
+            &hold,
+            &WaitOptions { suspends, timeout: options.timeout(), callback },
+        ) {
+            Ok(Acquisition::Held(ticket)) => self.keep(id, table, ticket),
+            Ok(Acquisition::Waiting(ticket)) => {
+                if let Some((revoked, wakeups)) =
+                    core.has_leases().then(|| core.revoke_ended(&ticket))
+                {
+                    self.announce(revoked, &wakeups);
+                }
+                -self.keep(id, table, ticket)
+            }
+            Err(error) => {
+                self.report.error(&error);
+                0.0
+            }
+        }
+    }
+
+    /// Releases or withdraws. Returns the first notice, or -1 if the hold had been taken away.
+    #[inline]
+    pub fn release(&mut self, id: f64) -> f64 {
+        let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else { return 0.0 };
+        let (whole, wakeups) = self.tables[table as usize].leave(ticket);
+        self.wake(&wakeups);
+        if whole { self.pop_notice() } else { -1.0 }
+    }
+
+    /// What a waiter does next: the milliseconds to sleep, or one of `Step`, with a report.
+    pub fn step(&mut self, id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64) -> f64 {
+        let mut timers = Timers { timeout: span(timeout_ms), warn_after: span(warn_after_ms) };
+        // Rounding must not leave it a nanosecond short of its deadline.
+        let waited = span(waited_ms + 1e-3).unwrap_or_default();
+        match self.find(id).map(|(core, ticket)| timers.step(core, ticket, waited)) {
+            None | Some(Step::Granted) => -1.0,
+            Some(Step::Failed(error)) => {
+                self.report.error(&error);
+                -2.0
+            }
+            Some(Step::Warn(ahead)) => {
+                self.report.keys(&ahead);
+                -3.0
+            }
+            Some(Step::Sleep { at_most, .. }) => millis(at_most),
+        }
+    }
+
+    /// The next notice, plus one if there are more; zero if there is none.
+    pub fn next_notice(&mut self) -> f64 {
+        self.inbox.take().into_iter().for_each(|notice| self.notices.push_back(notice));
+        self.pop_notice()
+    }
+
+    pub fn end_lease(&mut self, id: f64) {
+        if let Some((revoked, wakeups)) = self.find(id).map(|(core, ticket)| core.end_lease(ticket))
+        {
+            self.announce(revoked, &wakeups);
+        }
+    }
+
+    /// Takes away the holds that are waited for and overdue: other threads', or everyone's. Returns the
+    /// milliseconds until another could be.
+    pub fn revoke_overdue(&mut self, table: u32, own_too: bool) -> f64 {
+        let Some(core) = self.tables.get(table as usize).filter(|core| core.has_leases()) else {
+            return f64::INFINITY;
+        };
+        let ((revoked, next), wakeups) = core.revoke_overdue((!own_too).then_some(self.thread));
+        self.announce(revoked, &wakeups);
+        millis(next.map(Duration::from_nanos))
+    }
+
+    /// Whether it holds in this process, whatever a backend has yet to say.
+    pub fn is_held(&self, id: f64) -> bool {
+        self.find(id).is_some_and(|(core, ticket)| core.is_held(ticket))
+    }
+
+    pub fn is_answered(&self, id: f64) -> bool {
+        self.find(id)
+            .is_none_or(|(core, ticket)| !matches!(core.progress(ticket), Progress::Unanswered))
+    }
+
+    /// 1 or 0; or -1, with a report.
+    pub fn is_locked(&mut self, table: u32, key: &[u8]) -> i32 {
+        let is_locked =
+            self.tables.get(table as usize).map_or(Ok(false), |core| core.is_locked(key));
+        is_locked
+            .map_err(|error| self.report.error(&AcquireError::Backend(error)))
+            .map_or(-1, i32::from)
+    }
+
+    pub fn waits_for_other_threads(&self, table: u32) -> bool {
+        self.tables
+            .get(table as usize)
+            .is_some_and(|core| core.waits_for_other_threads(self.thread))
+    }
+
+    /// Blocks until another thread has news, for `ms` at most.
+    pub fn sleep(&self, ms: f64) {
+        self.inbox.sleep(span(ms).unwrap_or_default());
+    }
+
+    /// Reports every key.
+    pub fn snapshot(&mut self, table: u32) {
+        match self.tables.get(table as usize).map_or(Ok(Vec::new()), |core| core.snapshot()) {
+            Ok(keys) => self.report.keys(&keys),
+            Err(error) => self.report.error(&AcquireError::Backend(error)),
+        }
+    }
+
+    /// Reports a hold's fence, and whether its backend has lost it.
+    pub fn status(&mut self, id: f64) {
+        let status = self.find(id).map(|(core, ticket)| core.status(ticket));
+        self.report.status(&status.unwrap_or_default());
+    }
+
+    pub fn take_report(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.report).finish()
+    }
+
+    fn find(&self, id: f64) -> Option<(&Table, &Ticket)> {
+        let (table, ticket) = self.tickets.get(&(id as u64))?;
+        Some((&self.tables[*table as usize], ticket))
+    }
+
+    fn keep(&mut self, id: u64, table: u32, ticket: Ticket) -> f64 {
+        self.tickets.insert(id, (table, ticket));
+        id as f64
+    }
+
+    /// Each request is the owner of its own hold, so that others can be made within it.
+    fn next_request(&mut self) -> (u64, Owner) {
+        const BLOCK: u64 = 1024;
+        static NEXT_BLOCK: AtomicU64 = AtomicU64::new(1);
+        let id = self.ids.next().unwrap_or_else(|| {
+            let first = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);
+            self.ids = first + 1..first + BLOCK;
+            first
+        });
+        (id, Owner::new(Some(self.thread), Actor::new(id)))
+    }
+
+    /// Losses go first, so that a holder hears of one before the next holder starts.
+    fn announce(&mut self, revoked: Revoked, wakeups: &Wakeups) {
+        for id in revoked.iter().filter_map(|owner| owner.task).map(Actor::get) {
+            match self.tickets.contains_key(&id) {
+                true => self.notices.push_back(inbox::revoked(id)),
+                false => Inbox::broadcast(inbox::revoked(id)),
+            }
+        }
+        self.wake(wakeups);
+    }
+
+    /// News for this client goes back with the call that caused it.
+    fn wake(&mut self, wakeups: &Wakeups) {
+        for callback in wakeups.iter() {
+            match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(&self.inbox)) {
+                true => self.notices.push_back(inbox::news(callback.token)),
+                false => callback.run(),
+            }
+        }
+    }
+
+    fn pop_notice(&mut self) -> f64 {
+        let Some(notice) = self.notices.pop_front() else { return 0.0 };
+        if self.notices.is_empty() && self.notices.capacity() > 1024 {
+            self.notices = VecDeque::new();
+        }
+        (notice | u64::from(!self.notices.is_empty())) as f64
+    }
+}

@@ -1,0 +1,87 @@
+//! News for one client from the others.
+
+use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::time::Duration;
+
+use keylatch::raw::{IS_NATIVE, Notify, lock};
+
+/// Asks the client's thread to read its inbox. It is called from other threads.
+pub type Waker = Box<dyn Fn() + Send>;
+
+/// A request's id times four, plus two if its hold was taken away.
+pub type Notice = u64;
+
+pub fn news(id: u64) -> Notice {
+    id << 2
+}
+
+pub fn revoked(id: u64) -> Notice {
+    id << 2 | 2
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    mail: Mutex<Mail>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Mail {
+    notices: Vec<Notice>,
+    /// Called under the lock, so that it is never called once [`Inbox::close`] has returned.
+    waker: Option<Waker>,
+}
+
+static INBOXES: Mutex<Vec<Weak<Inbox>>> = Mutex::new(Vec::new());
+
+impl Inbox {
+    pub fn new(waker: Option<Waker>) -> Arc<Self> {
+        let mail = Mutex::new(Mail { notices: Vec::new(), waker });
+        let inbox = Arc::new(Self { mail, arrived: Condvar::new() });
+        if IS_NATIVE {
+            let mut all = lock(&INBOXES);
+            all.retain(|other| other.strong_count() > 0);
+            all.push(Arc::downgrade(&inbox));
+        }
+        inbox
+    }
+
+    /// Ids are unique in the process, so every client but one ignores the notice.
+    pub fn broadcast(notice: Notice) {
+        if IS_NATIVE {
+            lock(&INBOXES).iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.post(notice));
+        }
+    }
+
+    pub fn take(&self) -> Vec<Notice> {
+        if IS_NATIVE { std::mem::take(&mut lock(&self.mail).notices) } else { Vec::new() }
+    }
+
+    /// Blocks until there is mail, for `most` at most.
+    pub fn sleep(&self, most: Duration) {
+        drop(
+            self.arrived.wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()),
+        );
+    }
+
+    pub fn close(&self) {
+        lock(&self.mail).waker = None;
+    }
+
+    fn post(&self, notice: Notice) {
+        let Mail { notices, waker: Some(wake) } = &mut *lock(&self.mail) else { return };
+        notices.push(notice);
+        if notices.len() == 1 {
+            wake();
+            self.arrived.notify_one();
+        }
+    }
+}
+
+impl Notify for Inbox {
+    fn notify(&self, id: u64) {
+        if IS_NATIVE {
+            self.post(news(id));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Writes reports as JSON arrays, in ASCII. A serializer would not keep lone surrogates.
+
+use keylatch::backend::BackendErrorKind;
+use keylatch::raw::{AcquireError, HoldStatus};
+use keylatch::{ClaimInfo, KeyInfo};
+
+/// Sets threads apart from requests, which are the other actors.
+pub const THREAD_BIT: u64 = 1 << 62;
+
+#[derive(Default)]
+pub struct Json(Vec<u8>);
+
+impl Json {
+    /// `["keys", [[key, [holder...], [waiter...]]...]]`
+    pub fn keys(&mut self, keys: &[KeyInfo]) {
+        self.start("keys");
+        self.raw("[");
+        for entry in keys {
+            self.raw("[");
+            self.string(Some(entry.key.as_bytes()));
+            for claims in [&entry.holders, &entry.waiters] {
+                self.raw("[");
+                claims.iter().for_each(|claim| self.claim(claim));
+                self.close();
+            }
+            self.close();
+        }
+        self.close();
+    }
+
+    /// The keys in the way, `["full", key]`, `["directory" or "backend", why]`, or
+    /// `["deadlock", [[key, claim, holding]...]]`
+    pub fn error(&mut self, error: &AcquireError) {
+        match error {
+            AcquireError::Busy(keys) => self.keys(keys),
+            AcquireError::Backend(error) => {
+                self.start(if error.kind() == BackendErrorKind::Directory {
+                    "directory"
+                } else {
+                    "backend"
+                });
+                self.string(Some(error.message().as_bytes()));
+            }
+            AcquireError::QueueFull(key) => {
+                self.start("full");
+                self.string(Some(key.as_bytes()));
+            }
+            AcquireError::Deadlock(cycle) => {
+                self.start("deadlock");
+                self.raw("[");
+                for step in cycle {
+                    self.raw("[");
+                    self.string(Some(step.key.as_bytes()));
+                    self.claim(&step.claim);
+                    self.number(step.holding.into());
+                    self.close();
+                }
+                self.close();
+            }
+        }
+    }
+
+    /// `["status", fence or 0, why it was lost or null]`
+    pub fn status(&mut self, status: &HoldStatus) {
+        self.start("status");
+        self.number(status.fence.unwrap_or(0));
+        self.string(status.lost.as_deref().map(str::as_bytes));
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.close();
+        self.0.pop();
+        self.0
+    }
+
+    fn start(&mut self, kind: &str) {
+        self.0.clear();
+        self.raw("[");
+        self.string(Some(kind.as_bytes()));
+    }
+
+    /// `[label, limit or 0, thread, age in microseconds, process or 0, host, call site]`
+    fn claim(&mut self, claim: &ClaimInfo) {
+        self.raw("[");
+        self.string(claim.label_bytes());
+        self.number(claim.limit.unwrap_or(0).into());
+        self.number(claim.owner.thread.map_or(0, |thread| thread.get() & !THREAD_BIT));
+        self.number(claim.age.as_secs() * 1_000_000 + u64::from(claim.age.subsec_micros()));
+        self.number(claim.pid.unwrap_or(0).into());
+        self.string(claim.host().map(str::as_bytes));
+        self.string(claim.call_site_bytes());
+        self.close();
+    }
+
+    /// Every value is written with a comma after it; the last in a list loses it here.
+    fn close(&mut self) {
+        self.0.pop_if(|last| *last == b',');
+        self.raw("],");
+    }
+
+    fn number(&mut self, number: u64) {
+        let digits = (0..=number.checked_ilog10().unwrap_or(0)).rev();
+        digits.for_each(|place| self.0.push(b'0' + (number / 10u64.pow(place) % 10) as u8));
+        self.raw(",");
+    }
+
+    /// `text` is UTF-8, except that it may encode surrogates.
+    fn string(&mut self, text: Option<&[u8]>) {
+        let Some(mut text) = text else { return self.raw("null,") };
+        self.raw("\"");
+        while let [first, rest @ ..] = text {
+            let more = (first.leading_ones() as usize).saturating_sub(1).min(3).min(rest.len());
+            let start = u32::from(*first) & if more == 0 { 0xff } else { 0x3f >> more };
+            match rest[..more].iter().fold(start, |point, byte| point << 6 | u32::from(byte & 0x3f))
+            {
+                point @ 0x20..0x7f if !b"\"\\".contains(first) => self.0.push(point as u8),
+                point @ ..0x1_0000 => self.escape(point),
+                point => [0xd7c0 + (point >> 10), 0xdc00 | point & 0x3ff]
+                    .into_iter()
+                    .for_each(|unit| self.escape(unit)),
+            }
+            text = &rest[more..];
+        }
+        self.raw("\",");
+    }
+
+    fn escape(&mut self, unit: u32) {
+        self.raw("\\u");
+        for shift in [12, 8, 4, 0] {
+            self.0.push(b"0123456789abcdef"[(unit >> shift & 15) as usize]);
+        }
+    }
+
+    fn raw(&mut self, text: &str) {
+        self.0.extend_from_slice(text.as_bytes());
+    }
+}

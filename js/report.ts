@@ -1,0 +1,107 @@
+// Turns the engine's JSON into snapshots and errors.
+
+import {
+  DeadlockError,
+  LockBackendError,
+  LockDirectoryError,
+  LockTimeoutError,
+  QueueFullError,
+} from "./errors.js";
+import type { Claim, KeyInfo } from "./types.js";
+
+type Text = string | null;
+type RawClaim = [
+  label: Text,
+  limit: number,
+  thread: number,
+  micros: number,
+  pid: number,
+  host: Text,
+  callSite: Text,
+];
+type RawKey = [key: string, holders: RawClaim[], waiters: RawClaim[]];
+type RawStep = [key: string, claim: RawClaim, holding: number];
+type Report =
+  | ["keys", RawKey[]]
+  | ["full", string]
+  | ["directory", string]
+  | ["backend", string]
+  | ["deadlock", RawStep[]];
+
+const quote = JSON.stringify;
+
+function claim([label, limit, thread, age, pid, host, callSite]: RawClaim): Claim {
+  const here = pid ? `process ${pid}` : thread === 0 ? "the main thread" : `worker ${thread}`;
+  const owner = host === null ? here : `${here} on ${quote(host)}`;
+  const rare = { ...(host !== null && { host }), ...(callSite !== null && { callSite }) };
+  return { label, limit: limit || null, owner, ageMs: age / 1000, pid: pid || null, ...rare };
+}
+
+function keyInfo([key, holders, waiters]: RawKey): KeyInfo {
+  return { key, holders: holders.map(claim), waiters: waiters.map(claim) };
+}
+
+function claimInWords({ label, limit, owner, ageMs, callSite }: Claim): string {
+  const mode = limit === 1 ? "" : limit === null ? " (shared)" : ` (limit ${limit})`;
+  const site = callSite === undefined ? "" : ` at ${quote(callSite).slice(1, -1)}`;
+  return `${label === null ? "a request" : quote(label)} on ${owner}${site}${mode} for ${span(ageMs)}`;
+}
+
+function inWords(keys: readonly KeyInfo[], within: string, between: string): string {
+  const parts = ({ key, holders, waiters }: KeyInfo): string[] => [
+    quote(key),
+    ...holders.map((holder) => `held by ${claimInWords(holder)}`),
+    ...waiters.map((waiter) => `awaited by ${claimInWords(waiter)}`),
+  ];
+  return keys.map((entry) => parts(entry).join(within)).join(between);
+}
+
+export function span(ms: number): string {
+  return `${(ms / 1000).toFixed(3)} s`;
+}
+
+export function quoted(keys: readonly string[]): string {
+  const shown = keys.slice(0, 8).map((key) => quote(key));
+  return (shown.join(", ") || "no keys") + (keys.length > 8 ? ` and ${keys.length - 8} more` : "");
+}
+
+export function readKeys(json: string): KeyInfo[] {
+  const [kind, keys] = JSON.parse(json) as Report;
+  if (kind !== "keys") throw readError(json, [], 0);
+  return keys.map(keyInfo);
+}
+
+export function snapshot(json: string): KeyInfo[] {
+  const keys = readKeys(json);
+  const value = (): string => inWords(keys, "\n  ", "\n") || "no key is held";
+  return Object.defineProperty(keys, "toString", { value });
+}
+
+export function inOneLine(ahead: readonly KeyInfo[], ifNone = "it came free too late"): string {
+  return inWords(ahead, ", ", "; ") || ifNone;
+}
+
+function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]): Error {
+  const message = `timed out after ${span(ms)} waiting for ${quoted(keys)}: ${inOneLine(ahead)}`;
+  const holders = ahead.flatMap((entry) => entry.holders);
+  return new LockTimeoutError(message, keys, holders);
+}
+
+export function readError(json: string, keys: readonly string[], timeoutMs: number): Error {
+  const [kind, detail] = JSON.parse(json) as Report;
+  if (kind === "keys") return timedOut(keys, timeoutMs, detail.map(keyInfo));
+  if (kind === "backend") return new LockBackendError(detail, keys);
+  if (kind === "directory") return new LockDirectoryError(detail, keys);
+  if (kind === "full") {
+    const message = `the queue for ${quote(detail)} is full; retry later or raise maxWaiters`;
+    return new QueueFullError(message, [detail]);
+  }
+  const chain = detail.map(([key, raw, holding]) => {
+    return `${quote(key)}, ${holding ? "held" : "awaited"} by ${claimInWords(claim(raw))}`;
+  });
+  return new DeadlockError(
+    `deadlock: this request needs ${[...chain, "this request to finish"].join(", which needs ")}. ` +
+      "Ask for the keys in one request, or pass reentrant to re-enter your own hold",
+    [...new Set(detail.map(([key]) => key))],
+  );
+}

@@ -1,0 +1,55 @@
+import type { Engine } from "./engine-interface.js";
+import type { Platform } from "./platform.js";
+import { Wire } from "./wire.js";
+
+/** A request that the engine may have news for. */
+export interface Expecting {
+  /** It was granted or, with a backend, something else has happened to it. */
+  onNews(): void;
+  onRevoked(): void;
+}
+
+/** One loaded engine, and the requests that it may have news for. */
+export class Runtime {
+  readonly engine: Engine;
+  readonly wire: Wire;
+  /** By id: those that wait, and those that can be lost. */
+  readonly expecting = new Map<number, Expecting>();
+  /** Closes a private table once nothing can reach it. Some sandboxes lack the means. */
+  readonly tables: FinalizationRegistry<number> | undefined;
+
+  constructor(readonly platform: Platform) {
+    this.engine = platform.load(() => this.drain());
+    this.wire = new Wire(this.engine);
+    if (typeof FinalizationRegistry === "function") {
+      this.tables = new FinalizationRegistry((table) => this.engine.close(table));
+    }
+  }
+
+  drain(): void {
+    this.dispatch(this.engine.nextNotice());
+  }
+
+  /** Settles promises and runs no code of the user's, so it is safe at any point. */
+  dispatch(first: number): void {
+    for (let notice = first; notice > 0; ) {
+      const id = Math.floor(notice / 4);
+      const flags = notice - 4 * id;
+      const request = this.expecting.get(id);
+      if (flags & 2) request?.onRevoked();
+      else request?.onNews();
+      notice = flags & 1 ? this.engine.nextNotice() : 0;
+    }
+  }
+}
+
+/** Loads the engine on first use, so that importing the package costs nothing. */
+export function lazyRuntime(platform: Platform): LazyRuntime {
+  let runtime: Runtime | undefined;
+  return { platform, get: () => (runtime ??= new Runtime(platform)) };
+}
+
+export interface LazyRuntime {
+  platform: Platform;
+  get(): Runtime;
+}

@@ -1,0 +1,32 @@
+//! Errors and warnings.
+
+use serde::Serialize;
+
+/// Something that the user should know, and where it applies.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Diagnostic {
+    /// A construct path, an address or a line. Empty if it is about the whole stack.
+    pub place: String,
+    pub message: String,
+}
+
+impl Diagnostic {
+    pub(crate) fn new(place: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { place: place.into(), message: message.into() }
+    }
+}
+
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(only: Diagnostic) -> Self {
+        vec![only]
+    }
+}
+
+impl std::fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.place.is_empty() {
+            write!(f, "{}: ", self.place)?;
+        }
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,138 @@
+//! What already depends on what, and one order that respects it all.
+//!
+//! Every edge that the pass adds points backwards in that one order, so none can close a cycle.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+/// Nodes are numbered in the order of their names.
+pub(crate) struct Graph {
+    /// For each node, the nodes that it depends on.
+    pub needs: Vec<Vec<usize>>,
+    /// For each node, its component. A Terraform module is one node here but many to Terraform, so
+    /// nodes can need each other through one and still be valid.
+    pub component: Vec<usize>,
+}
+
+impl Graph {
+    /// Fails with a cycle, which has its start at both ends, unless that leads through a node that
+    /// stands for several.
+    pub fn new(
+        needs: Vec<Vec<usize>>,
+        is_single: impl Fn(usize) -> bool,
+    ) -> Result<Self, Vec<usize>> {
+        match cycle(&needs, &components(&needs, is_single)) {
+            Some(cycle) => Err(cycle),
+            None => Ok(Self { component: components(&needs, |_| true), needs }),
+        }
+    }
+
+    /// Whether these edges, each from a node to what it would need, would make a new cycle.
+    pub fn would_cycle(&self, edges: &[(usize, usize)]) -> bool {
+        let mut needs = self.needs.clone();
+        edges.iter().for_each(|(from, to)| needs[*from].push(*to));
+        let component = components(&needs, |_| true);
+        edges.iter().any(|(from, to)| component[*from] == component[*to])
+    }
+
+    /// For each node, the nodes that depend on it.
+    pub fn needed_by(&self) -> Vec<Vec<usize>> {
+        let mut needed_by = vec![Vec::new(); self.needs.len()];
+        for (index, needs) in self.needs.iter().enumerate() {
+            needs.iter().for_each(|needed| needed_by[*needed].push(index));
+        }
+        needed_by
+    }
+
+    /// Each node's position. Those that `goes_first` picks go first where they can; then everything
+    /// but the members as early as it can; so members fall in the order of their names where they may.
+    pub fn positions(&self, is_member: &[bool], goes_first: impl Fn(usize) -> bool) -> Vec<usize> {
+        let count = self.needs.len();
+        let mut unmet = vec![0usize; count];
+        let mut needed_by = vec![Vec::new(); count];
+        let mut has_member = vec![false; count];
+        for (index, needs) in self.needs.iter().enumerate() {
+            let own = self.component[index];
+            has_member[own] |= is_member[index];
+            for other in
+                needs.iter().map(|needed| self.component[*needed]).filter(|other| *other != own)
+            {
+                unmet[own] += 1;
+                needed_by[other].push(own);
+            }
+        }
+        let rank = |index: usize| Reverse((!goes_first(index), has_member[index], index));
+        let mut ready: BinaryHeap<_> =
+            (0..count).filter(|i| self.component[*i] == *i && unmet[*i] == 0).map(rank).collect();
+        let (mut position, mut next) = (vec![0; count], 0);
+        while let Some(Reverse((_, _, index))) = ready.pop() {
+            (position[index], next) = (next, next + 1);
+            for &dependent in &needed_by[index] {
+                unmet[dependent] -= 1;
+                ready.extend((unmet[dependent] == 0).then(|| rank(dependent)));
+            }
+        }
+        self.component.iter().map(|component| position[*component]).collect()
+    }
+}
+
+/// For each node, the first of `starts` from which `edges` lead to it. A start leads to itself.
+pub(crate) fn spread(
+    edges: &[Vec<usize>],
+    starts: impl IntoIterator<Item = usize>,
+) -> Vec<Option<usize>> {
+    let (mut origin, mut pending) = (vec![None; edges.len()], Vec::from_iter(starts));
+    pending.iter().for_each(|start| origin[*start] = Some(*start));
+    while let Some(index) = pending.pop() {
+        for &next in &edges[index] {
+            if origin[next].is_none() {
+                origin[next] = origin[index];
+                pending.push(next);
+            }
+        }
+    }
+    origin
+}
+
+/// For each node, the lowest index among the nodes that it needs and that need it.
+fn components(needs: &[Vec<usize>], has_edges: impl Fn(usize) -> bool) -> Vec<usize> {
+    let mut graph = DiGraph::<(), ()>::with_capacity(needs.len(), 0);
+    needs.iter().for_each(|_| _ = graph.add_node(()));
+    for (from, needs) in needs.iter().enumerate().filter(|(from, _)| has_edges(*from)) {
+        needs
+            .iter()
+            .for_each(|to| _ = graph.add_edge(NodeIndex::new(from), NodeIndex::new(*to), ()));
+    }
+    let mut component = vec![0; needs.len()];
+    for nodes in kosaraju_scc(&graph) {
+        let lowest = nodes.iter().map(|node| node.index()).min().unwrap_or_default();
+        nodes.iter().for_each(|node| component[node.index()] = lowest);
+    }
+    component
+}
+
+/// A shortest cycle in the first component that has one, with its start at both ends.
+fn cycle(needs: &[Vec<usize>], component: &[usize]) -> Option<Vec<usize>> {
+    let start =
+        (0..needs.len()).find(|index| component[*index] != *index).map(|index| component[index])?;
+    let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
+    while let Some(index) = queue.pop_front() {
+        for &next in needs[index].iter().filter(|next| component[**next] == start) {
+            if next == start {
+                let mut path: Vec<_> =
+                    std::iter::successors(Some(index), |at| came_from.get(at).copied()).collect();
+                path.reverse();
+                path.push(start);
+                return Some(path);
+            }
+            came_from.entry(next).or_insert_with(|| {
+                queue.push_back(next);
+                index
+            });
+        }
+    }
+    None
+}

@@ -1,0 +1,135 @@
+//! The references in Terraform expressions.
+
+use hcl_edit::expr::{Expression, TraversalOperator};
+use hcl_edit::parser::{parse_expr, parse_template};
+use hcl_edit::template::ForTemplateExpr;
+use hcl_edit::visit::{Visit, visit_expr};
+
+/// A name followed by attributes and indexes, as in `aws_vpc.main[0].id`.
+pub(super) struct Path(pub Vec<Step>);
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Step {
+    Name(String),
+    /// The index, as text: a number, a quoted string, `*` or any expression.
+    Index(String),
+}
+
+/// An expression as text, without the spacing that does not change its meaning.
+pub(super) fn canonical(expression: &Expression) -> String {
+    match expression {
+        Expression::String(text) => format!("{:?}", text.as_str()),
+        other => other.to_string().split_whitespace().collect(),
+    }
+}
+
+impl Path {
+    pub fn of(expression: &Expression) -> Option<Self> {
+        match expression {
+            Expression::Variable(name) => Some(Self(vec![Step::Name(name.as_str().into())])),
+            Expression::Parenthesis(inner) => Self::of(inner.inner()),
+            Expression::Traversal(traversal) => {
+                let mut path = Self::of(&traversal.expr)?;
+                path.0.extend(traversal.operators.iter().map(|operator| match operator.value() {
+                    TraversalOperator::GetAttr(name) => Step::Name(name.as_str().into()),
+                    TraversalOperator::Index(index) => Step::Index(canonical(index)),
+                    TraversalOperator::LegacyIndex(index) => Step::Index(index.value().to_string()),
+                    _ => Step::Index("*".into()),
+                }));
+                Some(path)
+            }
+            _ => None,
+        }
+    }
+
+    /// The address of the block that it starts with, and the steps after that.
+    pub fn split(&self) -> Option<(String, &[Step])> {
+        let length = match self.0.first()? {
+            Step::Name(root) if root == "data" || root == "ephemeral" => 3,
+            _ => 2,
+        };
+        let (head, rest) = self.0.split_at_checked(length)?;
+        Some((head.iter().map(Step::label).collect::<Vec<_>>().join("."), rest))
+    }
+}
+
+impl Step {
+    /// The name or index without quotes: `a.b` and `a["b"]` are one thing.
+    pub fn label(&self) -> &str {
+        match self {
+            Self::Name(name) => name,
+            Self::Index(index) => index.trim_matches('"'),
+        }
+    }
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, ".{name}"),
+            Self::Index(index) => write!(f, "[{index}]"),
+        }
+    }
+}
+
+/// Collects the addresses that expressions mention.
+#[derive(Default)]
+pub(super) struct References {
+    pub addresses: Vec<String>,
+    /// Those that are written as `resource.TYPE.NAME`.
+    pub prefixed: Vec<String>,
+    /// Some text could not be parsed, so everything in it that looks like an address was taken.
+    pub guessed: bool,
+}
+
+impl Visit for References {
+    fn visit_expr(&mut self, expression: &Expression) {
+        Path::of(expression).into_iter().for_each(|path| self.add(path));
+        visit_expr(self, expression);
+    }
+
+    /// The library's own walk skips the collection.
+    fn visit_for_template_expr(&mut self, directive: &ForTemplateExpr) {
+        self.visit_expr(&directive.collection_expr);
+        self.visit_template(&directive.template);
+    }
+}
+
+impl References {
+    /// Reads a JSON string, which Terraform takes for a template.
+    pub fn in_template(&mut self, text: &str) {
+        if text.contains("${") || text.contains("%{") {
+            match parse_template(text) {
+                Ok(template) => self.visit_template(&template),
+                Err(_) => self.guess(text),
+            }
+        }
+    }
+
+    /// Reads an entry of `depends_on` or the like, which needs no `${}` but may have it.
+    pub fn in_bare(&mut self, text: &str) {
+        match parse_expr(text) {
+            Ok(expression) => self.visit_expr(&expression),
+            Err(_) => self.in_template(text),
+        }
+    }
+
+    fn add(&mut self, mut path: Path) {
+        let list = match path.0.first() {
+            Some(Step::Name(root)) if root == "resource" => {
+                path.0.remove(0);
+                &mut self.prefixed
+            }
+            _ => &mut self.addresses,
+        };
+        list.extend(path.split().map(|(address, _)| address));
+    }
+
+    /// An edge too many is safe; a missing one could let the pass close a cycle.
+    fn guess(&mut self, text: &str) {
+        self.guessed = true;
+        for word in text.split(|c: char| !(c.is_alphanumeric() || "_-.".contains(c))) {
+            self.add(Path(word.split('.').map(|name| Step::Name(name.into())).collect()));
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! From an attribute to the parent that it names.
+//!
+//! A key's text decides its gate's name, so what this file produces is a stored format.
+
+use std::collections::HashMap;
+
+use hcl_edit::expr::Expression;
+use hcl_edit::parser::parse_template;
+use hcl_edit::template::Element;
+use jsonc_parser::ast::Value;
+use jsonc_parser::common::Ranged;
+
+use super::document::{Block, Document, Kind};
+use super::expression::{Path, References, Step, canonical};
+use crate::json::{properties, string, values_at};
+use crate::rules::{Key, Rule, Rules, fold_azure_id};
+
+/// Locals can refer to each other in a circle, or double at each step.
+const MOST_STEPS: usize = 256;
+const MOST_DEPTH: usize = 32;
+
+pub(super) struct Keys<'a> {
+    document: &'a Document<'a>,
+    rules: &'a Rules,
+    steps: usize,
+    depth: usize,
+    /// Many resources may read one large local. These are by the position of the value in the file.
+    members: HashMap<usize, HashMap<&'a str, &'a Value<'a>>>,
+    aliases: HashMap<usize, Option<Path>>,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(document: &'a Document<'a>, rules: &'a Rules) -> Self {
+        Self {
+            document,
+            rules,
+            steps: 0,
+            depth: 0,
+            members: HashMap::new(),
+            aliases: HashMap::new(),
+        }
+    }
+
+    /// The parents of `block` under `rule`: one, or more if the attribute is a list.
+    pub fn of(&mut self, block: &Block<'a>, rule: &Rule) -> Vec<Key> {
+        let mut keys = rule.combine(rule.key.iter().map(|path| self.at(block, path)).collect());
+        for key in keys.iter_mut().filter(|key| key.is_literal()) {
+            if let Some(kind) = &rule.names {
+                key.text = format!("{kind} {}", key.text);
+            }
+        }
+        keys
+    }
+
+    pub fn at(&mut self, block: &Block<'a>, path: &str) -> Vec<Key> {
+        values_at(block.body, path).into_iter().map(|value| self.read(value)).collect()
+    }
+
+    pub fn read(&mut self, value: &'a Value<'a>) -> Key {
+        self.steps = 0;
+        let mut key = Key::default();
+        self.value(value, &mut key);
+        fold_azure_id(&mut key.text);
+        key
+    }
+
+    fn value(&mut self, value: &'a Value<'a>, key: &mut Key) {
+        let Some(text) = string(value) else {
+            return key.text.extend(value.text(self.document.json.text).split_whitespace());
+        };
+        match parse_template(text) {
+            Ok(template) => template.iter().for_each(|element| self.element(element, text, key)),
+            Err(_) => key.text.push_str(text),
+        }
+    }
+
+    fn element(&mut self, element: &Element, source: &str, key: &mut Key) {
+        match element {
+            Element::Literal(text) => key.text.push_str(text),
+            Element::Interpolation(interpolation) => self.expression(&interpolation.expr, key),
+            Element::Directive(_) => opaque(source, key),
+        }
+    }
+
+    fn expression(&mut self, expression: &Expression, key: &mut Key) {
+        match expression {
+            Expression::String(text) => key.text.push_str(text),
+            Expression::Number(number) => key.text.push_str(&number.value().to_string()),
+            Expression::Parenthesis(inner) => self.expression(inner.inner(), key),
+            Expression::StringTemplate(template) => {
+                let source = format!("${{{}}}", canonical(expression));
+                template.iter().for_each(|element| self.element(element, &source, key));
+            }
+            _ => match Path::of(expression).filter(|path| path.split().is_some()) {
+                Some(path) => self.path(&path, key),
+                None => opaque(&format!("${{{}}}", canonical(expression)), key),
+            },
+        }
+    }
+
+    fn path(&mut self, path: &Path, key: &mut Key) {
+        let Some((address, rest)) = path.split() else { return };
+        let block = self.document.find_own(&address);
+        self.steps += 1;
+        if let Some(block) = block.filter(|_| self.steps < MOST_STEPS && self.depth < MOST_DEPTH) {
+            self.depth += 1;
+            let followed = self.follow(block, rest, key);
+            self.depth -= 1;
+            if followed {
+                return;
+            }
+        }
+        // Two attributes of one resource name one parent. Two outputs or variables may not.
+        let is_parent = block.is_some_and(|block| {
+            matches!(block.kind, Kind::Resource | Kind::Read)
+                && block.type_name != "terraform_remote_state"
+        });
+        let kept = rest.iter().take_while(|step| !is_parent || matches!(step, Step::Index(_)));
+        opaque(&format!("${{{address}{}}}", kept.map(Step::to_string).collect::<String>()), key);
+    }
+
+    /// Reads through a local, or through a sibling's own key attribute. Returns whether it could.
+    fn follow(&mut self, block: &Block<'a>, rest: &[Step], key: &mut Key) -> bool {
+        if block.kind == Kind::Resource {
+            let names = rest.iter().filter(|step| matches!(step, Step::Name(_))).map(Step::label);
+            let path = names.collect::<Vec<_>>().join(".");
+            let mut rules = self.rules.at_synth(block.type_name);
+            let repeats = block.get("count").or(block.get("for_each")).is_some();
+            let values = values_at(block.body, &path);
+            let ([value], true) =
+                (&values[..], !repeats && rules.any(|rule| rule.key.contains(&path)))
+            else {
+                return false;
+            };
+            self.value(value, key);
+            return true;
+        }
+        if block.kind != Kind::Local {
+            return false;
+        }
+        let (mut value, mut rest) = (block.body, rest);
+        while let Some((step, after)) = rest.split_first() {
+            let inner = match value {
+                Value::Array(list) => {
+                    step.label().parse().ok().and_then(|index: usize| list.elements.get(index))
+                }
+                _ => self.member(value, step.label()),
+            };
+            let Some(inner) = inner else { break };
+            (value, rest) = (inner, after);
+        }
+        if rest.is_empty() {
+            self.value(value, key);
+            return true;
+        }
+        // The local stands for a whole object, such as a resource, and the rest applies to that.
+        let parse = || {
+            let template = parse_template(string(value)?).ok()?;
+            Path::of(&template.as_single_element()?.as_interpolation()?.expr)
+        };
+        let Some(alias) = self.aliases.entry(value.start()).or_insert_with(parse) else {
+            return false;
+        };
+        let alias = Path([&alias.0, rest].concat());
+        self.path(&alias, key);
+        true
+    }
+
+    fn member(&mut self, object: &'a Value<'a>, name: &str) -> Option<&'a Value<'a>> {
+        let index = || {
+            let set = Vec::from_iter(
+                properties(object).filter(|property| property.value.as_null_keyword().is_none()),
+            );
+            set.into_iter()
+                .rev()
+                .map(|property| (property.name.as_str(), &property.value))
+                .collect()
+        };
+        self.members.entry(object.start()).or_insert_with(index).get(name).copied()
+    }
+}
+
+/// Adds text whose value is not known before the apply.
+fn opaque(template: &str, key: &mut Key) {
+    let mut references = References::default();
+    references.in_template(template);
+    key.varies |=
+        references.addresses.iter().any(|name| name.starts_with("each.") || name == "count.index");
+    key.text.push_str(template);
+}

@@ -1,0 +1,181 @@
+//! A configuration's dependency graph.
+
+use std::collections::BTreeSet;
+
+use jsonc_parser::ast::Value;
+
+use super::document::{Block, Document, Kind};
+use super::expression::References;
+use crate::diagnostic::Diagnostic;
+use crate::graph::{Graph, spread};
+use crate::json::{all, each, properties, string};
+
+/// Which references to follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    Everything,
+    /// Those that chain order, version 1, is defined by: within the one file, and not through
+    /// `resource.TYPE.NAME`, a variable's validation, or a `"//"` key in a value.
+    ChainOrder,
+}
+
+pub(super) fn graph(
+    document: &Document,
+    scope: Scope,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Graph, Diagnostic> {
+    let blocks = &document.blocks;
+    let mut references: Vec<_> =
+        blocks.iter().map(|block| references(document, block, scope)).collect();
+    let imports =
+        if scope == Scope::Everything { document.imports.len() } else { document.own_imports };
+    for import in &document.imports[..imports] {
+        let mut target = References::default();
+        all(import, "to").filter_map(string).for_each(|to| target.in_bare(to));
+        if let Some(index) = target.addresses.first().and_then(|address| document.find(address)) {
+            let values = ["id", "identity", "for_each"].iter().flat_map(|name| all(import, name));
+            values.for_each(|value| scan(value, scope, &mut references[index]));
+        }
+    }
+    let mut needs = Vec::new();
+    for (index, found) in references.into_iter().enumerate() {
+        if found.guessed && scope == Scope::Everything {
+            let message = "an expression could not be parsed, so its references are a guess; run terraform validate";
+            warnings.push(Diagnostic::new(blocks[index].place(), message));
+        }
+        let needed = resolve(document, &found, scope).filter(|other| *other != index);
+        needs.push(Vec::from_iter(needed.collect::<BTreeSet<_>>()));
+    }
+    // A variable and its validation are two nodes to Terraform.
+    Graph::new(needs, |index| !matches!(blocks[index].kind, Kind::Module | Kind::Variable)).map_err(
+        |cycle| {
+            let names = Vec::from_iter(
+                cycle.iter().map(|index| blocks[*index].address.escape_debug().to_string()),
+            );
+            let message = format!(
+                "the input already has a cycle, {}; remove one of these references",
+                names.join(" -> ")
+            );
+            Diagnostic::new(blocks[cycle[0]].place(), message)
+        },
+    )
+}
+
+/// The blocks that `found` names.
+pub(super) fn resolve(
+    document: &Document,
+    found: &References,
+    scope: Scope,
+) -> impl Iterator<Item = usize> {
+    let prefixed = found.prefixed.iter().filter(move |_| scope == Scope::Everything);
+    let named = found.addresses.iter().chain(prefixed).filter_map(|address| document.find(address));
+    named.filter(move |index| {
+        document.blocks[*index].kind != Kind::Output && is_in(scope, &document.blocks[*index])
+    })
+}
+
+fn is_in(scope: Scope, block: &Block) -> bool {
+    scope == Scope::Everything || (block.file.is_none() && block.kind != Kind::Variable)
+}
+
+/// For each block that is replaced by creating first, the block that asked for that: itself, or one
+/// that depends on it, since Terraform spreads the setting.
+pub(super) fn creates_first(document: &Document, graph: &Graph) -> Vec<Option<usize>> {
+    spread(
+        &graph.needs,
+        (0..document.blocks.len()).filter(|index| asks_to_create_first(&document.blocks[*index])),
+    )
+}
+
+fn references<'a>(document: &Document<'a>, block: &Block<'a>, scope: Scope) -> References {
+    let mut found = References::default();
+    if !is_in(scope, block) {
+        return found;
+    }
+    let overrides = block.overrides.iter().copied().filter(|_| scope == Scope::Everything);
+    for body in [block.body].into_iter().chain(overrides.clone()) {
+        if block.kind == Kind::Local {
+            scan(body, scope, &mut found);
+            continue;
+        }
+        for property in properties(body) {
+            match property.name.as_str() {
+                "//" | "depends_on" => {}
+                name if block.kind == Kind::Variable && name != "validation" => {}
+                // This is known to be a block, where `"//"` is a comment.
+                "lifecycle" => properties(&property.value)
+                    .filter(|setting| setting.name.as_str() != "//")
+                    .for_each(|setting| scan(&setting.value, scope, &mut found)),
+                _ => scan(&property.value, scope, &mut found),
+            }
+        }
+        let triggers =
+            all(body, "lifecycle").flat_map(|lifecycle| all(lifecycle, "replace_triggered_by"));
+        triggers.flat_map(each).filter_map(string).for_each(|entry| found.in_bare(entry));
+    }
+    if block.kind != Kind::Local {
+        let overridden = overrides.flat_map(|body| all(body, "depends_on")).flat_map(each);
+        document
+            .own_depends_on(block)
+            .chain(overridden)
+            .filter_map(string)
+            .for_each(|entry| found.in_bare(entry));
+        found.addresses.extend(providers(document, block));
+    }
+    found
+}
+
+/// A provider's settings may refer to resources, and then all that it manages depends on them.
+pub(super) fn providers<'a>(document: &Document<'a>, block: &Block<'a>) -> Vec<String> {
+    let provider =
+        |name: &str| format!("provider.{}", name.trim_start_matches("${").trim_end_matches('}'));
+    match block.kind {
+        Kind::Resource | Kind::Read => {
+            let implied = block.type_name.split('_').next();
+            Vec::from_iter(block.get("provider").and_then(string).or(implied).map(provider))
+        }
+        Kind::Module => {
+            let start =
+                document.blocks.partition_point(|other| other.address.as_str() < "provider.");
+            let declared =
+                document.blocks[start..].iter().take_while(|other| other.kind == Kind::Provider);
+            let inherited = declared
+                .filter(|other| other.get("alias").is_none())
+                .map(|other| other.address.clone());
+            let passed = all(block.body, "providers")
+                .flat_map(properties)
+                .filter_map(|entry| string(&entry.value));
+            passed.map(provider).chain(inherited).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Without a schema a nested block looks like an object, where `"//"` is a key like any other. An
+/// edge too many is the safe guess.
+pub(super) fn scan(value: &Value, scope: Scope, found: &mut References) {
+    match value {
+        Value::StringLit(text) => found.in_template(&text.value),
+        Value::Array(list) => list.elements.iter().for_each(|element| scan(element, scope, found)),
+        Value::Object(object) => {
+            for property in &object.properties {
+                if scope == Scope::Everything || property.name.as_str() != "//" {
+                    found.in_template(property.name.as_str());
+                    scan(&property.value, scope, found);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn asks_to_create_first(block: &Block) -> bool {
+    let mut settings =
+        all(block.body, "lifecycle").flat_map(|lifecycle| all(lifecycle, "create_before_destroy"));
+    let is_true = |value: &Value| {
+        value
+            .as_boolean_lit()
+            .map_or(matches!(string(value), Some("true" | "${true}")), |flag| flag.value)
+    };
+    block.kind == Kind::Resource && settings.any(is_true)
+}

@@ -1,0 +1,73 @@
+//! keylatch across machines, on a database or a bucket that they already reach.
+//!
+//! ```no_run
+//! let locks = keylatch_remote::connect("s3://team-state/keylatch", keylatch_remote::DEFAULT_TTL)?;
+//! let guard = locks.lock("sg-1")?;
+//! println!("fence {:?}", guard.fence());
+//! guard.check()?;
+//! # Ok::<(), keylatch::Error>(())
+//! ```
+//!
+//! Dropping the last clone of the table waits a moment for its releases to reach the store. A process
+//! that exits without that leaves them to the lease.
+
+#![forbid(unsafe_code)]
+
+// Each group imports only from the groups above it.
+mod clock;
+mod crypto;
+mod store;
+
+mod object;
+mod postgres;
+mod session;
+
+mod driver;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keylatch::backend::{Backend, BackendError};
+use keylatch::raw::{Directory, check_ttl, prepare_directory};
+use keylatch::{Error, Locks};
+use store::refused;
+use url::Url;
+
+/// The keys of a machine that dies come free within this time.
+pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
+
+/// The same table for every machine that gives this URL: `postgres://`, `s3://`, `az://` or `file://`.
+/// It connects on first use.
+pub fn connect(url: &str, ttl: Duration) -> Result<Locks, Error> {
+    Ok(Locks::with_backend(backend(url, ttl)?))
+}
+
+/// The URL without its user, password and parameters, for a message.
+pub fn describe(url: &str) -> String {
+    let without_secrets = |url: Url| {
+        format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+    };
+    Url::parse(url.trim()).map_or_else(|_| "the store".into(), without_secrets)
+}
+
+/// The backend behind [`connect`].
+pub fn backend(url: &str, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
+    const SCHEMES: &str = "use postgres://, s3://, az:// or file://";
+    let ttl = check_ttl(ttl).map_err(refused)?;
+    // No message repeats the URL, which may hold a password.
+    let url = Url::parse(url.trim())
+        .map_err(|error| refused(format!("the store's URL cannot be read: {error}; {SCHEMES}")))?;
+    // It fails only if the program has chosen a provider already.
+    let _ = crypto::provider().install_default();
+    match url.scheme() {
+        "postgres" | "postgresql" => driver::start(postgres::Postgres::new(&url)?, ttl),
+        "s3" | "az" => driver::start(object::Object::new(&url)?, ttl),
+        "file" => {
+            let path = url.to_file_path().map_err(|()| {
+                refused("a file URL needs an absolute path, as in file:///var/locks")
+            })?;
+            Ok(Arc::new(Directory::new(&prepare_directory(Some(&path))?)))
+        }
+        other => Err(refused(format!("there is no engine for {other}://; {SCHEMES}"))),
+    }
+}

@@ -1,0 +1,123 @@
+//! Terraform's command line, read as Terraform reads it.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// The flags of `init`, `apply` and `destroy` whose value may be the next argument.
+const TAKE_A_VALUE: &str = "backend-config backup deprecation exclude exclude-file \
+    from-module invoke json-into lock-timeout lockfile parallelism plugin-dir replace state state-out \
+    target target-file test-directory var var-file";
+
+pub struct Invocation {
+    args: Vec<OsString>,
+    /// The subcommand's position.
+    at: usize,
+    pub subcommand: String,
+    /// The configuration's folder, absolute.
+    pub directory: PathBuf,
+    /// `.terraform`, or what `TF_DATA_DIR` names.
+    pub data: PathBuf,
+    /// From the environment and the arguments, in the order that they take effect.
+    flags: Vec<Flag>,
+    /// The first argument that is no flag, such as a saved plan.
+    pub operand: Option<String>,
+}
+
+struct Flag {
+    name: String,
+    value: Option<String>,
+    /// Its place among the arguments after the subcommand. It is empty for one from the environment.
+    place: std::ops::Range<usize>,
+}
+
+impl Invocation {
+    /// `None` if there is no subcommand, or no such folder. Terraform will say so itself.
+    pub fn read(args: &[OsString]) -> Option<Self> {
+        let texts = Vec::from_iter(args.iter().map(|arg| arg.to_string_lossy().into_owned()));
+        let at = texts.iter().position(|arg| !arg.is_empty() && !arg.starts_with('-'))?;
+        let chdir = texts[..at].iter().rev().find_map(|arg| arg.strip_prefix("-chdir="));
+        let directory = dunce::canonicalize(Path::new(chdir.unwrap_or("."))).ok()?;
+        let data = directory.join(
+            env::var_os("TF_DATA_DIR")
+                .filter(|data| !data.is_empty())
+                .unwrap_or(".terraform".into()),
+        );
+
+        let from_env = |name: &str| {
+            env::var(name)
+                .ok()
+                .and_then(|words| shell_words::split(&words).ok())
+                .unwrap_or_default()
+        };
+        let from_env =
+            [from_env(&format!("TF_CLI_ARGS_{}", texts[at])), from_env("TF_CLI_ARGS")].concat();
+        let (flags, operand) = read_flags(&[&from_env, &texts[at + 1..]].concat(), from_env.len());
+        Some(Self {
+            args: args.to_vec(),
+            at,
+            subcommand: texts[at].clone(),
+            directory,
+            data,
+            flags,
+            operand,
+        })
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        let is_true = |value: &str| ["1", "t", "T", "true", "TRUE", "True"].contains(&value);
+        self.flags
+            .iter()
+            .rfind(|flag| flag.name == name)
+            .is_some_and(|flag| flag.value.as_deref().is_none_or(is_true))
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.flags.iter().rfind(|flag| flag.name == name)?.value.as_deref()
+    }
+
+    pub fn asks_for_help(&self) -> bool {
+        self.args.iter().any(|arg| ["-h", "-help", "--help"].iter().any(|help| arg == help))
+    }
+
+    /// The arguments, with this value for a flag in place of any other.
+    pub fn with_flag(&self, name: &str, value: &str) -> Vec<OsString> {
+        let is_replaced = |index: &usize| {
+            self.flags.iter().any(|flag| flag.name == name && flag.place.contains(index))
+        };
+        let rest = (0..)
+            .zip(&self.args[self.at + 1..])
+            .filter(|(index, _)| !is_replaced(index))
+            .map(|(_, arg)| arg.clone());
+        self.args[..=self.at]
+            .iter()
+            .cloned()
+            .chain([format!("-{name}={value}").into()])
+            .chain(rest)
+            .collect()
+    }
+}
+
+/// As Go's `flag` package does: one dash or two, up to the first argument that is no flag.
+fn read_flags(words: &[String], from_env: usize) -> (Vec<Flag>, Option<String>) {
+    let (mut flags, mut at) = (Vec::new(), 0);
+    while let Some(word) = words.get(at) {
+        let Some(flag) =
+            word.strip_prefix("--").or(word.strip_prefix('-')).filter(|flag| !flag.is_empty())
+        else {
+            at += usize::from(word == "--");
+            break;
+        };
+        let (name, value, length) = match flag.split_once('=') {
+            Some((name, value)) => (name, Some(value), 1),
+            None if TAKE_A_VALUE.split(' ').any(|known| known == flag) => {
+                (flag, words.get(at + 1).map(String::as_str), 2)
+            }
+            None => (flag, None, 1),
+        };
+        let place = at.saturating_sub(from_env)..(at + length).saturating_sub(from_env);
+        flags.push(Flag { name: name.into(), value: value.map(String::from), place });
+        at += length;
+    }
+    (flags, words.get(at).cloned())
+}

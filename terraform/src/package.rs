@@ -1,0 +1,110 @@
+//! Provider packages: where Terraform keeps them, and how it hashes them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use hcl_edit::structure::Body;
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+/// A package's folder is `HOST/NAMESPACE/TYPE/VERSION/PLATFORM`, in a cache and in a stack alike.
+pub(crate) const DEPTH: usize = 5;
+
+/// A provider in a lock file.
+pub(crate) struct Locked {
+    /// `HOST/NAMESPACE/TYPE/VERSION`.
+    pub release: String,
+    /// Its `h1:` hashes, in hex.
+    pub hashes: Vec<String>,
+    /// Whether it has hashes of any kind.
+    pub has_checksums: bool,
+}
+
+impl Locked {
+    fn new<'a>(source: &str, version: &str, hashes: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let release = format!("{source}/{version}");
+        let is_plain =
+            |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\');
+        let decode =
+            |hash: &str| base64::prelude::BASE64_STANDARD.decode(hash.strip_prefix("h1:")?).ok();
+        let mut hashes = hashes.peekable();
+        let has_checksums = hashes.peek().is_some();
+        let hashes = hashes.filter_map(decode).map(hex::encode).collect();
+        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain))
+            .then_some(Self { release, hashes, has_checksums })
+    }
+
+    /// `HOST/NAMESPACE/TYPE`.
+    pub fn source(&self) -> &str {
+        self.release.rsplit_once('/').unwrap_or_default().0
+    }
+
+    pub fn version(&self) -> &str {
+        self.release.rsplit_once('/').unwrap_or_default().1
+    }
+}
+
+/// The providers in a stack's lock file. If that cannot be read, Terraform will say so.
+pub(crate) fn locked_providers(stack: &Path) -> Vec<Locked> {
+    let text = std::fs::read_to_string(stack.join(".terraform.lock.hcl")).unwrap_or_default();
+    let body: Body = text.trim_start_matches('\u{feff}').parse().unwrap_or_default();
+    let providers = body.get_blocks("provider").filter_map(|block| {
+        let hashes = block.body.get_attribute("hashes").and_then(|hashes| hashes.value.as_array());
+        let hashes = hashes.into_iter().flatten().filter_map(|hash| hash.as_str());
+        Locked::new(
+            block.labels.first()?.as_str(),
+            block.body.get_attribute("version")?.value.as_str()?,
+            hashes,
+        )
+    });
+    providers.collect()
+}
+
+/// This machine, in Terraform's words.
+pub(crate) fn platform() -> String {
+    let go_name = |name| match name {
+        "macos" => "darwin",
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        other => other,
+    };
+    format!("{}_{}", go_name(std::env::consts::OS), go_name(std::env::consts::ARCH))
+}
+
+/// Whatever lies exactly `depth` below `root`, as paths relative to it. Links are not entered.
+pub(crate) fn below(root: &Path, depth: usize) -> Vec<PathBuf> {
+    let entries = WalkDir::new(root)
+        .min_depth(depth)
+        .max_depth(depth)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten();
+    entries.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned())).collect()
+}
+
+/// The `h1:` hash, in hex: the SHA-256 of a sorted listing of each file's SHA-256 and name.
+pub(crate) fn hash(package: &Path) -> io::Result<String> {
+    let mut files = Vec::new();
+    for entry in WalkDir::new(package) {
+        let entry = entry?;
+        if let (true, Ok(relative)) = (entry.path().is_file(), entry.path().strip_prefix(package)) {
+            files.push((
+                Vec::from_iter(relative.iter().map(|part| part.to_string_lossy())).join("/"),
+                entry.into_path(),
+            ));
+        }
+    }
+    files.sort();
+    let (mut listing, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    for (name, path) in files {
+        let (mut file, mut content) = (File::open(path)?, Sha256::new());
+        while let count @ 1.. = file.read(&mut buffer)? {
+            content.update(&buffer[..count]);
+        }
+        listing.update(format!("{}  {name}\n", hex::encode(content.finalize())));
+    }
+    Ok(hex::encode(listing.finalize()))
+}

@@ -1,0 +1,39 @@
+"""Applies examples/module-loop three ways, with real Terraform against an API on loopback."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rig import WRAPPER, Rig, packed_mirror, serving
+
+WAYS = {
+    "terraform apply": ("terraform", "apply"),
+    "terraform apply -parallelism=1": ("terraform", "apply", "-parallelism=1"),
+    "keylatch-terraform apply": (WRAPPER, "apply"),
+}
+
+
+def main(home):
+    print("\nA loop of modules makes 5 children on each of 4 parents. A write takes 0.3 s, and the")
+    print("API answers 409 to a second write on one parent.\n")
+    print(f"{'':<32}{'409s':>6}{'created':>11}{'wall time':>11}")
+    rig = Rig(home, packed_mirror(home / "mirror"))
+    stack = rig.copy_example("module-loop")
+    rig.run(stack, WRAPPER, "init")
+    created = []
+    for way, command in WAYS.items():
+        with serving() as api:
+            start = time.monotonic()
+            rig.start(stack, *command, "-auto-approve", TF_VAR_api_url=api.url).communicate()
+            seconds = time.monotonic() - start
+            print(f"  {way:<30}{api.conflicts:>6}{len(api.children):>5} of 20{seconds:>9.2f} s", flush=True)
+            created.append(len(api.children) == 20 and api.conflicts == 0)
+        (stack / "terraform.tfstate").unlink()
+    if created != [False, True, True]:
+        sys.exit("expected 409s from the plain apply, and none from the others")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

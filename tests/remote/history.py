@@ -1,0 +1,156 @@
+"""Many clients lock while faults strike, and a checker reads what they saw.
+
+Usage: history.py postgres|s3 HOLDS [SEED]. All times are from one machine's steady clock.
+"""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+from time import monotonic, sleep
+
+from relay import Relay
+from servers import SERVERS
+from stacks import session_of
+
+TTL = 3
+CLIENTS, KEYS = 5, 4
+FAULTS = ["kill_app", "kill_runner", "pause", "black_hole", "lose_replies", "delay_requests", "restart"]
+
+
+class Client:
+    def __init__(self, run, name):
+        self.name, self.relay = name, run.enter_context(Relay(run.store.server.port))
+        arguments = map(str, [Path(__file__).with_name("history_client.py"), run.log, name, TTL, run.threads, KEYS])
+        env = {**os.environ, **run.store.env(self.relay.port)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = run.enter_context(subprocess.Popen([sys.executable, *arguments], env=env, text=True, start_new_session=True, **pipes))
+        run.callback(self.kill_runner)
+        self.expect("ready")
+
+    def expect(self, word):
+        assert (said := self.process.stdout.readline()) == word + "\n", said
+
+    def start_long_hold(self):
+        self.process.send_signal(signal.SIGUSR1)
+        self.expect("holding")
+
+    def kill_runner(self):
+        for pid in session_of(self.process) if self.process.poll() is None else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+class Run(contextlib.ExitStack):
+    def __init__(self, store, seed, threads):
+        super().__init__()
+        self.store, self.seed, self.threads, self.rng = store, seed, threads, random.Random(seed)
+        self.log = Path(self.enter_context(tempfile.TemporaryDirectory()), "log")
+        self.log.touch()
+        self.reader, self.holds = self.enter_context(self.log.open()), {}
+        self.faults = []
+        """The kind, the client or None for all, and when it began and ended."""
+
+    def strike(self, fault):
+        index = self.rng.randrange(CLIENTS)
+        client, start = self.clients[index], monotonic()
+        if fault in ("kill_app", "kill_runner", "black_hole"):
+            client.start_long_hold()
+        if fault.startswith("kill"):
+            client.process.kill() if fault == "kill_app" else client.kill_runner()
+            self.clients[index] = Client(self, f"{self.seed}-{CLIENTS + len(self.faults)}")
+        elif fault == "pause":
+            client.process.send_signal(signal.SIGSTOP)
+            sleep(self.rng.uniform(0.2, 1.2) * TTL)
+            client.process.send_signal(signal.SIGCONT)
+        elif fault == "restart":
+            getattr(self.store.server, "control", lambda _: None)("restart")
+            for each in self.clients:
+                each.relay.reset()
+        else:
+            relay = client.relay
+            {"black_hole": relay.cut, "lose_replies": relay.replies_pass.clear, "delay_requests": relay.requests_pass.clear}[fault]()
+            sleep((1.5 if fault == "black_hole" else self.rng.uniform(0.3, 1.2)) * TTL)
+            if fault == "lose_replies":
+                relay.reset()
+            relay.heal()
+        self.faults.append((fault, None if fault == "restart" else client.name, start, monotonic()))
+
+    def until_holds(self, count):
+        partial, last_news = "", monotonic()
+        while len(self.holds) < count or partial:
+            partial += self.reader.readline()
+            if partial.endswith("\n"):
+                record, partial, last_news = json.loads(partial), "", monotonic()
+                self.holds[record["client"], record["granted"]] = record
+            else:
+                assert monotonic() < last_news + 60, "nobody is granted any more"
+                sleep(0.05)
+
+    def go(self, holds, faults):
+        """Spreads the faults evenly over the holds."""
+        self.clients = [Client(self, f"{self.seed}-{number}") for number in range(CLIENTS)]
+        for number, fault in enumerate(faults, 1):
+            self.until_holds(holds * number // (len(faults) + 1))
+            self.strike(fault)
+            self.read_all()
+        self.until_holds(max(holds, len(self.holds) + 20))
+        assert all(client.process.poll() is None for client in self.clients)
+
+    def read_all(self):
+        end = self.log.stat().st_size
+        while self.reader.tell() < end:
+            record = json.loads(self.reader.readline())
+            self.holds[record["client"], record["granted"]] = record
+
+
+def check(holds, faults):
+    """Returns each violation, as its kind and the holds that show it."""
+
+    def kept_its_place(hold):
+        # A waiter whose session is lost queues again.
+        hit = (name in (None, hold["client"]) and start < hold["granted"] and hold["asked"] < end + TTL for _, name, start, end in faults)
+        return hold["queued"] is not None and not any(hit)
+
+    by_key, found = defaultdict(list), []
+    for hold in sorted(holds, key=lambda hold: hold["granted"]):
+        for key in hold["keys"]:
+            by_key[key].append(hold)
+    for on_key in by_key.values():
+        holding, highest, highest_exclusive, last_asked = [], None, None, None
+        for hold in on_key:
+            holding = [other for other in holding if other["held"] > hold["granted"]] + [hold]
+            if len(holding) > min(other["limit"] for other in holding):
+                found.append(("overlap", holding))
+            # Holders that are granted together may start in any order.
+            before = highest if hold["limit"] == 1 else highest_exclusive
+            if before and before["fence"] >= hold["fence"]:
+                found.append(("falling fence", [before, hold]))
+            if hold["limit"] == 1 and last_asked and (hold["queued"] or 1e99) < last_asked["asked"] and kept_its_place(hold):
+                found.append(("out of order", [hold, last_asked]))
+            highest = max(highest or hold, hold, key=lambda each: each["fence"])
+            highest_exclusive = hold if hold["limit"] == 1 else highest_exclusive
+            last_asked = max(last_asked or hold, hold, key=lambda each: each["asked"])
+    return found
+
+
+def history(store, holds, faults, seed=1, threads=2):
+    with Run(store, seed, threads) as run:
+        run.go(holds, faults)
+    return list(run.holds.values()), check(run.holds.values(), run.faults)
+
+
+if __name__ == "__main__":
+    kind, wanted, seed = sys.argv[1], int(sys.argv[2]), int([*sys.argv, 1][3])
+    faults = FAULTS * max(1, wanted // 15_000)
+    random.Random(seed).shuffle(faults)
+    with SERVERS[kind]() as server:
+        holds, violations = history(server.new_store(), wanted, faults, seed, threads=16)
+    print(f"{kind}: {len(holds)} holds, {len(faults)} faults, violations: {dict(Counter(kind for kind, _ in violations))}")
+    sys.exit(json.dumps(violations[0], indent=1) if violations else 0)

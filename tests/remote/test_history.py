@@ -1,0 +1,34 @@
+import keylatch
+import pytest
+from history import FAULTS, history
+
+pytestmark = pytest.mark.timeout(400)
+
+# The right code of `keylatch.apply`, the wrong code, and what the checker must then find.
+BROKEN = {
+    "short lease": ("expires = moment + lease", "expires = moment + lease / 20", {"overlap"}),
+    "falling tickets": (
+        "greatest(state.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint)",
+        "state.last_ticket - 1",
+        {"falling fence", "out of order"},
+    ),
+}
+
+
+@pytest.mark.parametrize("store", ["postgres", "s3"], indirect=True)
+def test_no_fault_breaks_the_rules(store):
+    holds, violations = history(store, 500, FAULTS)
+    assert violations == []
+    assert any(hold["queued"] for hold in holds) and any(hold["held"] > hold["granted"] + 1 for hold in holds)
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+@pytest.mark.parametrize("fault", BROKEN)
+def test_the_checker_catches_a_broken_protocol(store, fault):
+    right, wrong, expected = BROKEN[fault]
+    keylatch.Locks.connect().acquire("makes the schema").release()
+    [(source,)] = store.server.sql(store.name, "SELECT pg_get_functiondef('keylatch.apply'::regproc)")
+    assert right in source
+    store.server.sql(store.name, source.replace(right, wrong))
+    _, violations = history(store, 500, ["black_hole"])
+    assert expected <= {kind for kind, _ in violations}

@@ -1,0 +1,142 @@
+"""What happens to a hold when its process, its helper or its network fails."""
+
+import asyncio
+import os
+import signal
+import sys
+
+import keylatch
+import pytest
+from rig import KEYLATCH, NODE_MODULES, until
+from stacks import read_until, session_of
+
+TTL = 3
+HOLDER = """
+import sys, keylatch
+try:
+    with keylatch.Locks.connect(ttl=float(sys.argv[1])).lock("k") as guard:
+        print(guard.fence, flush=True)
+        sys.stdin.readline()
+        print(guard.lost, flush=True)
+except keylatch.LockLostError as error:
+    print(error.code)
+"""
+LISTENER = """
+import os, signal, sys
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
+print("fence", os.environ["KEYLATCH_FENCE"], flush=True)
+sys.stdin.readline()
+"""
+
+
+def helper_of(process):
+    [pid] = [pid for pid, command in session_of(process).items() if command.endswith(" helper ")]
+    return pid
+
+
+def test_a_holder_that_is_cut_off_hears_before_anyone_else_is_granted(store, relay, start):
+    holder = start(sys.executable, "-c", HOLDER, str(TTL), **store.env(relay.port))
+    fence = int(holder.stdout.readline())
+    relay.cut()
+    with keylatch.Locks.connect().lock("k") as guard:
+        assert holder.communicate("\n")[0].split() == ["True", "KEYLATCH_LOCK_LOST"]
+        assert guard.fence > fence
+
+
+def test_a_hold_outlasts_its_ttl_a_stopped_app_and_a_reset(store, relay, start):
+    holder = start(sys.executable, "-c", HOLDER, str(TTL), **store.env(relay.port))
+    holder.stdout.readline()
+    holder.send_signal(signal.SIGSTOP)
+    relay.reset()
+    with pytest.raises(keylatch.LockTimeoutError, match=f"process {holder.pid} on {os.uname().nodename}"):
+        keylatch.Locks.connect().acquire("k", timeout=1.5 * TTL)
+    holder.send_signal(signal.SIGCONT)
+    assert holder.communicate("\n")[0] == "False\n"
+
+
+def test_the_keys_of_a_killed_app_are_free_without_waiting_for_the_lease(store, start):
+    holder = start(sys.executable, "-c", HOLDER, "3600")
+    holder.stdout.readline()
+    assert not any("://" in command.replace(HOLDER, "") for command in session_of(holder).values())
+    holder.kill()
+    keylatch.Locks.connect().acquire("k").release()
+    until(lambda: not session_of(holder))
+
+
+def test_an_app_hears_that_its_helper_died_and_the_lease_frees_its_keys(store, start):
+    holder = start(sys.executable, "-c", HOLDER, str(TTL))
+    holder.stdout.readline()
+    os.kill(helper_of(holder), signal.SIGKILL)
+    with keylatch.Locks.connect().lock("k"):
+        assert holder.communicate("\n")[0].split() == ["True", "KEYLATCH_LOCK_LOST"]
+
+
+def test_an_async_body_is_cancelled_and_the_table_works_again(store, relay, use):
+    use(store.env(relay.port))
+    locks = keylatch.Locks.connect(ttl=TTL)
+
+    async def main():
+        with pytest.raises(keylatch.LockLostError):
+            async with locks.lock("k") as guard:
+                relay.cut()
+                await asyncio.Event().wait()
+        assert guard.lost
+        with pytest.raises(keylatch.LockLostError):
+            guard.check()
+        relay.heal()
+        async with locks.lock("k") as again:
+            assert again.fence > guard.fence
+
+    asyncio.run(main())
+
+
+def test_a_javascript_body_is_aborted(store, relay, start):
+    code = f"""
+      const locks = require("{NODE_MODULES}/keylatch").Locks.connect(undefined, {{ ttlMs: {TTL}000 }});
+      process.stdin.resume();
+      locks.run("k", async (guard) => {{
+        console.log(typeof guard.fence);
+        await new Promise((resolve) => guard.signal.addEventListener("abort", resolve));
+        console.log(guard.lost);
+      }}).catch((error) => console.log(error.name));"""
+    node = start("node", "-e", code, **store.env(relay.port))
+    assert node.stdout.readline() == "number\n"
+    relay.cut()
+    assert read_until(node, "Error").split() == ["true", "LockLostError"]
+    node.communicate()
+    assert node.returncode == 0
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+@pytest.mark.parametrize("kills", [False, True])
+def test_a_command_is_interrupted_once(store, relay, start, kills):
+    flags = ["--kill-on-loss"] * kills
+    run = start(KEYLATCH, "run", "--ttl", str(TTL), *flags, "k", "--", sys.executable, "-c", LISTENER, **store.env(relay.port))
+    fence = int(run.stdout.readline().split()[1])
+    relay.cut()
+    with keylatch.Locks.connect().lock("k") as guard:
+        assert guard.fence > fence
+        assert run.communicate("\n")[0].count("interrupted\n") == (not kills)
+    assert run.returncode == 76
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+def test_a_hold_survives_a_restart_of_the_server(store):
+    locks = keylatch.Locks.connect(ttl=8)
+    with locks.lock("k") as guard:
+        store.server.control("restart")
+        # A server that has restarted may be a replica that lacks some claims, so grants wait a lease.
+        assert keylatch.Locks.connect(ttl=9).try_acquire("free") is None
+        with locks.lock("free"):
+            assert locks.locked("k") and not guard.lost
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_when_the_object_is_deleted_holders_are_lost_and_fences_rise(store):
+    locks = keylatch.Locks.connect(ttl=TTL)
+    guard = locks.acquire("k")
+    store.server.http("DELETE", f"{store.name}/locks/keylatch.locks.json")
+    until(lambda: guard.lost)
+    guard.release()
+    with locks.lock("k") as again:
+        assert again.fence > guard.fence
