@@ -131,17 +131,15 @@ test-soak soak: $(VENV)/keylatch .tools/venv3.14t/keylatch $(TESTS_JS) .tools/te
 	node tests/soak/soak.mjs $(OPERATIONS)
 	$(if $(filter soak,$@),STACK_ROUNDS=12 $(BIN)/pytest tests/e2e -k staggered)
 
-# `make bench WRITE=1` also rewrites the table and the chart in docs/. `ONLY=text` picks workloads.
-bench: $(VENV)/keylatch .tools/venv3.14/keylatch $(TESTS_JS) build/examples/ready .tools/terraform/.complete
-	cargo run --quiet --release --package keylatch-bench >build/bench.jsonl
-	cargo run --quiet --release --package keylatch-bench --bin memory >>build/bench.jsonl
+# `make bench WRITE=1` also rewrites the table in docs/performance.md. `ONLY=text` picks workloads.
+bench: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/aws-provider/.complete
+	$(BIN)/pip install --quiet --group bench
+	$(PORTABLE) cargo run --quiet --release --package keylatch-bench >build/bench.jsonl
 	$(BIN)/python tests/bench/in_python.py >>build/bench.jsonl
-	.tools/venv3.14/bin/pip install --quiet --group bench
-	.tools/venv3.14/bin/python tests/bench/in_python.py --targets >>build/bench.jsonl
 	for node in node20 node24; do for engine in native wasm; do bin=$$(scripts/tool.sh $$node) && \
 		$$bin/node --expose-gc tests/bench/in-node.mjs $$engine >>build/bench.jsonl || exit; done; done
-	$(BIN)/python tests/bench/across_processes.py >>build/bench.jsonl
-	$(BIN)/python tests/bench/with_terraform.py >>build/bench.jsonl
+	for part in across_processes across_machines with_terraform growth; do \
+		$(BIN)/python tests/bench/$$part.py >>build/bench.jsonl || exit; done
 	@$(BIN)/python tests/bench/main.py $(if $(WRITE),--write) <build/bench.jsonl
 
 clean:

@@ -28,6 +28,8 @@ const SHARED_SETTINGS = ["warnAfterMs", "onEvent", "callSites"];
 export function createApi(runtime: LazyRuntime): Api {
   const { platform } = runtime;
   const named = new Map<string, { locks: Locks; settings: Settings }>();
+  /** What `named` has returned, which another copy of the package may have made. */
+  const fromAnyCopy = new WeakSet<object>();
   /** Hands a table to the constructor, whose signature is public. */
   let adopted: Table | undefined;
 
@@ -90,7 +92,9 @@ export function createApi(runtime: LazyRuntime): Api {
 
     static named(name: string, options?: api.LocksOptions): Locks {
       const what = `the table named ${quoted([checkString("name", name)])}`;
-      return firstProvider(platform, `named ${name}`, what, openNamed)(name, options);
+      const locks = firstProvider(platform, `named ${name}`, what, openNamed)(name, options);
+      fromAnyCopy.add(locks);
+      return locks;
     }
 
     static inDirectory(path?: string, options?: api.LocksOptions): Locks {
@@ -193,6 +197,15 @@ export function createApi(runtime: LazyRuntime): Api {
       return this.#table.settings.callSites ? callSiteOf(Locks.prototype[method]) : "";
     }
   }
+
+  Object.defineProperty(Locks, Symbol.hasInstance, {
+    value(this: { prototype: object }, value: object): boolean {
+      return (
+        Object.prototype.isPrototypeOf.call(this.prototype, value) ||
+        (this === Locks && fromAnyCopy.has(value))
+      );
+    },
+  });
 
   class MutexKV {
     readonly #locks = new Locks();

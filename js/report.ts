@@ -72,7 +72,8 @@ export function readKeys(json: string): KeyInfo[] {
 }
 
 export function snapshot(json: string): KeyInfo[] {
-  const keys = readKeys(json);
+  // As JavaScript sorts strings. The engine's order, by code point, differs only above U+D7FF.
+  const keys = readKeys(json).sort((a, b) => (a.key < b.key ? -1 : 1));
   const value = (): string => inWords(keys, "\n  ", "\n") || "no key is held";
   return Object.defineProperty(keys, "toString", { value });
 }

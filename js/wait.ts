@@ -92,9 +92,9 @@ export class Wait {
 
   onNews(): void {
     if (!this.hold.table.hasBackend) {
- this.end();
- return;
- }
+      this.end();
+      return;
+    }
     // The warning runs the user's listeners, so it is left to the timer.
     const due = this.step(false);
     if (!this.queued) return;

@@ -5,6 +5,7 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, dirname } from "node:path";
+import { deflateRawSync } from "node:zlib";
 import { bundleCommonJs, bundleModules, checkBrowserSize, emitTypes } from "./bundle.mjs";
 import { buildAddon, buildExecutable, buildWasm } from "./cargo.mjs";
 
@@ -32,10 +33,10 @@ function generateWasm() {
   execFileSync(process.execPath, [...args, `${GENERATED}/keylatch_bg.wasm`, "-o", output], {
     stdio: "inherit",
   });
-  write(
-    `${GENERATED}/inline.ts`,
-    `export const hex: string = "${readFileSync(output, "hex")}";\n`,
+  const deflated = deflateRawSync(readFileSync(output), { level: 9, memLevel: 9 }).toString(
+    "base64",
   );
+  write(`${GENERATED}/inline.ts`, `export const deflated: string = "${deflated}";\n`);
   return output;
 }
 
@@ -89,6 +90,7 @@ await bundleModules();
 write("lib/esm/package.json", '{ "type": "module", "sideEffects": false }\n');
 cpSync(wasm, `lib/esm/${wasm}`);
 await bundleCommonJs();
+cpSync("node_modules/fflate/LICENSE", "lib/LICENSE-fflate");
 writeCommand("keylatch", "");
 writeCommand("keylatch-terraform", '"terraform"');
 for (const name of ["wasm", "web-locks", "cdktf", "aws-cdk", "index"]) wrapForImport(name);

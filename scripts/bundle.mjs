@@ -66,7 +66,9 @@ export async function bundleModules() {
     }));
   await build({
     ...COMMON,
-    entryPoints: ["browser", "edge", "workerd"].flatMap((kind) => ["index", "web-locks"].map((name) => `bindings-wasm/js/${kind}/${name}.ts`)),
+    entryPoints: ["browser", "edge", "workerd"].flatMap((kind) =>
+      ["index", "web-locks"].map((name) => `bindings-wasm/js/${kind}/${name}.ts`),
+    ),
     outbase: ".",
     outdir: "lib/esm",
     chunkNames: "bindings-wasm/js/shared/[hash]",

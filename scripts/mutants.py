@@ -11,33 +11,32 @@ COPY = ROOT / "build/mutants"
 
 # The suite, the file, the right code and the wrong code.
 MUTANTS = [
-    ("scenarios", "state/line.rs", "self.queue_len() == 0 && ", ""),
-    ("scenarios", "state/board.rs", "lines.extend_from_slice(&places);", ""),
+    ("scenarios", "state/key_state.rs", "self.queue_len() == 0 && ", ""),
+    ("scenarios", "state/locked_shards.rs", "keys.extend_from_slice(&ids);", ""),
     ("model", "state/holders.rs", "smallest.min(limit)", "smallest"),
-    ("model", "state/plain.rs", ".filter(|line| !line.is_tangled())", ""),
-    ("model", "state/plain.rs", "while line.promote(", "if line.promote("),
-    ("model", "state/line.rs", "queue.count_threads();", ""),
-    ("model", "state/shard.rs", "line.enter_in(&mut self.ledger)", "_ = line"),
-    ("model", "state/deadlock.rs", "if line.is_tangled() {", "if false {"),
+    ("model", "state/shard.rs", " && sole.reentries == 0", ""),
+    ("model", "state/key_state.rs", ".filter(|head| self.holders.admit(head.limit))", ""),
+    ("model", "state/key_state.rs", "queue.count_threads();", "_ = queue;"),
+    ("model", "state/shard.rs", "state.add_to_index(&mut self.wait_index)", "_ = state"),
+    ("model", "state/deadlock.rs", "if state.has_multi_key_waiters() {", "if false {"),
     ("model", "state/deadlock.rs", "Stage::Waiting =>", "Stage::Waiting | Stage::WaitingTimed =>"),
     ("model", "state/deadlock.rs", "if waiters > 1", "if waiters > 9"),
     ("loom", "wait/thread.rs", "self.thread.unpark();", ""),
+    ("loom", "wait/thread.rs", "self.notified.swap(true, AcqRel);", ""),
     ("loom", "wait/task.rs", "waker.wake();", ""),
-    ("loom", "wait/task.rs", "&mut waker);", "&mut waker); return Poll::Pending;"),
-    (
-        "loom",
-        "wait/task.rs",
-        "store(true, Release)",
-        "store(true, std::sync::atomic::Ordering::Relaxed)",
-    ),
-    ("loom", "table/enter.rs", "match board.try_hold(&keys, ask) {", "match None {"),
-    ("directory", "directory/files.rs", "keys.extend(record.want.keys.iter().cloned());", ""),
+    ("loom", "wait/task.rs", "std::mem::swap(&mut *self.0.lock(), &mut waker);", "_ = self.0.lock().get_or_insert(waker.take().unwrap());"),
+    ("loom", "table/acquire.rs", "if let Some(ticket) = shards.try_hold(&keys, hold) {", "if let Some(ticket) = None {"),
+    ("loom_backend", "backend/link.rs", "submission.is_granted_here = true", "_ = submission"),
+    ("loom_backend", "backend/link.rs", "claim.keep_only(&kept);", ""),
+    ("loom_backend", "backend/link.rs", "hold.answers.lock().callbacks.push(callback.clone());", ""),
+    ("loom_backend", "backend/link.rs", "Answer::Granted(_) | Answer::Failed(_), _", "Answer::Granted(_), _"),
+    ("directory", "backend/replay.rs", "limit: record.limit, ", ""),
 ]
 
 
 def cargo(suite: str, *args: str) -> int:
-    env = {**os.environ, "RUSTFLAGS": "--cfg loom" if suite == "loom" else ""}
-    target = ROOT / "target" / ("mutants-loom" if suite == "loom" else "mutants")
+    env = {**os.environ, "RUSTFLAGS": "--cfg loom" if "loom" in suite else ""}
+    target = ROOT / "target" / ("mutants-loom" if "loom" in suite else "mutants")
     command = ["cargo", "test", "-p", "keylatch", "--test", suite, "--target-dir", str(target)]
     return subprocess.run([*command, *args], cwd=COPY, env=env, capture_output=True).returncode
 

@@ -7,7 +7,9 @@ import { key } from "keylatch";
 import { each, script } from "./support.mjs";
 
 test("key gives what every language gives", () => {
-  const cases = JSON.parse(readFileSync(new URL("../../tests/scenarios/keys.json", import.meta.url)));
+  const cases = JSON.parse(
+    readFileSync(new URL("../../tests/scenarios/keys.json", import.meta.url)),
+  );
   for (const each of cases) assert.equal(key(...each.parts), each.key);
   assert.equal(key(2n ** 64n, -0), "18446744073709551616/0");
   for (const bad of [[], [null], [true]]) assert.throws(() => key(...bad), TypeError);

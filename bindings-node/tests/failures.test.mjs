@@ -16,7 +16,10 @@ each("whatever a signal does while a wait is set up, the key ends idle", async (
   });
   for (const signal of [Object.freeze(new AbortController().signal), throwing]) {
     const guard = await locks.acquire("k");
-    const waits = [locks.run("k", () => {}, { signal }), locks.map(["k"], () => {}, { key: String, signal })];
+    const waits = [
+      locks.run("k", () => {}, { signal }),
+      locks.map(["k"], () => {}, { key: String, signal }),
+    ];
     const settled = Promise.allSettled(waits);
     guard.release();
     await settled;
@@ -29,7 +32,10 @@ each("a stack overflow that the caller catches leaves the engine working", ({ Lo
   const from = (frames) => (frames === 0 ? dive(0) : from(frames - 1) + 1);
   // Each start meets the end of the stack at another point of the call.
   for (let frames = 0; frames < 12; frames++) assert.throws(() => from(frames), RangeError);
-  assert.equal(new Locks().runSync("other", () => 7), 7);
+  assert.equal(
+    new Locks().runSync("other", () => 7),
+    7,
+  );
 });
 
 each("a grant costs the same however long the queue of leases", async ({ locks, context }) => {
@@ -38,12 +44,16 @@ each("a grant costs the same however long the queue of leases", async ({ locks, 
   context.mock.method(globalThis, "setTimeout", (...args) => ++timers && real(...args));
   const body = () => new Promise(setImmediate);
   await Promise.all(Array.from({ length: 2000 }, () => locks.run("k", body, { leaseMs: 60_000 })));
-  assert(timers < 5 * 2000, `a grant must not set a timer for each waiter, and there were ${timers}`);
+  assert(
+    timers < 5 * 2000,
+    `a grant must not set a timer for each waiter, and there were ${timers}`,
+  );
 });
 
 test("copies of the package never give one name two holders", () => {
   const copy = scratch();
-  for (const name of ["package.json", "lib"]) cpSync(join(ROOT, name), join(copy, name), { recursive: true });
+  for (const name of ["package.json", "lib"])
+    cpSync(join(ROOT, name), join(copy, name), { recursive: true });
   const code = `
     const entries = (name) => [require("keylatch" + name), require(process.env.COPY + "/lib/cjs" + (name || "/index"))];
     const [first, ...others] = [...entries(""), ...entries("/wasm")];
@@ -55,7 +65,10 @@ test("copies of the package never give one name two holders", () => {
 
     const [one, two] = entries("/web-locks");
     one.locks.request("k", () => two.locks.request("k", { ifAvailable: true }, console.log));`;
-  assert.equal(script(code, { env: { COPY: copy } }).stdout, "null null null\nKEYLATCH_ERROR\nnull");
+  assert.equal(
+    script(code, { env: { COPY: copy } }).stdout,
+    "null null null\nKEYLATCH_ERROR\nnull",
+  );
 });
 
 test("a URL is no directory", () => {

@@ -15,9 +15,11 @@ const TABLES = {
 
 const CALLS = {
   run: 'for (const n of [1, 2]) locks.run("k", () => work(n))',
-  acquire: 'for (const n of [1, 2]) locks.acquire("k").then((guard) => work(n).then(() => guard.release()))',
+  acquire:
+    'for (const n of [1, 2]) locks.acquire("k").then((guard) => work(n).then(() => guard.release()))',
   map: 'locks.map([1, 2], work, { key: () => "k" })',
-  stream: '(async () => { for await (const _ of locks.stream([1, 2], work, { key: () => "k" })); })()',
+  stream:
+    '(async () => { for await (const _ of locks.stream([1, 2], work, { key: () => "k" })); })()',
 };
 
 for (const [kind, table] of Object.entries(TABLES)) {

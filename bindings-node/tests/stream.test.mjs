@@ -7,11 +7,14 @@ each("outcomes come as they finish, each with its item", async ({ locks }) => {
   for await (const outcome of locks.stream(["slow", "bad", "good"], body, { key: String })) {
     if (seen.push(outcome) === 2) slow.open(8);
   }
-  assert.deepEqual([...seen.slice(0, 2).sort((a, b) => a.index - b.index), seen[2]], [
-    { item: "bad", index: 1, status: "rejected", reason: failure },
-    { item: "good", index: 2, status: "fulfilled", value: 7 },
-    { item: "slow", index: 0, status: "fulfilled", value: 8 },
-  ]);
+  assert.deepEqual(
+    [...seen.slice(0, 2).sort((a, b) => a.index - b.index), seen[2]],
+    [
+      { item: "bad", index: 1, status: "rejected", reason: failure },
+      { item: "good", index: 2, status: "fulfilled", value: 7 },
+      { item: "slow", index: 0, status: "fulfilled", value: 8 },
+    ],
+  );
 });
 
 each("endless input is read only a little ahead, and closed on leaving", async ({ locks }) => {
@@ -23,7 +26,10 @@ each("endless input is read only a little ahead, and closed on leaving", async (
       isClosed = true;
     }
   }
-  for await (const _ of locks.stream(items(), () => {}, { key: (n) => `${n % 7}`, concurrency: 4 })) {
+  for await (const _ of locks.stream(items(), () => {}, {
+    key: (n) => `${n % 7}`,
+    concurrency: 4,
+  })) {
     assert(read - ++done < 2000);
     if (done === 20_000) break;
   }
@@ -57,7 +63,9 @@ each("each item has a timeout and a label", async ({ locks, LockTimeoutError }) 
 
 each("a failed map names the item, and rejects with the same error", async ({ locks }) => {
   const failure = new SyntaxError("no");
-  const work = locks.map([1, 2], (n) => n === 2 && Promise.reject(failure), { key: (n) => `sg-${n}` });
+  const work = locks.map([1, 2], (n) => n === 2 && Promise.reject(failure), {
+    key: (n) => `sg-${n}`,
+  });
   assert.equal(await work.catch((error) => error), failure);
   assert.deepEqual(failure.keylatch, { index: 1, item: 2, keys: ["sg-2"] });
 });

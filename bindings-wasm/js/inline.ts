@@ -1,14 +1,14 @@
 // The WASM module as a string, so that it needs no fetch, no init call and no bundler plug-in.
 
+import { inflateSync } from "fflate/browser";
 import type { Engine } from "../../js/engine-interface.js";
-import { hex } from "../generated/inline.js";
+import { deflated } from "../generated/inline.js";
 import { wasmEngine } from "./engine.js";
 
-/** In hex each byte keeps its spelling wherever it stands, so it gzips a seventh smaller than base64. */
+/** It is deflated because base64 spoils gzip: the bare module would cost a third more to send. */
 function decode(): Uint8Array<ArrayBuffer> {
-  const bytes = new Uint8Array(hex.length / 2);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = Number.parseInt(hex.slice(2 * at, 2 * at + 2), 16);
-  return bytes;
+  const bytes = Uint8Array.from(atob(deflated), (character) => character.charCodeAt(0));
+  return inflateSync(bytes) as Uint8Array<ArrayBuffer>;
 }
 
 export function load(): Engine {

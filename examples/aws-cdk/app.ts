@@ -8,13 +8,26 @@ import { serialize } from "keylatch/aws-cdk";
 const app = new App();
 const stack = new Stack(app, "network");
 const parameter = (name: string): string => new CfnParameter(stack, name).valueAsString;
-const [gatewayId, clusterName, role] = [parameter("Gateway"), parameter("Cluster"), parameter("Role")];
+const [gatewayId, clusterName, role] = [
+  parameter("Gateway"),
+  parameter("Cluster"),
+  parameter("Role"),
+];
 const table = new aws_ec2.CfnRouteTable(stack, "Table", { vpcId: parameter("Vpc") });
 
 for (const n of [0, 1, 2]) {
-  new aws_ec2.CfnRoute(stack, `Route${n}`, { routeTableId: table.ref, destinationCidrBlock: `10.${n}.0.0/16`, gatewayId });
-  new aws_eks.CfnFargateProfile(stack, `Profile${n}`, { clusterName, podExecutionRoleArn: role, selectors: [{ namespace: `team-${n}` }] });
+  new aws_ec2.CfnRoute(stack, `Route${n}`, {
+    routeTableId: table.ref,
+    destinationCidrBlock: `10.${n}.0.0/16`,
+    gatewayId,
+  });
+  new aws_eks.CfnFargateProfile(stack, `Profile${n}`, {
+    clusterName,
+    podExecutionRoleArn: role,
+    selectors: [{ namespace: `team-${n}` }],
+  });
 }
 
-if (process.env.SERIALIZE !== "no") serialize(app, { rules: [{ type: "AWS::EC2::Route", key: "RouteTableId" }] });
+if (process.env.SERIALIZE !== "no")
+  serialize(app, { rules: [{ type: "AWS::EC2::Route", key: "RouteTableId" }] });
 app.synth();

@@ -28,7 +28,7 @@
  * @typedef {{ rules: readonly unknown[], unordered: TreeNode[] }} Call
  * @typedef {{ keys: string[], exports: Record<string, string>, types: string[] }} Result
  * @typedef {{ groups: { key: string, limit: number, resource: TreeNode }[], last?: Result }} Hook
- * @typedef {{ calls: Map<TreeNode, Call>, hooks: Map<Stack, Hook> }} Tree
+ * @typedef {{ calls: Map<TreeNode, Call>, hooks: Map<Stack, Hook>, rendered: Stack[] }} Tree
  */
 
 const STACK = Symbol.for("@aws-cdk/core.Stack");
@@ -39,7 +39,7 @@ const trees = new WeakMap();
 
 /** @param {TreeNode} construct */
 function treeOf({ node: { root } }) {
-  const tree = trees.get(root) ?? { calls: new Map(), hooks: new Map() };
+  const tree = trees.get(root) ?? { calls: new Map(), hooks: new Map(), rendered: [] };
   trees.set(root, tree);
   return tree;
 }
@@ -122,7 +122,7 @@ function hookFor(ask, stack) {
 
 /** @type {(ask: Ask, stack: Stack, hook: Hook, template: Template) => Template} */
 function order(ask, stack, hook, template) {
-  const { calls, hooks } = treeOf(stack);
+  const { calls, hooks, rendered } = treeOf(stack);
   const applying = stack.node.scopes.flatMap((scope) => calls.get(scope) ?? []);
   const unordered = applying
     .flatMap((call) => call.unordered)
@@ -139,10 +139,9 @@ function order(ask, stack, hook, template) {
   const resources = template.Resources ?? {};
   const types = [...new Set(Object.values(resources).flatMap((resource) => resource.Type ?? []))];
 
-  // Stacks are compared as they are synthesized, so the later of two gets the warning.
-  const done = [...hooks].flatMap(([other, { last }]) =>
-    last && other !== stack ? [{ other, ...last }] : [],
-  );
+  // A stack is compared with those that were first rendered before it, so one of two gets the warning.
+  const earlier = rendered.includes(stack) ? rendered.slice(0, rendered.indexOf(stack)) : rendered;
+  const done = earlier.map((other) => ({ other, ...hooks.get(other)?.last }));
   const exports = Object.assign({}, ...done.map((each) => each.exports));
   // The last stack of a scope answers for the rules that matched nothing in any of them.
   const scope = stack.node.scopes.find((each) => calls.has(each));
@@ -168,6 +167,7 @@ function order(ask, stack, hook, template) {
     },
   });
   hook.last = { ...result, types };
+  if (!rendered.includes(stack)) rendered.push(stack);
   for (const [id, { add }] of Object.entries(edges)) {
     resources[id] = { ...resources[id], DependsOn: [resources[id]?.DependsOn ?? [], add].flat() };
   }
@@ -188,7 +188,14 @@ function parametersOf({ nestedStackParent: parent, parameters = {} }) {
   const given = Object.entries(parameters).flatMap(([name, token]) => {
     const value = /** @type {{ Ref?: string, "Fn::GetAtt"?: string[] }} */ (parent.resolve(token));
     const origin = value.Ref ?? value["Fn::GetAtt"]?.[0];
-    return origin ? [[name, inherited[origin] ?? `\${${origin} in ${parent.node.path}}`]] : [];
+    return origin
+      ? [
+          [
+            String(parent.resolve(name)),
+            inherited[origin] ?? `\${${origin} in ${parent.node.path}}`,
+          ],
+        ]
+      : [];
   });
   return Object.fromEntries(given);
 }

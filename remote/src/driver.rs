@@ -225,7 +225,7 @@ impl State {
 
     fn is_closed(&self) -> bool {
         self.closing_since
-            .is_some_and(|since| !self.session.has_changes() || now() > since + CLOSING_TIME)
+            .is_some_and(|since| !self.session.can_flush() || now() > since + CLOSING_TIME)
     }
 
     /// Waits for `work`, while it takes messages and reports deadlines. `None` if `until` came first or,

@@ -42,6 +42,8 @@ pub struct Session {
     /// When to write although nothing has changed: to remove a dead session, or after a pause.
     write_at: Option<Duration>,
     last_error: Option<BackendError>,
+    /// Whether a claim has failed for want of an answer, with no reply since.
+    is_silent: bool,
 }
 
 struct Claim {
@@ -75,6 +77,7 @@ impl Session {
             stored,
             write_at: None,
             last_error: None,
+            is_silent: false,
         }
     }
 
@@ -122,6 +125,11 @@ impl Session {
 
     pub fn release_all(&mut self) {
         Vec::from_iter(self.claims.keys().copied()).into_iter().for_each(|id| self.release(id));
+    }
+
+    /// Whether there are releases that are worth waiting for before the process exits.
+    pub fn can_flush(&self) -> bool {
+        self.has_changes() && !self.is_silent
     }
 
     pub fn has_changes(&self) -> bool {
@@ -205,7 +213,7 @@ impl Session {
     /// Grants what the reply allows, and tells the other waiters who is in their way.
     pub fn read(&mut self, reply: &Reply, now: Duration) {
         self.check_deadlines(now);
-        self.last_error = None;
+        (self.last_error, self.is_silent) = (None, false);
         let pause = Some(reply.paused_ms).filter(|ms| *ms > 0);
         self.write_at = pause
             .into_iter()
@@ -285,6 +293,7 @@ impl Session {
         let (late, due): (Vec<_>, Vec<_>) =
             unanswered.map(|id| (*id, self.claims[id].answer_by())).partition(|(_, by)| *by <= now);
         for (id, _) in late {
+            self.is_silent = true;
             self.end(
                 id,
                 Some(BackendEvent::Failed(self.last_error.clone().unwrap_or_else(silence))),

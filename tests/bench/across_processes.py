@@ -1,92 +1,33 @@
-"""Lock directories beside other file locks, each at its defaults."""
+"""Lock directories beside other file locks."""
 
-import random
-import statistics
+import contextlib
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-import fasteners
-import filelock
-import keylatch
-from common import row
+from common import row, timed
+from lock_server import hand_over, loop, servers
+from rig import KEYLATCH
 
 HERE = Path(__file__).parent
-PYTHON = {
-    "keylatch": lambda folder: keylatch.Locks.in_directory(folder).lock("k"),
-    "filelock": lambda folder: filelock.FileLock(f"{folder}/filelock"),
-    "fasteners": lambda folder: fasteners.InterProcessLock(f"{folder}/fasteners"),
-}
 
 
-def serve(lock):
-    """Obeys one command a line, and answers each with the time in nanoseconds."""
-    for line in sys.stdin:
-        stamp = time.monotonic_ns()
-        if line == "take\n":
-            lock.__enter__()
-            stamp = time.monotonic_ns()
-        elif line == "give\n":
-            lock.__exit__(None, None, None)
-        else:
-            for _ in range(500):
-                with lock:
-                    pass
-            stamp = (time.monotonic_ns() - stamp) // 500
-        print(stamp, flush=True)
+def runs(*command):
+    return lambda: 50 * timed(lambda: [subprocess.run([*command, "/bin/true"], check=True) for _ in range(20)])
 
 
-def ask(process, command):
-    process.stdin.write(f"{command}\n")
-    return int(process.stdout.readline())
-
-
-def hand_over(first, second):
-    """Milliseconds from one process's release until the waiting one holds."""
-    delays = []
-    for _ in range(3):
-        ask(first, "take")
-        second.stdin.write("take\n")
-        time.sleep(0.05 + random.random() / 10)
-        released = ask(first, "give")
-        delays.append((int(second.stdout.readline()) - released) / 1e6)
-        ask(second, "give")
-    return statistics.median(delays)
-
-
-def main(folder):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    for where, program, names in [
-        ("Python, a directory", [sys.executable, __file__], PYTHON),
-        ("Node, a directory", ["node", HERE / "lock-server.mjs"], ["keylatch", "proper-lockfile"]),
+with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    for language, program, peer in [
+        ("Python", [sys.executable, HERE / "lock_server.py"], "filelock"),
+        ("Node", ["node", HERE / "lock-server.mjs"], "proper-lockfile"),
     ]:
-        pairs = {
-            n: [subprocess.Popen([*program, n, folder], **pipes) for _ in range(2)] for n in names
-        }
-        row(
-            where,
-            "uncontended",
-            "ns",
-            {n: partial(ask, pair[0], "loop") for n, pair in pairs.items()},
-        )
-        targets = {"at most": 2, **{name: 5 for name in names if name != "keylatch"}}
-        row(
-            where,
-            "hand-over",
-            "ms",
-            {n: partial(hand_over, *pair) for n, pair in pairs.items()},
-            targets,
-            5,
-        )
-        for process in (process for pair in pairs.values() for process in pair):
-            process.communicate()
+        where = f"{language}, a directory"
+        pairs = {name: stack.enter_context(servers(2, *program, name, folder)) for name in ("keylatch", peer)}
+        row(where, "lock and release", "ms", {name: partial(loop, pair[:1], 500) for name, pair in pairs.items()})
+        hand_overs = {name: partial(hand_over, *pair) for name, pair in pairs.items()}
+        row(where, "hand-over", "ms", hand_overs, {"at most": 2}, 5, on_page=language == "Python")
 
-
-if len(sys.argv) > 1:
-    serve(PYTHON[sys.argv[1]](sys.argv[2]))
-else:
-    with tempfile.TemporaryDirectory() as folder:
-        main(folder)
+    commands = {"keylatch": runs(KEYLATCH, "run", "--dir", folder, "k", "--"), "flock(1)": runs("flock", f"{folder}/flock")}
+    row("The wheel", "`keylatch run KEY -- true`", "ms", commands, {"flock(1)": 1 / 3}, on_page=True)

@@ -1,4 +1,4 @@
-// The Node side of across_processes.py.
+// The Node side of lock_server.py.
 
 import { createInterface } from "node:readline";
 import { Locks } from "keylatch";
@@ -24,8 +24,8 @@ for await (const line of createInterface(process.stdin)) {
   } else if (line === "give") {
     await give();
   } else {
-    for (let round = 0; round < 500; round++) await (await take())();
-    stamp = (process.hrtime.bigint() - stamp) / 500n;
+    for (let round = 0; round < Number(line); round++) await (await take())();
+    stamp = process.hrtime.bigint() - stamp;
   }
   console.log(String(stamp));
 }

@@ -18,7 +18,11 @@ describe.each(["keylatch", "keylatch/wasm"])("%s under fake timers", (entry) => 
   test("a warning and a timeout follow the test's clock", async () => {
     const events = [];
     const locks = new Locks({ onEvent: ({ type }) => events.push(type) });
-    for (const [object, name] of [[console, "warn"], [process, "emitWarning"]]) jest.spyOn(object, name).mockImplementation(() => {});
+    for (const [object, name] of [
+      [console, "warn"],
+      [process, "emitWarning"],
+    ])
+      jest.spyOn(object, name).mockImplementation(() => {});
     await locks.acquire("k");
     const late = locks.acquire("k", { timeoutMs: 600_000 }).catch((error) => error);
     await jest.advanceTimersByTimeAsync(59_000);

@@ -13,7 +13,11 @@ import { ROOT, scratch } from "../runtimes/support.mjs";
 
 const here = (name) => join(import.meta.dirname, name);
 const tool = (name, ...args) =>
-  execFileSync(join(ROOT, "tests/node_modules/.bin", name), args, { cwd: import.meta.dirname, encoding: "utf8", stdio: "pipe" });
+  execFileSync(join(ROOT, "tests/node_modules/.bin", name), args, {
+    cwd: import.meta.dirname,
+    encoding: "utf8",
+    stdio: "pipe",
+  });
 
 const BUNDLERS = {
   async esbuild(input, outDir, file, format) {
@@ -22,7 +26,13 @@ const BUNDLERS = {
   },
   async webpack(entry, path, filename, format) {
     const module = format === "esm";
-    const config = { entry, mode: "production", target: "node20", output: { path, filename, module }, experiments: { outputModule: module } };
+    const config = {
+      entry,
+      mode: "production",
+      target: "node20",
+      output: { path, filename, module },
+      experiments: { outputModule: module },
+    };
     const { errors, warnings } = (await promisify(webpack)(config)).toJson();
     assert.deepEqual([...errors, ...warnings], []);
   },
@@ -34,14 +44,23 @@ const BUNDLERS = {
 
 for (const [name, bundle] of Object.entries(BUNDLERS)) {
   for (const entry of ["keylatch", "keylatch/wasm"]) {
-    for (const [format, file] of [["esm", "index.mjs"], ["cjs", "index.cjs"]]) {
+    for (const [format, file] of [
+      ["esm", "index.mjs"],
+      ["cjs", "index.cjs"],
+    ]) {
       test(`${name} bundles ${entry} for Node as ${format}`, async () => {
         const [project, output] = [scratch(), scratch()];
         symlinkSync(join(ROOT, "tests/node_modules"), join(project, "node_modules"));
-        const source = readFileSync(here("handler.mjs"), "utf8").replace('from "keylatch"', `from "${entry}"`);
+        const source = readFileSync(here("handler.mjs"), "utf8").replace(
+          'from "keylatch"',
+          `from "${entry}"`,
+        );
         writeFileSync(join(project, "handler.mjs"), source);
         await bundle(join(project, "handler.mjs"), output, file, format);
-        assert.equal(execFileSync(process.execPath, [file], { cwd: output, encoding: "utf8" }), "wasm 1,1\n");
+        assert.equal(
+          execFileSync(process.execPath, [file], { cwd: output, encoding: "utf8" }),
+          "wasm 1,1\n",
+        );
       });
     }
   }
@@ -49,14 +68,35 @@ for (const [name, bundle] of Object.entries(BUNDLERS)) {
 
 for (const testEnvironment of ["node", "jsdom"]) {
   test(`Jest with the ${testEnvironment} environment`, () => {
-    const config = { testEnvironment, rootDir: import.meta.dirname, testRegex: "clock.test.cjs$", transform: {}, cacheDirectory: scratch() };
-    assert.equal(JSON.parse(tool("jest", "--json", "--config", JSON.stringify(config))).numPassedTests, 5);
+    const config = {
+      testEnvironment,
+      rootDir: import.meta.dirname,
+      testRegex: "clock.test.cjs$",
+      transform: {},
+      cacheDirectory: scratch(),
+    };
+    assert.equal(
+      JSON.parse(tool("jest", "--json", "--config", JSON.stringify(config))).numPassedTests,
+      5,
+    );
   });
 }
 
-for (const [module, resolution] of [["commonjs", "node10"], ["node16", "node16"], ["esnext", "bundler"]]) {
+for (const [module, resolution] of [
+  ["commonjs", "node10"],
+  ["node16", "node16"],
+  ["esnext", "bundler"],
+]) {
   test(`the types need only ES2020, with ${resolution} resolution`, () => {
-    const compilerOptions = { strict: true, noEmit: true, target: "es2020", lib: ["es2020"], types: [], module, moduleResolution: resolution };
+    const compilerOptions = {
+      strict: true,
+      noEmit: true,
+      target: "es2020",
+      lib: ["es2020"],
+      types: [],
+      module,
+      moduleResolution: resolution,
+    };
     const config = join(scratch(), "tsconfig.json");
     writeFileSync(config, JSON.stringify({ compilerOptions, files: [here("es2020.ts")] }));
     assert.equal(tool("tsc", "--project", config), "");

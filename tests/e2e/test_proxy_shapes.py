@@ -128,7 +128,7 @@ def test_aliases_reach_their_own_servers(stack, api):
         early = child("early", name="early", more="provider = restapi.other")
         middle = child("middle", name="middle", more="provider = restapi.late")
         late = child("late", name="late", more="provider = restapi.other\ndepends_on = [restapi_object.middle]")
-        waits = f'provider "restapi" {{\n alias = "late"\n uri = "{api.url}"\n headers = {{ x = restapi_object.early.id }}\n}}'
+        waits = f'provider "restapi" {{\n alias = "late"\n uri = "{api.url}"\n timeout = 60 + length(restapi_object.early.id)\n}}'
         stack(ALIASES.replace("URL", other.url) + waits + early + middle + late).run()
         names = [sorted(path.split("/")[-1] for path in server.children) for server in (api, other)]
     assert names == [["middle"], ["early", "late"]]

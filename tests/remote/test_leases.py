@@ -48,7 +48,7 @@ def test_a_hold_outlasts_its_ttl_a_stopped_app_and_a_reset(store, relay, start):
     holder.stdout.readline()
     holder.send_signal(signal.SIGSTOP)
     relay.reset()
-    with pytest.raises(keylatch.LockTimeoutError, match=f"process {holder.pid} on {os.uname().nodename}"):
+    with pytest.raises(keylatch.LockTimeoutError, match=f"process {holder.pid} on {os.uname().nodename!r}"):
         keylatch.Locks.connect().acquire("k", timeout=1.5 * TTL)
     holder.send_signal(signal.SIGCONT)
     assert holder.communicate("\n")[0] == "False\n"

@@ -8,7 +8,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     bindgen.input_path(input).out_name("keylatch").web(true)?.typescript(true);
     bindgen.omit_default_module_path(true).remove_producers_section(true);
     let mut output = bindgen.generate_output()?;
-    trap_without_words(output.wasm_mut());
+    let module = output.wasm_mut();
+    trap_without_words(module);
+    // Only numbers cross, so wasm-bindgen's own exports go unused, and with them goes its one import.
+    let unused = Vec::from_iter(
+        module
+            .exports
+            .iter()
+            .filter(|export| export.name.starts_with("__"))
+            .map(walrus::Export::id),
+    );
+    unused.into_iter().for_each(|id| module.exports.delete(id));
     Ok(output.emit(out)?)
 }
 

@@ -63,9 +63,9 @@ DECLARE
     tickets bigint[] := '{}';
     found_claims jsonb := '[]';
     first_expiry timestamptz;
-    state keylatch.state;
+    common keylatch.state;
 BEGIN
-    SELECT * INTO state FROM keylatch.state WHERE only_row;
+    SELECT * INTO common FROM keylatch.state WHERE only_row;
     IF cardinality(watched) > 0 THEN
         SELECT max(c.ticket), array_agg(DISTINCT hash) INTO latest, fresh
         FROM keylatch.claims c, unnest(c.key_hashes) hash WHERE c.session = own AND c.id = ANY (watched);
@@ -83,15 +83,15 @@ BEGIN
         INTO found_claims, first_expiry FROM keylatch.claims c WHERE c.ticket = ANY (tickets);
     END IF;
     RETURN jsonb_build_object(
-        'version', state.version,
+        'version', common.version,
         'own_claims', (SELECT claims FROM keylatch.sessions WHERE id = own),
         'claims', found_claims,
         'key_hashes', keys,
         'expiry_in_ms', CASE WHEN first_expiry IS NOT NULL THEN
             greatest(0, extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint END,
         -- Until a write has seen a new server, nothing may be granted on it either.
-        'paused_ms', CASE WHEN state.server_started <> pg_postmaster_start_time() THEN 1
-            ELSE greatest(0, ceil(extract(epoch FROM state.paused_until - clock_timestamp()) * 1000))::bigint END,
+        'paused_ms', CASE WHEN common.server_started <> pg_postmaster_start_time() THEN 1
+            ELSE greatest(0, ceil(extract(epoch FROM common.paused_until - clock_timestamp()) * 1000))::bigint END,
         'is_full', false
     );
 END $$;
@@ -110,7 +110,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cach
 DECLARE
     own CONSTANT text := call ->> 'session';
     lease CONSTANT interval := least((call ->> 'lease_ms')::bigint, 3600000) * interval '1 ms';
-    state keylatch.state;
+    common keylatch.state;
     session keylatch.sessions;
     claim keylatch.claims;
     entry jsonb;
@@ -120,22 +120,22 @@ DECLARE
     is_full boolean;
 BEGIN
     -- This row puts all calls in one order, so a ticket is never seen before a lower one.
-    SELECT * INTO STRICT state FROM keylatch.state WHERE only_row FOR UPDATE;
-    IF state.version <> 1 THEN
-        RETURN jsonb_build_object('version', state.version);
+    SELECT * INTO STRICT common FROM keylatch.state WHERE only_row FOR UPDATE;
+    IF common.version <> 1 THEN
+        RETURN jsonb_build_object('version', common.version);
     END IF;
     moment := clock_timestamp();
 
     -- A replica that has taken over may lack claims whose holders do not know it yet.
-    IF state.server_started <> pg_postmaster_start_time() THEN
-        state.paused_until := moment + greatest(state.longest_lease, lease);
-        state.longest_lease := coalesce((SELECT max(expires) - moment FROM keylatch.sessions), lease);
+    IF common.server_started <> pg_postmaster_start_time() THEN
+        common.paused_until := moment + greatest(common.longest_lease, lease);
+        common.longest_lease := coalesce((SELECT max(expires) - moment FROM keylatch.sessions), lease);
     END IF;
 
     FOR dead IN DELETE FROM keylatch.sessions WHERE expires < moment RETURNING id LOOP
         FOR claim IN DELETE FROM keylatch.claims c WHERE c.session = dead RETURNING * LOOP
             PERFORM keylatch.free(claim.ticket, claim.key_hashes);
-            state.claims := state.claims - 1;
+            common.claims := common.claims - 1;
         END LOOP;
     END LOOP;
 
@@ -143,10 +143,10 @@ BEGIN
     IF NOT FOUND AND (call ->> 'is_first')::boolean THEN
         INSERT INTO keylatch.sessions VALUES (own, 0, 0, moment) RETURNING * INTO session;
     END IF;
-    is_full := state.claims + jsonb_array_length(call -> 'add') > 16384;
+    is_full := common.claims + jsonb_array_length(call -> 'add') > 16384;
 
     IF session.sequence < (call ->> 'sequence')::bigint THEN
-        state.claims := state.claims - session.claims;
+        common.claims := common.claims - session.claims;
         FOR entry IN SELECT jsonb_array_elements(call -> 'release') LOOP
             DELETE FROM keylatch.claims c WHERE c.session = own AND c.id = entry::bigint RETURNING * INTO claim;
             CONTINUE WHEN NOT FOUND;
@@ -161,21 +161,21 @@ BEGIN
             PERFORM keylatch.free(claim.ticket, ARRAY(SELECT unnest(claim.key_hashes) EXCEPT SELECT unnest(hashes)));
         END LOOP;
         FOR entry IN SELECT jsonb_array_elements(call -> 'add') WHERE NOT is_full LOOP
-            state.last_ticket := greatest(state.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint);
+            common.last_ticket := greatest(common.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint);
             hashes := keylatch.hashes(entry -> 1);
-            INSERT INTO keylatch.claims VALUES (state.last_ticket, own, (entry -> 0)::bigint, moment, hashes, entry -> 1)
+            INSERT INTO keylatch.claims VALUES (common.last_ticket, own, (entry -> 0)::bigint, moment, hashes, entry -> 1)
             ON CONFLICT DO NOTHING;
             CONTINUE WHEN NOT FOUND;
-            INSERT INTO keylatch.claim_keys SELECT unnest(hashes), state.last_ticket;
+            INSERT INTO keylatch.claim_keys SELECT unnest(hashes), common.last_ticket;
             session.claims := session.claims + 1;
         END LOOP;
-        state.claims := state.claims + session.claims;
+        common.claims := common.claims + session.claims;
         UPDATE keylatch.sessions
         SET sequence = (call ->> 'sequence')::bigint, claims = session.claims, expires = moment + lease WHERE id = own;
     END IF;
 
-    UPDATE keylatch.state SET last_ticket = state.last_ticket, claims = state.claims, paused_until = state.paused_until,
-        server_started = pg_postmaster_start_time(), longest_lease = greatest(state.longest_lease, lease) WHERE only_row;
+    UPDATE keylatch.state SET last_ticket = common.last_ticket, claims = common.claims, paused_until = common.paused_until,
+        server_started = pg_postmaster_start_time(), longest_lease = greatest(common.longest_lease, lease) WHERE only_row;
     RETURN keylatch.read(own, ARRAY(SELECT jsonb_array_elements(call -> 'watched')::bigint))
         || jsonb_build_object('is_full', is_full);
 END $$;

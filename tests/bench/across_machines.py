@@ -1,0 +1,94 @@
+"""PostgreSQL and S3 on loopback, from Python, beside other locks that span machines."""
+
+import contextlib
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import keylatch
+from common import memory_of, row
+from lock_server import hand_over, loop, servers
+from relay import Relay
+from rig import until
+from servers import S3, Postgres, free_port, listens, running, tool
+
+SERVER = (sys.executable, Path(__file__).with_name("lock_server.py"))
+ADVISORY = "an advisory lock"
+
+
+def on_postgres(stack):
+    url, port = stack.enter_context(Postgres()).new_store().env()["KEYLATCH_URL"], free_port()
+    stack.enter_context(running(tool("redis") / "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--logfile", os.devnull))
+    until(lambda: listens(port))
+    places = {"keylatch": url, "tooz": url, ADVISORY: url, "python-redis-lock": f"redis://127.0.0.1:{port}"}
+    groups = {name: stack.enter_context(servers(8, *SERVER, name, place)) for name, place in places.items()}
+
+    def compare(workload, measure, targets, rounds):
+        row("PostgreSQL", workload, "ms", {name: partial(measure, group) for name, group in groups.items()}, targets, rounds, on_page=True)
+
+    compare("lock and release", lambda group: loop(group[:1], 100), {"tooz": 4}, 9)
+    compare("hand-over", lambda group: hand_over(*group), {ADVISORY: 1 / 3}, 7)
+    compare("8 processes on one key, for each hold", lambda group: loop(group, 40), {"tooz": 2}, 5)
+
+    def among_others():
+        alone, locks = loop(groups["keylatch"][:1], 200), keylatch.Locks.connect(url)
+        with contextlib.ExitStack() as held:
+            for number in range(1000):
+                held.enter_context(locks.acquire(str(number)))
+            crowded = loop(groups["keylatch"][:1], 200)
+        locks.snapshot()
+        return crowded / alone
+
+    row("PostgreSQL", "a lock among 1,000 other claims, against none", "times", {"keylatch": among_others}, {"at most": 2}, 5)
+    row("PostgreSQL", "the helper's memory", "MB", {"keylatch": partial(helper_memory, groups["keylatch"][0])}, {"at most": 20}, 1)
+
+
+def helper_memory(process):
+    children = [path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/children")]
+    return memory_of("".join(children).split())
+
+
+def on_s3(stack):
+    s3 = stack.enter_context(S3())
+    store = s3.new_store()
+    os.environ.update(store.env())
+    url = os.environ["KEYLATCH_URL"]
+    [client] = stack.enter_context(servers(1, *SERVER, "keylatch", url))
+
+    def requests():
+        # One at a time, with a pause, so that no release shares a write with the next claim.
+        before = s3.requests()
+        for _ in range(20):
+            loop([client], 1)
+            time.sleep(0.05)
+        return (s3.requests() - before) / 20
+
+    row("S3 (moto)", "an uncontended lock and release", "requests", {"keylatch": requests}, {"at most": 4}, 1)
+    row("S3 (moto)", "the helper's memory", "MB", {"keylatch": partial(helper_memory, client)}, {"at most": 20}, 1)
+
+    def lost_holds():
+        """Each client is a helper process of its own. A lost hold raises, and so does a failed request."""
+        os.environ.update(store.env(stack.enter_context(Relay(s3.port, delay=0.03)).port))
+
+        def client(number):
+            locks = keylatch.Locks.connect(ttl=60 + number / 1000)
+            with locks.lock(str(number)):
+                for _ in range(3):
+                    with locks.lock(f"shared {number % 4}"):
+                        pass
+                time.sleep(45)
+
+        with ThreadPoolExecutor(32) as pool:
+            return sum(job.exception() is not None for job in [pool.submit(client, number) for number in range(32)])
+
+    row("S3 (moto)", "32 clients on a link of 60 ms: those that lost a hold", "clients", {"keylatch": lost_holds}, {"at most": 0}, 1)
+
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
+    del os.environ[name]
+for measure in on_postgres, on_s3:
+    with contextlib.ExitStack() as stack:
+        measure(stack)
