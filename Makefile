@@ -48,7 +48,7 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 	node scripts/lint-wasm.mjs
 	scripts/check-platforms.sh
 	$(BIN)/python scripts/check_imports.py
-	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --no-deps --all-features
+	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --package keylatch-remote --no-deps --all-features
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy bindings-python/python
@@ -104,10 +104,10 @@ test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 soak-remote: $(VENV)/keylatch
 	for store in postgres s3; do PYTHONPATH=tests/e2e $(BIN)/python tests/remote/history.py $$store 100000 || exit; done
 
-test-packages: dist $(VENV)/keylatch $(TESTS_JS)
+test-packages: dist $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 	$(BIN)/pytest tests/packages -m 'not from_source'
 
-test-install: dist $(VENV)/keylatch $(TESTS_JS)
+test-install: dist $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 	$(BIN)/pytest tests/packages
 
 # Breaks the core in one way after another, and checks that the suites notice.
@@ -119,7 +119,7 @@ api: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/python tests/packages/surface.py
 
 dist: build/wheel/ready build/npm/ready
-	rm -rf dist && mkdir dist
+	rm -rf dist && mkdir -p dist
 	cp build/wheel/*.whl build/npm/*.tgz dist
 	$(BIN)/maturin sdist --out dist
 

@@ -47,7 +47,9 @@ def rust_imports(source: Path) -> Iterator[Import]:
     def module_of(path: Path) -> Module:
         return path.parent.parts if path.stem in ("lib", "mod") else path.with_suffix("").parts
 
-    paths = {module_of(path): list(rust_paths(path.read_text("utf-8"))) for path in source.rglob("*.rs")}
+    paths = {
+        module_of(path): list(rust_paths(path.read_text("utf-8"))) for path in source.rglob("*.rs")
+    }
 
     def resolve(module: Module, path: list[str]) -> Module:
         for name in path:
@@ -62,13 +64,23 @@ def rust_imports(source: Path) -> Iterator[Import]:
         return module
 
     for module, found in paths.items():
-        yield from ((module, resolve(module, path)) for path in found if path[0] in ("crate", "super"))
+        yield from (
+            (module, resolve(module, path)) for path in found if path[0] in ("crate", "super")
+        )
 
 
 def main() -> None:
-    crates = [path.parent for pattern in ("*/src/lib.rs", "*/*/src/lib.rs") for path in Path().glob(pattern)]
+    crates = [
+        path.parent
+        for pattern in ("*/src/lib.rs", "*/*/src/lib.rs")
+        for path in Path().glob(pattern)
+    ]
     crates = [source for source in crates if source.parts[0] not in ("build", "target")]
-    imports = [*python_imports(), *javascript_imports(), *(each for source in crates for each in rust_imports(source))]
+    imports = [
+        *python_imports(),
+        *javascript_imports(),
+        *(each for source in crates for each in rust_imports(source)),
+    ]
     graph = defaultdict(set)
     for importer, imported in imports:
         # It counts between the two folders or files at which the paths part.

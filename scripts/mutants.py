@@ -24,12 +24,32 @@ MUTANTS = [
     ("loom", "wait/thread.rs", "self.thread.unpark();", ""),
     ("loom", "wait/thread.rs", "self.notified.swap(true, AcqRel);", ""),
     ("loom", "wait/task.rs", "waker.wake();", ""),
-    ("loom", "wait/task.rs", "std::mem::swap(&mut *self.0.lock(), &mut waker);", "_ = self.0.lock().get_or_insert(waker.take().unwrap());"),
-    ("loom", "table/acquire.rs", "if let Some(ticket) = shards.try_hold(&keys, hold) {", "if let Some(ticket) = None {"),
+    (
+        "loom",
+        "wait/task.rs",
+        "std::mem::swap(&mut *self.0.lock(), &mut waker);",
+        "_ = self.0.lock().get_or_insert(waker.take().unwrap());",
+    ),
+    (
+        "loom",
+        "table/acquire.rs",
+        "if let Some(ticket) = shards.try_hold(&keys, hold) {",
+        "if let Some(ticket) = None {",
+    ),
     ("loom_backend", "backend/link.rs", "submission.is_granted_here = true", "_ = submission"),
     ("loom_backend", "backend/link.rs", "claim.keep_only(&kept);", ""),
-    ("loom_backend", "backend/link.rs", "hold.answers.lock().callbacks.push(callback.clone());", ""),
-    ("loom_backend", "backend/link.rs", "Answer::Granted(_) | Answer::Failed(_), _", "Answer::Granted(_), _"),
+    (
+        "loom_backend",
+        "backend/link.rs",
+        "hold.answers.lock().callbacks.push(callback.clone());",
+        "",
+    ),
+    (
+        "loom_backend",
+        "backend/link.rs",
+        "Answer::Granted(_) | Answer::Failed(_), _",
+        "Answer::Granted(_), _",
+    ),
     ("directory", "backend/replay.rs", "limit: record.limit, ", ""),
 ]
 

@@ -30,6 +30,7 @@ jobs:
       NAME: ${{ matrix.name }}
     steps:
       - uses: actions/checkout@v4
+      - run: node scripts/set-repository.mjs "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_SHA"
       - if: matrix.image
         name: Build against an old C library
         env:
@@ -65,8 +66,9 @@ jobs:
       - uses: actions/download-artifact@v4
         with: { pattern: native-*, merge-multiple: true, path: dist }
       - run: rustup update stable && npm ci
-      - run: mv dist/*.node lib/addons/ && npm pack --ignore-scripts --pack-destination dist
-      - run: pipx run maturin sdist --out dist
+      - run: node scripts/set-repository.mjs "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_SHA"
+      - run: mkdir dist/npm && node scripts/pack-release.mjs dist/native dist/npm && rm -r dist/native
+      - run: pipx run build --sdist --outdir dist
       - uses: actions/upload-artifact@v4
         with: { name: packages, path: dist }
 
@@ -85,9 +87,15 @@ jobs:
       - uses: actions/download-artifact@v4
         with: { name: packages, path: dist }
       - name: Check that every package has the tag's version
-        run: ls "dist/keylatch-${GITHUB_REF_NAME#v}".{tgz,tar.gz}
-      - run: mv dist/*.tgz "$RUNNER_TEMP/keylatch.tgz" && npm publish "$RUNNER_TEMP/keylatch.tgz"
+        run: ls "dist/keylatch-${GITHUB_REF_NAME#v}.tar.gz" "dist/npm/keylatch-${GITHUB_REF_NAME#v}.tgz"
+      - name: Publish the platforms' packages, and then the one that depends on them
+        run: |
+          for package in ./dist/npm/keylatch-[a-z]*.tgz ./dist/npm/keylatch-[0-9]*.tgz; do
+            npm publish --provenance "$package"
+          done
+          rm -r dist/npm
       - uses: pypa/gh-action-pypi-publish@release/v1
-      - run: rustup update stable && cargo publish -p keylatch -p keylatch-terraform -p keylatch-cli
+      - run: node scripts/set-repository.mjs "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_SHA"
+      - run: rustup update stable && cargo publish --allow-dirty -p keylatch --package=keylatch-{order,remote,terraform,cli}
         env:
           CARGO_REGISTRY_TOKEN: ${{ secrets.CARGO_REGISTRY_TOKEN }}

@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        # The tests build the first release, to run it beside this one.
+        with: { fetch-depth: 0 }
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: actions/setup-node@v4
@@ -21,7 +23,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: { init-shell: none }
       - run: rustup default 1.95.0 && rustup component add clippy rustfmt
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq valgrind
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq pgbouncer postgresql valgrind
       - run: .ci/run
 
   # The parts that need neither a POSIX shell nor Linux builds of the tools.
@@ -41,7 +43,7 @@ jobs:
       - uses: actions/setup-node@v4
         with: { node-version: 24 }
       - run: rustup default 1.95.0
-      - run: cargo test --package keylatch --package keylatch-terraform --all-features
+      - run: cargo test --package keylatch --package=keylatch-{order,remote,terraform} --all-features
       - run: python -m pip install --upgrade pip && python -m pip install --group test .
       - run: python -m pytest bindings-python/tests
       - run: npm ci && node --test bindings-node/tests/*.test.mjs

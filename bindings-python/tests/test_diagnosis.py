@@ -26,7 +26,10 @@ def test_call_sites_reach_snapshots_warnings_and_errors():
     with locks.lock("k", label="first"):
         [entry] = json.loads(json.dumps(locks.snapshot().to_json()))
         assert (entry["key"], entry["holders"][0]["call_site"], entry["waiters"]) == ("k", here, [])
-        for options, error in ({}, keylatch.DeadlockError), ({"timeout": 0.05}, keylatch.LockTimeoutError):
+        for options, error in (
+            ({}, keylatch.DeadlockError),
+            ({"timeout": 0.05}, keylatch.LockTimeoutError),
+        ):
             with pytest.raises(error) as raised:
                 locks.acquire("k", **options)
             assert repr(here)[1:-1] in str(raised.value)
@@ -38,7 +41,9 @@ def test_call_sites_reach_snapshots_warnings_and_errors():
 @pytest.mark.parametrize(("setting", "site"), [("1", "<string>:9"), ("", "None")])
 def test_call_sites_can_be_switched_on_from_outside(script, monkeypatch, setting, site):
     monkeypatch.setenv("KEYLATCH_CALL_SITES", setting)
-    assert script('\nwith locks.lock("k"): print(locks.snapshot()[0].holders[0].call_site)') == [site]
+    assert script('\nwith locks.lock("k"): print(locks.snapshot()[0].holders[0].call_site)') == [
+        site
+    ]
 
 
 def test_a_listener_that_fails_leaves_the_lock_working(monkeypatch):

@@ -28,12 +28,16 @@ def locks(tmp_path):
 @pytest.fixture
 def holder(tmp_path):
     """Another process, with 1,500 keys."""
-    with subprocess.Popen([sys.executable, "-c", HOLDER, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         process.stdout.readline()
         yield process
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/locks", "postgres://me:secret@db/app", "file:///locks"])
+@pytest.mark.parametrize(
+    "url", ["s3://bucket/locks", "postgres://me:secret@db/app", "file:///locks"]
+)
 def test_a_url_is_no_directory(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KEYLATCH_DIR", url)
@@ -57,7 +61,9 @@ def test_a_stopped_process_blocks_no_thread_or_loop_and_defeats_no_timeout(tmp_p
     import fcntl
 
     events = []
-    locks = keylatch.Locks.in_directory(tmp_path, warn_after=0, on_event=lambda event: events.append(event.type))
+    locks = keylatch.Locks.in_directory(
+        tmp_path, warn_after=0, on_event=lambda event: events.append(event.type)
+    )
 
     async def main():
         waiting = asyncio.create_task(locks.acquire_async("k"))

@@ -4,7 +4,9 @@ import sysconfig
 
 import pytest
 
-pytestmark = pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="gevent needs the GIL")
+pytestmark = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="gevent needs the GIL"
+)
 
 PATCHED = "from gevent import monkey; monkey.patch_all()\n"
 PRELUDE = "import gevent, keylatch, tempfile\n"

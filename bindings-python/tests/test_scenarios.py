@@ -25,7 +25,9 @@ async def play(scenario, shared_table=None):
     requests = {}
 
     def labels():
-        return [claim.label for entry in locks.snapshot() for claim in entry.holders + entry.waiters]
+        return [
+            claim.label for entry in locks.snapshot() for claim in entry.holders + entry.waiters
+        ]
 
     async def try_acquire(keys, **options):
         return locks.try_acquire(keys, **options)

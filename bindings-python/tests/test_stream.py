@@ -20,7 +20,11 @@ def test_outcomes_come_as_they_finish_each_with_its_item(locks):
     early = sorted(itertools.islice(outcomes, 2), key=lambda outcome: outcome.index)
     first_may_end.set()
     seen = [(o.index, o.item, o.value, type(o.error)) for o in [*early, *outcomes]]
-    assert seen == [(1, "", None, ZeroDivisionError), (2, "ab", 0.5, type(None)), (0, "slow", 0.25, type(None))]
+    assert seen == [
+        (1, "", None, ZeroDivisionError),
+        (2, "ab", 0.5, type(None)),
+        (0, "slow", 0.25, type(None)),
+    ]
 
 
 def test_endless_input_is_read_only_a_little_ahead_and_not_kept(locks):
@@ -73,7 +77,9 @@ def test_each_item_has_a_timeout_and_a_label(locks):
 
     with locks.acquire("busy"):
         options = {"key": str, "timeout": 0.001, "label": lambda item: f"job {item}"}
-        late, label = locks.map(label_of_holder, ["busy", "free"], return_exceptions=True, **options)
+        late, label = locks.map(
+            label_of_holder, ["busy", "free"], return_exceptions=True, **options
+        )
         assert (type(late), label) == (keylatch.LockTimeoutError, "job free")
         [outcome] = locks.stream(str, ["busy"], **options)
         assert isinstance(outcome.error, keylatch.LockTimeoutError)

@@ -13,7 +13,7 @@ use crate::output::{Failure, note, print};
 pub fn main(args: &Status) -> Result<i32, Failure> {
     let (locks, name) = match args.place.location() {
         Location::Directory(path) => {
-            let (path, _) = find_directory(path.as_deref())?;
+            let path = std::path::absolute(find_directory(path.as_deref())?.0)?;
             let absence =
                 if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
             (Locks::with_backend(Arc::new(Directory::new(&path))), format!("{path:?}{absence}"))

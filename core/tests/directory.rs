@@ -1,6 +1,6 @@
 //! Directory locks. Other processes are played by claim files written here by hand, which also pins
 //! the format. `tests/e2e` has real processes.
-#![cfg(all(unix, not(loom)))]
+#![cfg(not(loom))]
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -25,7 +25,7 @@ fn foreign(directory: &Path, number: u64, limit: u32, keys: &str) -> File {
     let path = directory.join(format!("{number:016x}-{tag}-00000000000000ff.claim"));
     fs::write(&path, format!("pid 42\nlimit {limit}\nlabel 6869\n{keys}end\n")).unwrap();
     let file = File::open(path).unwrap();
-    file.lock().unwrap();
+    if cfg!(windows) { file.lock_shared() } else { file.lock() }.unwrap();
     file
 }
 
@@ -141,18 +141,21 @@ fn an_unusable_directory_is_an_error_and_never_an_unlocked_run() {
     fails("upgrade keylatch");
     assert!(Locks::in_directory(format.join("below-a-file")).is_err());
 
-    let victim = directory.path().join("victim");
-    fs::remove_file(&format).unwrap();
-    std::os::unix::fs::symlink(&victim, &format).unwrap();
-    fails("symbolic link");
-    assert!(!victim.exists());
+    #[cfg(unix)]
+    {
+        let victim = directory.path().join("victim");
+        fs::remove_file(&format).unwrap();
+        std::os::unix::fs::symlink(&victim, &format).unwrap();
+        fails("symbolic link");
+        assert!(!victim.exists());
+    }
 
     fs::remove_dir_all(directory.path()).unwrap();
     assert!(locks.lock("a").is_ok(), "a directory that was deleted while idle is made again");
 }
 
 #[test]
-fn someone_stopped_in_the_turnstile_does_not_defeat_a_timeout() {
+fn someone_stopped_while_adding_a_claim_does_not_defeat_a_timeout() {
     let (directory, locks) = open();
     let stopped = File::open(directory.path().join("keylatch.format")).unwrap();
     stopped.lock().unwrap();

@@ -13,7 +13,7 @@ from keylatch.cdktf import serialize
 app = App()
 stack = TerraformStack(app, "children")
 source = os.environ.get("RESTAPI_SOURCE", "Mastercard/restapi")
-stack.add_override("terraform.required_providers.restapi.source", source)
+stack.add_override("terraform.required_providers.restapi", {"source": source, "version": "~> 3.0"})
 stack.add_override("provider.restapi.uri", os.environ["API_URL"])
 
 child = TerraformResource(stack, "child", terraform_resource_type="restapi_object", count=20)

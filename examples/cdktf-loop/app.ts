@@ -9,7 +9,7 @@ import { serialize } from "keylatch/cdktf";
 const app = new App();
 const stack = new TerraformStack(app, "children");
 const source = process.env.RESTAPI_SOURCE ?? "Mastercard/restapi";
-stack.addOverride("terraform.required_providers.restapi.source", source);
+stack.addOverride("terraform.required_providers.restapi", { source, version: "~> 3.0" });
 stack.addOverride("provider.restapi.uri", process.env.API_URL);
 
 const child = new TerraformResource(stack, "child", {

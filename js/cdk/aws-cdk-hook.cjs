@@ -39,6 +39,7 @@ const trees = new WeakMap();
 
 /** @param {TreeNode} construct */
 function treeOf({ node: { root } }) {
+  /** @type {Tree} */
   const tree = trees.get(root) ?? { calls: new Map(), hooks: new Map(), rendered: [] };
   trees.set(root, tree);
   return tree;

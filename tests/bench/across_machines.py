@@ -21,13 +21,41 @@ ADVISORY = "an advisory lock"
 
 def on_postgres(stack):
     url, port = stack.enter_context(Postgres()).new_store().env()["KEYLATCH_URL"], free_port()
-    stack.enter_context(running(tool("redis") / "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--logfile", os.devnull))
+    stack.enter_context(
+        running(
+            tool("redis") / "redis-server",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(port),
+            "--save",
+            "",
+            "--logfile",
+            os.devnull,
+        )
+    )
     until(lambda: listens(port))
-    places = {"keylatch": url, "tooz": url, ADVISORY: url, "python-redis-lock": f"redis://127.0.0.1:{port}"}
-    groups = {name: stack.enter_context(servers(8, *SERVER, name, place)) for name, place in places.items()}
+    places = {
+        "keylatch": url,
+        "tooz": url,
+        ADVISORY: url,
+        "python-redis-lock": f"redis://127.0.0.1:{port}",
+    }
+    groups = {
+        name: stack.enter_context(servers(8, *SERVER, name, place))
+        for name, place in places.items()
+    }
 
     def compare(workload, measure, targets, rounds):
-        row("PostgreSQL", workload, "ms", {name: partial(measure, group) for name, group in groups.items()}, targets, rounds, on_page=True)
+        row(
+            "PostgreSQL",
+            workload,
+            "ms",
+            {name: partial(measure, group) for name, group in groups.items()},
+            targets,
+            rounds,
+            on_page=True,
+        )
 
     compare("lock and release", lambda group: loop(group[:1], 100), {"tooz": 4}, 9)
     compare("hand-over", lambda group: hand_over(*group), {ADVISORY: 1 / 3}, 7)
@@ -42,8 +70,22 @@ def on_postgres(stack):
         locks.snapshot()
         return crowded / alone
 
-    row("PostgreSQL", "a lock among 1,000 other claims, against none", "times", {"keylatch": among_others}, {"at most": 2}, 5)
-    row("PostgreSQL", "the helper's memory", "MB", {"keylatch": partial(helper_memory, groups["keylatch"][0])}, {"at most": 20}, 1)
+    row(
+        "PostgreSQL",
+        "a lock among 1,000 other claims, against none",
+        "times",
+        {"keylatch": among_others},
+        {"at most": 2},
+        5,
+    )
+    row(
+        "PostgreSQL",
+        "the helper's memory",
+        "MB",
+        {"keylatch": partial(helper_memory, groups["keylatch"][0])},
+        {"at most": 20},
+        1,
+    )
 
 
 def helper_memory(process):
@@ -66,8 +108,22 @@ def on_s3(stack):
             time.sleep(0.05)
         return (s3.requests() - before) / 20
 
-    row("S3 (moto)", "an uncontended lock and release", "requests", {"keylatch": requests}, {"at most": 4}, 1)
-    row("S3 (moto)", "the helper's memory", "MB", {"keylatch": partial(helper_memory, client)}, {"at most": 20}, 1)
+    row(
+        "S3 (moto)",
+        "an uncontended lock and release",
+        "requests",
+        {"keylatch": requests},
+        {"at most": 4},
+        1,
+    )
+    row(
+        "S3 (moto)",
+        "the helper's memory",
+        "MB",
+        {"keylatch": partial(helper_memory, client)},
+        {"at most": 20},
+        1,
+    )
 
     def lost_holds():
         """Each client is a helper process of its own. A lost hold raises, and so does a failed request."""
@@ -82,9 +138,19 @@ def on_s3(stack):
                 time.sleep(45)
 
         with ThreadPoolExecutor(32) as pool:
-            return sum(job.exception() is not None for job in [pool.submit(client, number) for number in range(32)])
+            return sum(
+                job.exception() is not None
+                for job in [pool.submit(client, number) for number in range(32)]
+            )
 
-    row("S3 (moto)", "32 clients on a link of 60 ms: those that lost a hold", "clients", {"keylatch": lost_holds}, {"at most": 0}, 1)
+    row(
+        "S3 (moto)",
+        "32 clients on a link of 60 ms: those that lost a hold",
+        "clients",
+        {"keylatch": lost_holds},
+        {"at most": 0},
+        1,
+    )
 
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:

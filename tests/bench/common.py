@@ -39,5 +39,7 @@ def memory_of(pids, field="VmHWM"):
     total = 0
     for pid in pids:
         with contextlib.suppress(OSError, TypeError):
-            total += int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            total += int(
+                re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+            )
     return total / 1024

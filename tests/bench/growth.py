@@ -32,7 +32,9 @@ def tasks(body, n):
     async def main():
         locks = keylatch.Locks()
         kept = locks.lock("k", shared=True)
-        await asyncio.gather(*(body(locks, kept, number) for number in range(n)), return_exceptions=True)
+        await asyncio.gather(
+            *(body(locks, kept, number) for number in range(n)), return_exceptions=True
+        )
 
     return used(lambda: asyncio.run(main()))
 
@@ -82,7 +84,11 @@ aborted_map = partial(
     "const work = locks.map(keys, () => {}, { key: String, signal: abort.signal })",
     "abort.abort(), work.catch(() => {})",
 )
-leases = partial(in_node, "", 'Promise.all(keys.map(() => locks.run("k", () => new Promise(setImmediate), { leaseMs: 50 })))')
+leases = partial(
+    in_node,
+    "",
+    'Promise.all(keys.map(() => locks.run("k", () => new Promise(setImmediate), { leaseMs: 50 })))',
+)
 
 
 def command(*args):
@@ -94,7 +100,9 @@ def local_map(as_expression, n):
     local = f"${{merge(var.more, {json.dumps(tables)})}}" if as_expression else tables
     routes = {name: {"table": f'${{local.m["{name}"]}}'} for name in tables}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "main.tf.json").write_text(json.dumps({"locals": {"m": local}, "resource": {"route": routes}}))
+        Path(folder, "main.tf.json").write_text(
+            json.dumps({"locals": {"m": local}, "resource": {"route": routes}})
+        )
         Path(folder, "rules.json").write_text('[{"type": "route", "key": "table"}]')
         return command("order", f"{folder}/main.tf.json", "--rules", f"{folder}/rules.json")
 
@@ -109,14 +117,20 @@ def prune(n):
         for providers in (Path(folder, f"s{number}/providers") for number in range(n)):
             (providers / "h/n/p/1.0.0").mkdir(parents=True)
             (providers / "h/n/p/1.0.0/linux_amd64").symlink_to(package)
-            (store / "stacks" / hashlib.sha256(bytes(providers)).hexdigest()[:32]).write_text(str(providers))
+            (store / "stacks" / hashlib.sha256(bytes(providers)).hexdigest()[:32]).write_text(
+                str(providers)
+            )
         return command("cache", "prune", "--dir", folder)
 
 
 def claims(shared, n, clock=used):
     with tempfile.TemporaryDirectory() as folder:
         locks, guards = keylatch.Locks.in_directory(folder), []
-        cost = clock(lambda: guards.extend(locks.acquire("k" if shared else str(k), shared=shared) for k in range(n)))
+        cost = clock(
+            lambda: guards.extend(
+                locks.acquire("k" if shared else str(k), shared=shared) for k in range(n)
+            )
+        )
         for guard in guards:
             guard.release()
         return cost
@@ -142,4 +156,11 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_N
 for name, (case, n) in CASES.items():
     ratio = {"keylatch": lambda case=case, n=n: case(10 * n) / case(n)}
     row("Growth", f"{10 * n:,} {name}, against {n:,}", "times", ratio, {"at most": 20}, 3)
-row("Python, a directory", "1,000 shared claims", "s", {"keylatch": partial(claims, True, 1000, timed)}, {"at most": 1}, 3)
+row(
+    "Python, a directory",
+    "1,000 shared claims",
+    "s",
+    {"keylatch": partial(claims, True, 1000, timed)},
+    {"at most": 1},
+    3,
+)

@@ -52,7 +52,12 @@ def each(job):
 
 def batch():
     items = [n // 20 for n in range(400)]
-    return timed(lambda: keylatch.Locks().map(lambda _: time.sleep(0.02), items, key=str, concurrency=20)) / 0.4
+    return (
+        timed(
+            lambda: keylatch.Locks().map(lambda _: time.sleep(0.02), items, key=str, concurrency=20)
+        )
+        / 0.4
+    )
 
 
 blocking = {

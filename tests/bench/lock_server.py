@@ -16,7 +16,9 @@ def make_lock(kind, place):
     if kind == "keylatch":
         import keylatch
 
-        locks = keylatch.Locks.connect(place) if "://" in place else keylatch.Locks.in_directory(place)
+        locks = (
+            keylatch.Locks.connect(place) if "://" in place else keylatch.Locks.in_directory(place)
+        )
         return lambda: locks.lock("k")
     if kind == "filelock":
         import filelock
@@ -25,7 +27,9 @@ def make_lock(kind, place):
     elif kind == "tooz":
         from tooz import coordination
 
-        coordinator = coordination.get_coordinator(place.replace("postgres:", "postgresql:"), str(random.random()).encode())
+        coordinator = coordination.get_coordinator(
+            place.replace("postgres:", "postgresql:"), str(random.random()).encode()
+        )
         coordinator.start()
         lock = coordinator.get_lock(b"k")
     elif kind == "python-redis-lock":
@@ -89,7 +93,9 @@ def loop(processes, count):
     """Milliseconds for each lock and release, with all the processes at it together."""
     for process in processes:
         process.stdin.write(f"{count}\n")
-    return max(int(process.stdout.readline()) for process in processes) / 1e6 / count / len(processes)
+    return (
+        max(int(process.stdout.readline()) for process in processes) / 1e6 / count / len(processes)
+    )
 
 
 def hand_over(first, second, *_):

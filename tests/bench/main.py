@@ -20,7 +20,11 @@ HEADER = "| Where | Workload | keylatch | Peers, and our ratio | Target |\n" + "
 
 def figure(samples, unit):
     middle = median(samples)
-    spread = f" ±{50 * (max(samples) - min(samples)) / middle:.0f}%" if len(samples) > 1 and middle > 0 else ""
+    spread = (
+        f" ±{50 * (max(samples) - min(samples)) / middle:.0f}%"
+        if len(samples) > 1 and middle > 0
+        else ""
+    )
     return f"{middle:,.0f} {unit}{spread}" if middle >= 100 else f"{middle:.3g} {unit}{spread}"
 
 

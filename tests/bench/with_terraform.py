@@ -19,14 +19,30 @@ def four_by_ten(way):
     with serving() as api:
         api.write_seconds = 0.5
         rules = {"raise_parallelism": True, "rules": RULES} if way == "proxy" else None
-        stack = Stack(new_rig(), api, "".join(children(10, parent, parent) for parent in "pqrs"), rules)
+        stack = Stack(
+            new_rig(), api, "".join(children(10, parent, parent) for parent in "pqrs"), rules
+        )
         if way == "chains":
             # Edges cannot order the instances of a block, so here each child is a block of its own.
-            blocks = {f"{p}{n}": {"path": key_of(p), "object_id": str(n), "data": f'{{"id": "{n}"}}'} for p in "pqrs" for n in range(10)}
+            blocks = {
+                f"{p}{n}": {"path": key_of(p), "object_id": str(n), "data": f'{{"id": "{n}"}}'}
+                for p in "pqrs"
+                for n in range(10)
+            }
             stack.write("")
-            (stack.path / "children.tf.json").write_text(json.dumps({"resource": {"restapi_object": blocks}}))
+            (stack.path / "children.tf.json").write_text(
+                json.dumps({"resource": {"restapi_object": blocks}})
+            )
             (stack.path / "rules.json").write_text(json.dumps(RULES))
-            stack.rig.run(stack.path, KEYLATCH, "order", "children.tf.json", "--rules", "rules.json", "--write")
+            stack.rig.run(
+                stack.path,
+                KEYLATCH,
+                "order",
+                "children.tf.json",
+                "--rules",
+                "rules.json",
+                "--write",
+            )
         seconds = timed(lambda: stack.run(*APPLY, *["-parallelism=1"] * (way == "serial")))
         assert (api.conflicts, api.writes) == (0, 40)
         return seconds
@@ -34,7 +50,9 @@ def four_by_ten(way):
 
 def nulls(count):
     rig = new_rig()
-    (rig.home / "main.tf").write_text(f'resource "null_resource" "x" {{\n count = {count}\n triggers = {{ parent = count.index }}\n}}')
+    (rig.home / "main.tf").write_text(
+        f'resource "null_resource" "x" {{\n count = {count}\n triggers = {{ parent = count.index }}\n}}'
+    )
     (rig.home / "keylatch.json").write_text(json.dumps(NULL_RULES))
     rig.run(rig.home, "terraform", "init")
     return rig
@@ -68,7 +86,10 @@ def of_proxy(processes):
 
 def with_aws(s3):
     rig = Rig(Path(tempfile.mkdtemp(dir=base)), TOOLS / "aws-provider/plugins")
-    skips = "".join(f"skip_{check} = true\n" for check in ("credentials_validation", "requesting_account_id", "metadata_api_check"))
+    skips = "".join(
+        f"skip_{check} = true\n"
+        for check in ("credentials_validation", "requesting_account_id", "metadata_api_check")
+    )
     (rig.home / "main.tf").write_text(
         "".join(
             f"""provider "aws" {{
@@ -91,17 +112,27 @@ def with_aws(s3):
     env = {**s3.env("", s3.port), "KEYLATCH_URL": None}
     # Not the program's own pages, which all its processes share.
     private = partial(memory_of, field="RssAnon")
-    return {name: partial(peak_memory, rig, program, private, **env) for name, program in (("keylatch", WRAPPER), ("unwrapped", "terraform"))}
+    return {
+        name: partial(peak_memory, rig, program, private, **env)
+        for name, program in (("keylatch", WRAPPER), ("unwrapped", "terraform"))
+    }
 
 
 def order(count):
     """The whole command, on resources in tens that also refer to one another."""
     rig = new_rig()
-    kids = {f"r{n}": {"parent": f"${{pa.p{n // 10}.id}}", "in": f"x-${{kid.r{n // 2}.id}}"} for n in range(1, count)}
+    kids = {
+        f"r{n}": {"parent": f"${{pa.p{n // 10}.id}}", "in": f"x-${{kid.r{n // 2}.id}}"}
+        for n in range(1, count)
+    }
     config = {"resource": {"kid": kids, "pa": {f"p{n}": {} for n in range(count // 10)}}}
     (rig.home / "main.tf.json").write_text(json.dumps(config, indent=2))
     (rig.home / "rules.json").write_text('[{"type": "kid", "key": "parent"}]')
-    return timed(lambda: rig.run(rig.home, KEYLATCH, "order", "main.tf.json", "--rules", "rules.json", "--write"))
+    return timed(
+        lambda: rig.run(
+            rig.home, KEYLATCH, "order", "main.tf.json", "--rules", "rules.json", "--write"
+        )
+    )
 
 
 def synth_aws_cdk(ordered):
@@ -111,8 +142,15 @@ def synth_aws_cdk(ordered):
     app = aws_cdk.App(outdir=tempfile.mkdtemp(dir=base))
     stack = aws_cdk.Stack(app, "s")
     for n in range(500):
-        aws_cdk.CfnResource(stack, f"R{n}", type="AWS::EC2::Route", properties={"RouteTableId": f"rtb-{n // 10}"})
-    return timed(lambda: (ordered and serialize(app, rules=[{"type": "AWS::EC2::Route", "key": "RouteTableId"}]), app.synth()))
+        aws_cdk.CfnResource(
+            stack, f"R{n}", type="AWS::EC2::Route", properties={"RouteTableId": f"rtb-{n // 10}"}
+        )
+    return timed(
+        lambda: (
+            ordered and serialize(app, rules=[{"type": "AWS::EC2::Route", "key": "RouteTableId"}]),
+            app.synth(),
+        )
+    )
 
 
 def new_rig():
@@ -123,20 +161,56 @@ def alone(where, workload, unit, run, most, rounds, **options):
     row(where, workload, unit, {"keylatch": run}, {"at most": most}, rounds, **options)
 
 
-os.environ["JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION"] = "1"
 with tempfile.TemporaryDirectory() as base, S3() as s3:
     mirror = packed_mirror(Path(base, "mirror"))
     ways = {"keylatch": "proxy", "`serialize`'s chains": "chains", "`-parallelism=1`": "serial"}
     runs = {name: partial(four_by_ten, way) for name, way in ways.items()}
-    row("Terraform", "4 parents of 10 children, ideal 5 s", "s", runs, {"at most": 5.5}, 3, on_page=True)
+    row(
+        "Terraform",
+        "4 parents of 10 children, ideal 5 s",
+        "s",
+        runs,
+        {"at most": 5.5},
+        3,
+        on_page=True,
+    )
 
     one, many = nulls(1), nulls(300)
-    alone("Terraform", "added by the proxy to an apply of one resource", "ms", partial(added_by_proxy, one), 50, 15, on_page=True)
+    alone(
+        "Terraform",
+        "added by the proxy to an apply of one resource",
+        "ms",
+        partial(added_by_proxy, one),
+        50,
+        15,
+        on_page=True,
+    )
     # Each resource is validated twice, planned twice and applied.
-    alone("Terraform", "added by the proxy to a call", "ms", lambda: added_by_proxy(many, "-parallelism=1") / 1500, 1, 5)
-    alone("Terraform", "the proxy's memory", "MB", partial(peak_memory, many, WRAPPER, of_proxy), 50, 1)
+    alone(
+        "Terraform",
+        "added by the proxy to a call",
+        "ms",
+        lambda: added_by_proxy(many, "-parallelism=1") / 1500,
+        1,
+        5,
+    )
+    alone(
+        "Terraform",
+        "the proxy's memory",
+        "MB",
+        partial(peak_memory, many, WRAPPER, of_proxy),
+        50,
+        1,
+    )
     if is_wanted(workload := "peak memory with three aws aliases"):
         row("Terraform", workload, "MB", with_aws(s3), {"unwrapped": 1 / 1.6}, 3, on_page=True)
 
     alone("Terraform", "`keylatch order`, 10,000 resources", "s", partial(order, 10_000), 1, 3)
-    alone("AWS CDK", "added to a Python synth of 500 resources", "s", lambda: synth_aws_cdk(True) - synth_aws_cdk(False), 1, 3)
+    alone(
+        "AWS CDK",
+        "added to a Python synth of 500 resources",
+        "s",
+        lambda: synth_aws_cdk(True) - synth_aws_cdk(False),
+        1,
+        3,
+    )

@@ -1,12 +1,9 @@
-import os
 import shutil
 from functools import partial
 
 import pytest
 from rig import COMMANDS, TERRAFORMS, Rig, packed_mirror, serving
 from stacks import Stack
-
-os.environ["JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION"] = "1"
 
 
 @pytest.fixture(scope="session")

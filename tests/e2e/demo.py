@@ -27,7 +27,10 @@ def main(home):
             start = time.monotonic()
             rig.start(stack, *command, "-auto-approve", TF_VAR_api_url=api.url).communicate()
             seconds = time.monotonic() - start
-            print(f"  {way:<30}{api.conflicts:>6}{len(api.children):>5} of 20{seconds:>9.2f} s", flush=True)
+            print(
+                f"  {way:<30}{api.conflicts:>6}{len(api.children):>5} of 20{seconds:>9.2f} s",
+                flush=True,
+            )
             created.append(len(api.children) == 20 and api.conflicts == 0)
         (stack / "terraform.tfstate").unlink()
     if created != [False, True, True]:

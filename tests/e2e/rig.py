@@ -24,6 +24,9 @@ COMMANDS = {
         for name in ("keylatch", "keylatch-terraform")
     },
 }
+for age in "DEPRECATED", "END_OF_LIFE":
+    os.environ[f"JSII_SILENCE_WARNING_{age}_NODE_VERSION"] = "1"
+
 APPS = {
     "python": [sys.executable, ROOT / "examples/shared-parent/app.py"],
     "typescript": ["node", ROOT / "examples/shared-parent/app.js"],
@@ -48,7 +51,9 @@ def packed_mirror(folder):
     plugins = TOOLS / "terraform/plugins"
     for binary in plugins.glob("*/*/*/*/*/terraform-provider-*"):
         host, namespace, name, version, platform, _ = binary.relative_to(plugins).parts
-        target = folder / host / namespace / name / f"terraform-provider-{name}_{version}_{platform}.zip"
+        target = (
+            folder / host / namespace / name / f"terraform-provider-{name}_{version}_{platform}.zip"
+        )
         target.parent.mkdir(parents=True)
         with zipfile.ZipFile(target, "w") as archive:
             archive.write(binary, binary.name)
@@ -76,7 +81,6 @@ class Rig:
             ),
             "AWS_EC2_METADATA_DISABLED": "true",
             "CHECKPOINT_DISABLE": "1",
-            "JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION": "1",
             "RESTAPI_SOURCE": "hashicorp/restapi",
             "TF_CLI_CONFIG_FILE": str(self.config),
             "TF_CLI_ARGS_providers_lock": f"-fs-mirror={mirror}",
@@ -131,7 +135,9 @@ class Rig:
         """The mirror has the restapi provider under another name than the registry has."""
         folder = shutil.copytree(ROOT / "examples" / name, self.home / name)
         for file in folder.glob("**/*.tf"):
-            file.write_text(file.read_text().replace("Mastercard/restapi", self.env["RESTAPI_SOURCE"]))
+            file.write_text(
+                file.read_text().replace("Mastercard/restapi", self.env["RESTAPI_SOURCE"])
+            )
         return folder
 
     def synth(self, app, api, **env):

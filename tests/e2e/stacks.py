@@ -9,7 +9,9 @@ from rig import WRAPPER, until
 
 RULES = [{"type": "restapi_object", "key": "path"}]
 APPLY = ("apply", "-auto-approve", "-no-color")
-REQUIRED = 'terraform {\n required_providers {\n restapi = { source = "hashicorp/restapi" }\n }\n}\n'
+REQUIRED = (
+    'terraform {\n required_providers {\n restapi = { source = "hashicorp/restapi" }\n }\n}\n'
+)
 
 
 def key_of(parent):
@@ -67,7 +69,12 @@ class Stack:
         """Returns the waiter."""
 
         def waiters():
-            return [each for entry in self.locks.snapshot() if entry.key == key for each in entry.waiters]
+            return [
+                each
+                for entry in self.locks.snapshot()
+                if entry.key == key
+                for each in entry.waiters
+            ]
 
         until(lambda: waiters() or apply.poll() is not None)
         assert apply.poll() is None, apply.communicate()[0]

@@ -12,14 +12,27 @@ from rig import KEYLATCH, ROOT
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
 EXAMPLE = ROOT / "examples/aws-cdk"
-CHAINS = {"Route1": ["Route0"], "Route2": ["Route1"], "Profile1": ["Profile0"], "Profile2": ["Profile1"]}
+CHAINS = {
+    "Route1": ["Route0"],
+    "Route2": ["Route1"],
+    "Profile1": ["Profile0"],
+    "Profile2": ["Profile1"],
+}
 
 
 def edges(template):
-    return {name: body["DependsOn"] for name, body in template["Resources"].items() if "DependsOn" in body}
+    return {
+        name: body["DependsOn"]
+        for name, body in template["Resources"].items()
+        if "DependsOn" in body
+    }
 
 
-@pytest.mark.parametrize("app", [(sys.executable, EXAMPLE / "app.py"), ("node", EXAMPLE / "app.js")], ids=["python", "typescript"])
+@pytest.mark.parametrize(
+    "app",
+    [(sys.executable, EXAMPLE / "app.py"), ("node", EXAMPLE / "app.js")],
+    ids=["python", "typescript"],
+)
 def test_the_example_synthesizes_and_cfn_lint_accepts_it(rig, app):
     rig.run(rig.home, *app, CDK_OUTDIR="out")
     template = rig.home / "out/network.template.json"

@@ -120,7 +120,7 @@ def test_a_damaged_entry_is_replaced(rig, lock_file):
 
 
 def test_a_lock_file_from_another_platform_never_writes_through(rig, lock_file, mirror):
-    [archive] = mirror.glob("**/terraform-provider-null*.zip")
+    [archive] = mirror.glob("registry.terraform.io/**/terraform-provider-null*.zip")
     hashes = f'"h1:{"A" * 43}=", "zh:{hashlib.sha256(archive.read_bytes()).hexdigest()}"'
     first = rig.stack("first")
     rig.run(first, WRAPPER, "init")
@@ -210,10 +210,22 @@ def test_opentofu_before_its_own_cache_lock_uses_the_store(rig):
 @pytest.mark.parametrize("origin", ["a plain init", "an unpacked mirror"])
 def test_inits_that_download_nothing_do_not_take_turns(rig, mirror, origin):
     if origin == "an unpacked mirror":
-        rig.config.write_text(rig.config.read_text().replace(str(mirror), str(TOOLS / "terraform/plugins")))
+        rig.config.write_text(
+            rig.config.read_text().replace(str(mirror), str(TOOLS / "terraform/plugins"))
+        )
     first = rig.stack("first")
-    rig.run(first, "terraform" if origin == "a plain init" else WRAPPER, "init", TF_PLUGIN_CACHE_DIR=None if origin == "a plain init" else rig.cache)
+    rig.run(
+        first,
+        "terraform" if origin == "a plain init" else WRAPPER,
+        "init",
+        TF_PLUGIN_CACHE_DIR=None if origin == "a plain init" else rig.cache,
+    )
     if origin == "an unpacked mirror":
         first = rig.stack("second", (first / ".terraform.lock.hcl").read_text())
-    shows = fake(rig, "shows", f'"{KEYLATCH}" status --json --dir "{rig.cache}/.keylatch/locks" 2>/dev/null')
-    assert [entry["key"] for entry in json.loads(rig.run(first, WRAPPER, "init", KEYLATCH_TERRAFORM=shows))] == ["store"]
+    shows = fake(
+        rig, "shows", f'"{KEYLATCH}" status --json --dir "{rig.cache}/.keylatch/locks" 2>/dev/null'
+    )
+    assert [
+        entry["key"]
+        for entry in json.loads(rig.run(first, WRAPPER, "init", KEYLATCH_TERRAFORM=shows))
+    ] == ["store"]

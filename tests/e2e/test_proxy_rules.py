@@ -14,7 +14,11 @@ def stack(rig, api):
 
 def test_bad_rules_stop_the_command_before_any_change(stack, api):
     made = stack(child())
-    for text, why in [("", "empty"), ("[\n// why\n]", "comment"), ('[{"type": "a", "key": "b", "limit": "2"}]', "quotes")]:
+    for text, why in [
+        ("", "empty"),
+        ("[\n// why\n]", "comment"),
+        ('[{"type": "a", "key": "b", "limit": "2"}]', "quotes"),
+    ]:
         (made.path / "keylatch.json").write_text(text)
         output = made.run(ok=False)
         assert "keylatch.json" in output and why in output
@@ -24,7 +28,9 @@ def test_bad_rules_stop_the_command_before_any_change(stack, api):
 
 
 def test_a_misspelt_attribute_fails_its_resource_and_lists_the_real_ones(stack, api):
-    made = stack(child() + 'resource "null_resource" "x" {}', [{"type": "restapi_object", "key": "paht"}])
+    made = stack(
+        child() + 'resource "null_resource" "x" {}', [{"type": "restapi_object", "key": "paht"}]
+    )
     output = made.run(ok=False)
     assert 'there is no "paht"' in output and "object_id, path" in output
     assert (api.writes, made.addresses()) == (0, ["null_resource.x"])
@@ -49,16 +55,29 @@ def test_match_and_sensitive_and_status(stack, api, rig):
 
 def test_remote_execution_is_pointed_to_serialize(stack):
     made = stack(child())
-    (made.path / ".terraform/terraform.tfstate").write_text(json.dumps({"backend": {"type": "remote"}}))
+    (made.path / ".terraform/terraform.tfstate").write_text(
+        json.dumps({"backend": {"type": "remote"}})
+    )
     assert "order it with serialize" in made.run(KEYLATCH_TERRAFORM="true")
 
 
-@pytest.mark.parametrize(("rules", "command", "is_proxied"), [(None, "apply", False), ([], "apply", False), (RULES, "init", False), (RULES, "plan", False), (RULES, "destroy", True)])
+@pytest.mark.parametrize(
+    ("rules", "command", "is_proxied"),
+    [
+        (None, "apply", False),
+        ([], "apply", False),
+        (RULES, "init", False),
+        (RULES, "plan", False),
+        (RULES, "destroy", True),
+    ],
+)
 def test_only_an_apply_with_rules_for_a_provider_is_proxied(stack, rig, rules, command, is_proxied):
     shows = rig.home / "shows"
     shows.write_text("#!/bin/sh\nenv\n")
     shows.chmod(0o755)
-    assert ("TF_REATTACH" in stack(child(), rules).run(command, KEYLATCH_TERRAFORM=shows)) == is_proxied
+    assert (
+        "TF_REATTACH" in stack(child(), rules).run(command, KEYLATCH_TERRAFORM=shows)
+    ) == is_proxied
 
 
 def test_explain(stack, rig):
@@ -96,13 +115,22 @@ def module_loop(rig):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(("language", "app"), [("python", "python {}/app.py"), ("typescript", "node {}/app.js")])
+@pytest.mark.parametrize(
+    ("language", "app"), [("python", "python {}/app.py"), ("typescript", "node {}/app.js")]
+)
 def test_the_cdktf_examples_deploy(rig, api, language, app):
-    settings = {"app": app.format(ROOT / "examples/cdktf-loop"), "language": language, "projectId": "loop", "sendCrashReports": "false"}
+    settings = {
+        "app": app.format(ROOT / "examples/cdktf-loop"),
+        "language": language,
+        "projectId": "loop",
+        "sendCrashReports": "false",
+    }
     (rig.home / "cdktf.json").write_text(json.dumps(settings))
     env = {"TERRAFORM_BINARY_NAME": "keylatch-terraform", "API_URL": api.url, "CI": "1"}
     output = rig.run(rig.home, NODE_MODULES / ".bin/cdktf", "deploy", "--auto-approve", **env)
     assert (api.conflicts, api.writes) == (0, 20) and "WARNING" not in output
     text = (rig.home / "cdktf.out/stacks/children/cdk.tf.json").read_text()
     assert "depends_on" not in text and "terraform_data" not in text
-    assert "TERRAFORM_BINARY_NAME" in rig.run(rig.home, NODE_MODULES / ".bin/cdktf", "synth", API_URL=api.url, CI="1")
+    assert "TERRAFORM_BINARY_NAME" in rig.run(
+        rig.home, NODE_MODULES / ".bin/cdktf", "synth", API_URL=api.url, CI="1"
+    )

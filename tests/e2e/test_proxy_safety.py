@@ -96,18 +96,38 @@ def test_a_crash_shows_its_trace(stack, api):
 def test_the_prompt_and_the_exit_code(stack, api, terraform, answer, code, writes):
     made = stack(children())
     env = {**made.rig.env, "KEYLATCH_TERRAFORM": str(terraform)}
-    done = subprocess.run([WRAPPER, "apply"], cwd=made.path, env=env, input=answer + "\n", capture_output=True, text=True)
+    done = subprocess.run(
+        [WRAPPER, "apply"],
+        cwd=made.path,
+        env=env,
+        input=answer + "\n",
+        capture_output=True,
+        text=True,
+    )
     assert "Enter a value" in done.stdout
     assert (done.returncode, api.writes) == (code, writes)
 
 
 def test_the_users_own_reattached_provider_keeps_working(stack, api, terraform):
-    made = stack(child() + 'resource "null_resource" "x" {}', [{"type": "null_resource", "key": []}, {"type": "restapi_object", "key": "path"}])
-    cookie = {"TF_PLUGIN_MAGIC_COOKIE": "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"}
-    with subprocess.Popen([RESTAPI], env=cookie, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as provider:
+    made = stack(
+        child() + 'resource "null_resource" "x" {}',
+        [{"type": "null_resource", "key": []}, {"type": "restapi_object", "key": "path"}],
+    )
+    cookie = {
+        "TF_PLUGIN_MAGIC_COOKIE": "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
+    }
+    with subprocess.Popen(
+        [RESTAPI], env=cookie, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as provider:
         try:
             address = {"Network": "unix", "String": provider.stdout.readline().split("|")[3]}
-            entry = {"Protocol": "grpc", "ProtocolVersion": 6, "Pid": provider.pid, "Test": True, "Addr": address}
+            entry = {
+                "Protocol": "grpc",
+                "ProtocolVersion": 6,
+                "Pid": provider.pid,
+                "Test": True,
+                "Addr": address,
+            }
             with made.locks.lock("null_resource"):
                 apply = made.start(TF_REATTACH_PROVIDERS=json.dumps({"hashicorp/restapi": entry}))
                 made.until_waiting("null_resource", apply)
@@ -132,7 +152,9 @@ def test_dev_overrides_keep_working_and_are_locked(stack, api, rig):
 @pytest.mark.parametrize("wrapped", [True, False])
 def test_terraform_inside_a_provisioner(stack, api, terraform, wrapped):
     inner = stack(children(parent="q"), name="inner")
-    command = f"{WRAPPER if wrapped else terraform} -chdir={inner.path} apply -auto-approve -no-color"
+    command = (
+        f"{WRAPPER if wrapped else terraform} -chdir={inner.path} apply -auto-approve -no-color"
+    )
     outer = stack(child(more=f'provisioner "local-exec" {{ command = "{command}" }}'))
     output = outer.run(ok=wrapped)
     assert (api.conflicts, api.writes) == (0, 4 if wrapped else 1)

@@ -16,8 +16,18 @@ SHAPES = {
     "count": ("", children(), [], 3),
     "for_each": ("", child(name="${each.key}", more='for_each = toset(["a", "b", "c"])'), [], 3),
     "modules": ("", 'module "m" {\n source = "./child"\n count = 3\n name = count.index\n}', [], 3),
-    "computed key": ("", 'resource "null_resource" "p" {}' + children(parent="${null_resource.p.id}"), [], 3),
-    "aliases": ("", ALIASES + child("a") + child("b", name="b", more="provider = restapi.other"), [], 2),
+    "computed key": (
+        "",
+        'resource "null_resource" "p" {}' + children(parent="${null_resource.p.id}"),
+        [],
+        3,
+    ),
+    "aliases": (
+        "",
+        ALIASES + child("a") + child("b", name="b", more="provider = restapi.other"),
+        [],
+        2,
+    ),
     "destroy": (children(), children(), ["-destroy"], 3),
     "rename": (child("old", name="old"), child("new", name="new"), [], 2),
     "create_before_destroy": (children(more=CREATE_FIRST), children(more=CREATE_FIRST), REPLACE, 6),
@@ -67,7 +77,12 @@ def test_parents_run_side_by_side(stack, api):
 def test_a_child_that_moves_holds_both_parents(stack):
     made = stack(child(parent="old"))
     made.run()
-    made.write(child(parent="new", more='update_path = "/parents/old/children/a"\nread_path = "/parents/old/children/a"'))
+    made.write(
+        child(
+            parent="new",
+            more='update_path = "/parents/old/children/a"\nread_path = "/parents/old/children/a"',
+        )
+    )
     with made.locks.lock(key_of("old")):
         apply = made.start()
         made.until_waiting(key_of("old"), apply)
@@ -93,7 +108,9 @@ def test_two_stacks_take_turns(stack, api):
 
 def test_a_script_holds_an_apply_back_on_protocol_5(stack):
     rules = [{"type": "null_*", "key": "triggers.parent"}]
-    made = stack('resource "null_resource" "x" { triggers = { parent = "/Subscriptions/S" } }', rules)
+    made = stack(
+        'resource "null_resource" "x" { triggers = { parent = "/Subscriptions/S" } }', rules
+    )
     with made.locks.lock("/subscriptions/s"):
         apply = made.start()
         made.until_waiting("/subscriptions/s", apply)
@@ -127,7 +144,11 @@ def test_aliases_reach_their_own_servers(stack, api):
     with serving() as other:
         early = child("early", name="early", more="provider = restapi.other")
         middle = child("middle", name="middle", more="provider = restapi.late")
-        late = child("late", name="late", more="provider = restapi.other\ndepends_on = [restapi_object.middle]")
+        late = child(
+            "late",
+            name="late",
+            more="provider = restapi.other\ndepends_on = [restapi_object.middle]",
+        )
         waits = f'provider "restapi" {{\n alias = "late"\n uri = "{api.url}"\n timeout = 60 + length(restapi_object.early.id)\n}}'
         stack(ALIASES.replace("URL", other.url) + waits + early + middle + late).run()
         names = [sorted(path.split("/")[-1] for path in server.children) for server in (api, other)]
@@ -150,7 +171,9 @@ def test_the_rules_are_found_from_anywhere(rig, api):
     made = Stack(rig, api, children(), rules=None, name="repo/live/stack", TF_DATA_DIR="data")
     (rig.home / "keylatch.json").write_text("outside the repository")
     (rig.home / "repo/.git").mkdir()
-    (rig.home / "repo/keylatch.json").write_text("\ufeff" + json.dumps(RULES, indent=1).replace("\n", "\r\n"))
+    (rig.home / "repo/keylatch.json").write_text(
+        "\ufeff" + json.dumps(RULES, indent=1).replace("\n", "\r\n")
+    )
     folder, made.path = made.path, rig.home
     made.run(f"-chdir={folder}", *APPLY)
     (rig.home / "repo/keylatch.json").rename(rig.home / "named.json")

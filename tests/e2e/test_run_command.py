@@ -174,7 +174,10 @@ def test_a_url_is_no_directory_and_status_creates_nothing(run, tmp_path):
     code, _, said = run("run", "--dir", "s3://bucket/locks", "k", "--", "true", cwd=tmp_path)
     assert code == 2 and "--url" in said
     code, shown, said = run("status", "--dir", "missing", cwd=tmp_path)
-    assert (code, shown) == (0, "no key is held\n") and f'{tmp_path}/missing", which does not exist' in said
+    assert (code, shown) == (
+        0,
+        "no key is held\n",
+    ) and f'{tmp_path}/missing", which does not exist' in said
     assert set(tmp_path.iterdir()) == before
 
 
@@ -185,6 +188,9 @@ def test_a_missing_separator_is_named(run):
 
 
 def test_completions_complete(run):
-    script = run("completions", "bash")[1] + "COMP_WORDS=(keylatch run --ki); COMP_CWORD=2; _keylatch keylatch --ki run; echo $COMPREPLY"
+    script = (
+        run("completions", "bash")[1]
+        + "COMP_WORDS=(keylatch run --ki); COMP_CWORD=2; _keylatch keylatch --ki run; echo $COMPREPLY"
+    )
     assert subprocess.check_output(["bash", "-c", script], text=True) == "--kill-on-loss\n"
     assert all("explain" in run("completions", shell)[1] for shell in ("zsh", "fish", "powershell"))

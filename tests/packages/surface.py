@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import keylatch
+import keylatch.aws_cdk
 import keylatch.cdktf
 
 ROOT = Path(__file__).parents[2]
@@ -24,7 +25,7 @@ def signature(function):
 
 
 def python():
-    for module in (keylatch, keylatch.cdktf):
+    for module in (keylatch, keylatch.cdktf, keylatch.aws_cdk):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if not inspect.isclass(value):
@@ -57,8 +58,10 @@ def typescript():
         "node/web-locks",
         "web-locks-types",
         "node/cdktf",
+        "node/aws-cdk",
     ):
-        text = (ROOT / f"lib/cjs/bindings-node/js/{name}.d.ts").read_text()
+        path = name.replace("node/", "bindings-node/js/") if "/" in name else f"js/{name}"
+        text = (ROOT / f"lib/types/{path}.d.ts").read_text()
         yield f"\n// {name}"
         lines = re.sub(r"(?s)/\*\*.*?\*/", "", text).splitlines()
         yield from (line for line in lines if line.strip() and not line.startswith("import"))
@@ -66,14 +69,17 @@ def typescript():
 
 def rust():
     """From rustdoc's pages, which show exactly what is public."""
+    packages = ["--package=keylatch", "--package=keylatch-remote"]
     subprocess.run(
-        ["cargo", "doc", "-q", "-p", "keylatch", "--no-deps", "--all-features"],
-        cwd=ROOT,
-        check=True,
+        ["cargo", "doc", "-q", *packages, "--no-deps", "--all-features"], cwd=ROOT, check=True
     )
-    folder = ROOT / "target/doc/keylatch"
+    for crate in "keylatch", "keylatch_remote":
+        yield from rust_crate(ROOT / "target/doc" / crate)
+
+
+def rust_crate(folder):
     for link in sorted(
-        re.findall(r'<li><a href="([a-z]+\.\w+\.html)"', (folder / "all.html").read_text())
+        re.findall(r'<li><a href="((?:\w+/)?[a-z]+\.\w+\.html)"', (folder / "all.html").read_text())
     ):
         page = (folder / link).read_text().split('id="trait-implementations"')[0]
         for code in re.findall(
@@ -87,7 +93,7 @@ def rust():
 
 
 def commands():
-    for subcommand in ([], ["run"], ["status"], ["order"], ["cache"]):
+    for subcommand in ([], ["run"], ["status"], ["order"], ["cache"], ["explain"], ["completions"]):
         yield subprocess.check_output(
             [sys.executable, "-m", "keylatch", *subcommand, "--help"], text=True
         )

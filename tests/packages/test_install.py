@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import keylatch
 import pytest
+from rig import Rig, packed_mirror, serving
+from stacks import APPLY, Stack, children
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / "tests/node_modules/.bin"
 GIT_URL = ROOT.as_uri()
 from_source = pytest.mark.from_source
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(2400)
 
 PYTHON = """
-import keylatch, keylatch.cdktf
+import os, keylatch, keylatch.aws_cdk, keylatch.cdktf
+keylatch.Locks.connect(f"file://{os.getcwd()}/locks").acquire("through the helper").release()
 locks = keylatch.Locks()
 with locks.lock("k"):
     print(locks.try_acquire("k"), locks.map(len, ["ab"], key=str))
@@ -55,6 +59,11 @@ def check_commands(folder, bin_folder):
         run(folder, bin_folder / "keylatch-terraform", "plan", KEYLATCH_TERRAFORM="echo")
         == "plan\n"
     )
+    (home := folder / "home").mkdir()
+    with serving() as api:
+        stack = Stack(Rig(home, packed_mirror(home / "mirror")), api, children())
+        stack.rig.run(stack.path, bin_folder / "keylatch-terraform", *APPLY)
+        assert (api.conflicts, api.writes) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +100,36 @@ def test_npm_in_a_strict_esm_project(tmp_path, source):
     assert [name for name in os.listdir(tmp_path / "node_modules") if name[0] != "."] == [
         "keylatch"
     ]
+
+
+@pytest.mark.parametrize("has_platform", [True, False])
+def test_npm_as_a_release_lays_it_out(tmp_path, has_platform):
+    run(ROOT, "node", "scripts/pack-release.mjs", "lib/native", tmp_path)
+    main, platform = sorted(tmp_path.glob("*.tgz"))
+    assert main.stat().st_size < 500_000 < platform.stat().st_size
+    (tmp_path / "package.json").write_text("{}")
+    packages = [main, platform] if has_platform else ["--omit=optional", main]
+    run(tmp_path, "npm", "install", "--offline", "--ignore-scripts", *packages)
+    code = 'const { Locks, engine } = require("keylatch"); new Locks().runSync("k", () => console.log(engine))'
+    assert run(tmp_path, "node", "-e", code) == ("native\n" if has_platform else "wasm\n")
+    if has_platform:
+        check_commands(tmp_path, tmp_path / "node_modules/.bin")
+
+
+def test_a_release_gets_its_repository_and_absolute_links(tmp_path):
+    for name in "package.json", "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, tmp_path)
+    run(tmp_path, "node", ROOT / "scripts/set-repository.mjs", "https://example.com/o/r", "v1")
+    assert (
+        json.loads((tmp_path / "package.json").read_text())["repository"]["url"]
+        == "git+https://example.com/o/r.git"
+    )
+    links = re.findall(r"\]\(([^)]*)\)", (tmp_path / "README.md").read_text())
+    assert all(link.startswith("https://") for link in links)
+    assert {
+        "https://example.com/o/r/blob/v1/docs/apply.md",
+        "https://example.com/o/r/raw/v1/docs/images/reaches.svg",
+    } <= set(links)
 
 
 @from_source

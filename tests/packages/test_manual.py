@@ -1,4 +1,4 @@
-"""Runs the examples in the README and docs/. Those in Rust are doctests of the core."""
+"""Runs the examples in the README and docs/. Those in Rust are doctests."""
 
 import os
 import re
@@ -37,7 +37,8 @@ def run(cwd, *command):
 
 @pytest.mark.parametrize("name", examples("python"))
 def test_python(tmp_path, name):
-    run(tmp_path, sys.executable, "-c", examples("python")[name])
+    (tmp_path / "example.py").write_text(examples("python")[name])
+    run(tmp_path, sys.executable, "example.py")
 
 
 def test_typescript(tmp_path):
@@ -52,21 +53,33 @@ def test_typescript(tmp_path):
 
 
 def test_commands(tmp_path):
-    (tmp_path / "main.tf.json").write_text("{}")
-    [rules] = examples("json").values()
-    (tmp_path / "rules.json").write_text(rules)
+    """With the files that the pages show, and each rules file in turn."""
+    (tmp_path / "node_modules").symlink_to(ROOT / "tests/node_modules")
+    (tmp_path / "package.json").write_text("{}")
+    (tmp_path / "main.tf.json").write_text('{"resource": {"null_resource": {"x": {}}}}')
+    (tmp_path / "plan.json").write_text('{"planned_values": {}}')
+    for code in examples("js").values():
+        (tmp_path / code.splitlines()[0].removeprefix("// ")).write_text(code)
+    for rules in examples("json").values():
+        (tmp_path / "rules.json").write_text(rules)
+        run(tmp_path, "keylatch", "order", "main.tf.json", "--rules", "rules.json")
     lines = [
         line
         for code in examples("sh").values()
         for line in code.splitlines()
-        if line.startswith("keylatch ")
+        if line.startswith(("keylatch ", "npx ", "node "))
     ]
-    assert lines
+    assert len(lines) > 10
     for line in lines:
         run(tmp_path, "sh", "-c", line)
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+            ], f"{page.name}: {anchor}"

@@ -12,13 +12,19 @@ def server():
     """Starts each kind of server when a test first asks for it."""
     started = {}
     with contextlib.ExitStack() as stack:
-        yield lambda kind: started.get(kind) or started.setdefault(kind, stack.enter_context(SERVERS[kind]()))
+        yield (
+            lambda kind: (
+                started.get(kind) or started.setdefault(kind, stack.enter_context(SERVERS[kind]()))
+            )
+        )
 
 
 @pytest.fixture(autouse=True)
 def use(monkeypatch, tmp_path):
     """Sets variables, in an environment that has none of the user's own."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "PG", "KEYLATCH_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("AWS_", "AZURE_", "PG", "KEYLATCH_"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("KEYLATCH_DIR", str(tmp_path / "locks"))
@@ -49,8 +55,14 @@ def start():
     with contextlib.ExitStack() as stack:
 
         def start(*command, **env):
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            process = subprocess.Popen(command, env={**os.environ, **env}, text=True, start_new_session=True, **pipes)
+            pipes = {
+                "stdin": subprocess.PIPE,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.STDOUT,
+            }
+            process = subprocess.Popen(
+                command, env={**os.environ, **env}, text=True, start_new_session=True, **pipes
+            )
             stack.enter_context(process)
             stack.callback(process.kill)
             return process

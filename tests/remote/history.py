@@ -21,16 +21,31 @@ from stacks import session_of
 
 TTL = 3
 CLIENTS, KEYS = 5, 4
-FAULTS = ["kill_app", "kill_runner", "pause", "black_hole", "lose_replies", "delay_requests", "restart"]
+FAULTS = [
+    "kill_app",
+    "kill_runner",
+    "pause",
+    "black_hole",
+    "lose_replies",
+    "delay_requests",
+    "restart",
+]
 
 
 class Client:
     def __init__(self, run, name):
         self.name, self.relay = name, run.enter_context(Relay(run.store.server.port))
-        arguments = map(str, [Path(__file__).with_name("history_client.py"), run.log, name, TTL, run.threads, KEYS])
+        arguments = map(
+            str,
+            [Path(__file__).with_name("history_client.py"), run.log, name, TTL, run.threads, KEYS],
+        )
         env = {**os.environ, **run.store.env(self.relay.port)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = run.enter_context(subprocess.Popen([sys.executable, *arguments], env=env, text=True, start_new_session=True, **pipes))
+        self.process = run.enter_context(
+            subprocess.Popen(
+                [sys.executable, *arguments], env=env, text=True, start_new_session=True, **pipes
+            )
+        )
         run.callback(self.kill_runner)
         self.expect("ready")
 
@@ -75,7 +90,11 @@ class Run(contextlib.ExitStack):
                 each.relay.reset()
         else:
             relay = client.relay
-            {"black_hole": relay.cut, "lose_replies": relay.replies_pass.clear, "delay_requests": relay.requests_pass.clear}[fault]()
+            {
+                "black_hole": relay.cut,
+                "lose_replies": relay.replies_pass.clear,
+                "delay_requests": relay.requests_pass.clear,
+            }[fault]()
             sleep((1.5 if fault == "black_hole" else self.rng.uniform(0.3, 1.2)) * TTL)
             if fault == "lose_replies":
                 relay.reset()
@@ -115,7 +134,10 @@ def check(holds, faults):
 
     def kept_its_place(hold):
         # A waiter whose session is lost queues again.
-        hit = (name in (None, hold["client"]) and start < hold["granted"] and hold["asked"] < end + TTL for _, name, start, end in faults)
+        hit = (
+            name in (None, hold["client"]) and start < hold["granted"] and hold["asked"] < end + TTL
+            for _, name, start, end in faults
+        )
         return hold["queued"] is not None and not any(hit)
 
     by_key, found = defaultdict(list), []
@@ -132,7 +154,12 @@ def check(holds, faults):
             before = highest if hold["limit"] == 1 else highest_exclusive
             if before and before["fence"] >= hold["fence"]:
                 found.append(("falling fence", [before, hold]))
-            if hold["limit"] == 1 and last_asked and (hold["queued"] or 1e99) < last_asked["asked"] and kept_its_place(hold):
+            if (
+                hold["limit"] == 1
+                and last_asked
+                and (hold["queued"] or 1e99) < last_asked["asked"]
+                and kept_its_place(hold)
+            ):
                 found.append(("out of order", [hold, last_asked]))
             highest = max(highest or hold, hold, key=lambda each: each["fence"])
             highest_exclusive = hold if hold["limit"] == 1 else highest_exclusive
@@ -152,5 +179,7 @@ if __name__ == "__main__":
     random.Random(seed).shuffle(faults)
     with SERVERS[kind]() as server:
         holds, violations = history(server.new_store(), wanted, faults, seed, threads=16)
-    print(f"{kind}: {len(holds)} holds, {len(faults)} faults, violations: {dict(Counter(kind for kind, _ in violations))}")
+    print(
+        f"{kind}: {len(holds)} holds, {len(faults)} faults, violations: {dict(Counter(kind for kind, _ in violations))}"
+    )
     sys.exit(json.dumps(violations[0], indent=1) if violations else 0)

@@ -15,7 +15,13 @@ from time import monotonic, sleep
 
 import keylatch
 
-path, seed, ttl, threads, key_count = sys.argv[1], sys.argv[2], float(sys.argv[3]), int(sys.argv[4]), int(sys.argv[5])
+path, seed, ttl, threads, key_count = (
+    sys.argv[1],
+    sys.argv[2],
+    float(sys.argv[3]),
+    int(sys.argv[4]),
+    int(sys.argv[5]),
+)
 log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 stays, mine = threading.Semaphore(0), threading.local()
 
@@ -30,7 +36,15 @@ def hold(rng, keys):
     keys, limit = rng.sample(keys, rng.choice([1, 1, 2])), rng.choice([1, 1, 1, 2, 1000])
     mine.queued, asked = None, monotonic()
     with locks.lock(keys, limit=limit, timeout=rng.choice([None, None, None, 0, 0.01])) as guard:
-        record = {"client": seed, "keys": keys, "limit": limit, "fence": guard.fence, "asked": asked, "queued": mine.queued, "granted": monotonic()}
+        record = {
+            "client": seed,
+            "keys": keys,
+            "limit": limit,
+            "fence": guard.fence,
+            "asked": asked,
+            "queued": mine.queued,
+            "granted": monotonic(),
+        }
         until = record["granted"] + rng.random() / 500
         if stays.acquire(blocking=False):
             until += 2 * ttl

@@ -43,12 +43,20 @@ class Relay:
     def accept(self):
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=self.serve, args=self.listener.accept()[:1], daemon=True).start()
+                threading.Thread(
+                    target=self.serve, args=self.listener.accept()[:1], daemon=True
+                ).start()
 
     def serve(self, client):
-        with contextlib.suppress(OSError), client, socket.create_connection(("127.0.0.1", self.target)) as server:
+        with (
+            contextlib.suppress(OSError),
+            client,
+            socket.create_connection(("127.0.0.1", self.target)) as server,
+        ):
             self.sockets |= {client, server}
-            replies = threading.Thread(target=self.copy, args=(server, client, self.replies_pass), daemon=True)
+            replies = threading.Thread(
+                target=self.copy, args=(server, client, self.replies_pass), daemon=True
+            )
             replies.start()
             self.copy(client, server, self.requests_pass)
             replies.join()

@@ -74,22 +74,63 @@ class Postgres(contextlib.ExitStack):
         super().__init__()
         self.folder, self.port = self.enter_context(unprivileged_folder()), free_port()
         (self.folder / "password").write_text(PASSWORD)
-        self.run(tool("postgresql") / "initdb", "-U", "admin", "-A", "scram-sha-256", "--pwfile=password", "--no-sync", "data")
+        self.run(
+            tool("postgresql") / "initdb",
+            "-U",
+            "admin",
+            "-A",
+            "scram-sha-256",
+            "--pwfile=password",
+            "--no-sync",
+            "data",
+        )
         self.options = f"-p {self.port} -h 127.0.0.1 -k '' -N 200"
         if tls:
             self.certificate = self.folder / "data/server.crt"
-            subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE"]
-            self.run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", "data/server.key", "-out", self.certificate)
+            subject = [
+                "-subj",
+                "/CN=localhost",
+                "-addext",
+                "subjectAltName=DNS:localhost",
+                "-addext",
+                "basicConstraints=critical,CA:FALSE",
+            ]
+            self.run(
+                "openssl",
+                "req",
+                "-x509",
+                "-newkey",
+                "rsa:2048",
+                "-nodes",
+                *subject,
+                "-keyout",
+                "data/server.key",
+                "-out",
+                self.certificate,
+            )
             self.options += " -l"
         self.control("start")
         self.callback(self.control, "stop")
 
     def run(self, *command):
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **UNPRIVILEGED)
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, **UNPRIVILEGED
+        )
         assert done.returncode == 0, done.stdout + done.stderr
 
     def control(self, action):
-        self.run(tool("postgresql") / "pg_ctl", action, "-D", "data", "-l", "log", "-m", "immediate", "-o", self.options)
+        self.run(
+            tool("postgresql") / "pg_ctl",
+            action,
+            "-D",
+            "data",
+            "-l",
+            "log",
+            "-m",
+            "immediate",
+            "-o",
+            self.options,
+        )
 
     def connect(self, database="postgres"):
         connection = psycopg2.connect(self.env(database, self.port)["KEYLATCH_URL"])
@@ -97,7 +138,10 @@ class Postgres(contextlib.ExitStack):
         return connection
 
     def sql(self, database, statement):
-        with contextlib.closing(self.connect(database)) as connection, connection.cursor() as cursor:
+        with (
+            contextlib.closing(self.connect(database)) as connection,
+            connection.cursor() as cursor,
+        ):
             cursor.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
@@ -123,7 +167,11 @@ class PgBouncer(contextlib.ExitStack):
             "pool_mode = transaction\ndefault_pool_size = 3\nmax_client_conn = 500\n"
             "auth_type = scram-sha-256\nauth_file = users\n"
         )
-        self.enter_context(running(tool("pgbouncer") / "pgbouncer", "-q", "pgbouncer.ini", cwd=folder, **UNPRIVILEGED))
+        self.enter_context(
+            running(
+                tool("pgbouncer") / "pgbouncer", "-q", "pgbouncer.ini", cwd=folder, **UNPRIVILEGED
+            )
+        )
         until(lambda: listens(self.port))
         self.env = self.postgres.env
 
@@ -134,12 +182,16 @@ class PgBouncer(contextlib.ExitStack):
 class S3(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
-        moto = running(sys.executable, Path(__file__).with_name("fake_s3.py"), stdout=subprocess.PIPE)
+        moto = running(
+            sys.executable, Path(__file__).with_name("fake_s3.py"), stdout=subprocess.PIPE
+        )
         self.port = int(self.enter_context(moto).stdout.readline())
 
     def http(self, method, path, body=None):
         headers = {"Content-Type": "application/json", "Authorization": "AWS dummy:dummy"}
-        with urlopen(Request(f"http://127.0.0.1:{self.port}/{path}", body, headers, method=method)) as response:
+        with urlopen(
+            Request(f"http://127.0.0.1:{self.port}/{path}", body, headers, method=method)
+        ) as response:
             return response.read()
 
     def requests(self):
@@ -165,23 +217,56 @@ class S3(contextlib.ExitStack):
 class Azurite(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
-        flags = ["--blobHost=127.0.0.1", "--blobPort=0", "--inMemoryPersistence", "--disableTelemetry", "--silent", "--skipApiVersionCheck"]
+        flags = [
+            "--blobHost=127.0.0.1",
+            "--blobPort=0",
+            "--inMemoryPersistence",
+            "--disableTelemetry",
+            "--silent",
+            "--skipApiVersionCheck",
+        ]
         env = {**os.environ, "AZURITE_ACCOUNTS": f"dummy:{AZURE_KEY}"}
         folder = self.enter_context(tempfile.TemporaryDirectory())
-        azurite = self.enter_context(running(NODE_MODULES / ".bin/azurite-blob", *flags, cwd=folder, env=env, stdout=subprocess.PIPE))
+        azurite = self.enter_context(
+            running(
+                NODE_MODULES / ".bin/azurite-blob",
+                *flags,
+                cwd=folder,
+                env=env,
+                stdout=subprocess.PIPE,
+            )
+        )
         listening = next(line for line in azurite.stdout if "listens on" in line)
         self.port = int(re.search(r":(\d+)$", listening)[1])
 
     def new_store(self):
-        name, headers = next(NAMES), {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
-        lines = ["PUT", *[""] * 11, *map(":".join, headers.items()), f"/dummy/dummy/{name}", "restype:container"]
+        name, headers = (
+            next(NAMES),
+            {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"},
+        )
+        lines = [
+            "PUT",
+            *[""] * 11,
+            *map(":".join, headers.items()),
+            f"/dummy/dummy/{name}",
+            "restype:container",
+        ]
         signature = hmac.digest(base64.b64decode(AZURE_KEY), "\n".join(lines).encode(), "sha256")
         headers["Authorization"] = f"SharedKey dummy:{base64.b64encode(signature).decode()}"
-        urlopen(Request(f"http://127.0.0.1:{self.port}/dummy/{name}?restype=container", None, headers, method="PUT")).close()
+        urlopen(
+            Request(
+                f"http://127.0.0.1:{self.port}/dummy/{name}?restype=container",
+                None,
+                headers,
+                method="PUT",
+            )
+        ).close()
         return Store(self, name)
 
     def env(self, name, port):
-        connection = f"AccountName=dummy;AccountKey={AZURE_KEY};BlobEndpoint=http://127.0.0.1:{port}/dummy"
+        connection = (
+            f"AccountName=dummy;AccountKey={AZURE_KEY};BlobEndpoint=http://127.0.0.1:{port}/dummy"
+        )
         return {"KEYLATCH_URL": f"az://{name}/locks", "AZURE_STORAGE_CONNECTION_STRING": connection}
 
 

@@ -14,7 +14,9 @@ def test_the_backend_conforms(store, use):
     use({"KEYLATCH_CONFORMANCE": 1})
     # The same packages as in `make test-rust`, so that nothing is built twice.
     packages = [f"--package=keylatch{name}" for name in ("", "-order", "-terraform", "-remote")]
-    subprocess.run(["cargo", "test", *packages, "--all-features", "--test=conformance"], cwd=ROOT, check=True)
+    subprocess.run(
+        ["cargo", "test", *packages, "--all-features", "--test=conformance"], cwd=ROOT, check=True
+    )
 
 
 def test_the_scenarios_in_python(store):
@@ -32,4 +34,9 @@ def test_the_scenarios_in_node(store):
         if (!("maxWaiters" in scenario)) await play(api, scenario, api.Locks.connect());
       }}
       console.log("done");"""
-    assert subprocess.check_output(["node", "--input-type=module", "-e", code], cwd=NODE_MODULES.parent) == b"done\n"
+    assert (
+        subprocess.check_output(
+            ["node", "--input-type=module", "-e", code], cwd=NODE_MODULES.parent
+        )
+        == b"done\n"
+    )

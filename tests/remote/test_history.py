@@ -8,8 +8,8 @@ pytestmark = pytest.mark.timeout(400)
 BROKEN = {
     "short lease": ("expires = moment + lease", "expires = moment + lease / 20", {"overlap"}),
     "falling tickets": (
-        "greatest(state.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint)",
-        "state.last_ticket - 1",
+        "greatest(common.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint)",
+        "common.last_ticket - 1",
         {"falling fence", "out of order"},
     ),
 }
@@ -19,7 +19,9 @@ BROKEN = {
 def test_no_fault_breaks_the_rules(store):
     holds, violations = history(store, 500, FAULTS)
     assert violations == []
-    assert any(hold["queued"] for hold in holds) and any(hold["held"] > hold["granted"] + 1 for hold in holds)
+    assert any(hold["queued"] for hold in holds) and any(
+        hold["held"] > hold["granted"] + 1 for hold in holds
+    )
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
@@ -27,7 +29,9 @@ def test_no_fault_breaks_the_rules(store):
 def test_the_checker_catches_a_broken_protocol(store, fault):
     right, wrong, expected = BROKEN[fault]
     keylatch.Locks.connect().acquire("makes the schema").release()
-    [(source,)] = store.server.sql(store.name, "SELECT pg_get_functiondef('keylatch.apply'::regproc)")
+    [(source,)] = store.server.sql(
+        store.name, "SELECT pg_get_functiondef('keylatch.apply'::regproc)"
+    )
     assert right in source
     store.server.sql(store.name, source.replace(right, wrong))
     _, violations = history(store, 500, ["black_hole"])

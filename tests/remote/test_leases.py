@@ -48,7 +48,9 @@ def test_a_hold_outlasts_its_ttl_a_stopped_app_and_a_reset(store, relay, start):
     holder.stdout.readline()
     holder.send_signal(signal.SIGSTOP)
     relay.reset()
-    with pytest.raises(keylatch.LockTimeoutError, match=f"process {holder.pid} on {os.uname().nodename!r}"):
+    with pytest.raises(
+        keylatch.LockTimeoutError, match=f"process {holder.pid} on {os.uname().nodename!r}"
+    ):
         keylatch.Locks.connect().acquire("k", timeout=1.5 * TTL)
     holder.send_signal(signal.SIGCONT)
     assert holder.communicate("\n")[0] == "False\n"
@@ -111,7 +113,19 @@ def test_a_javascript_body_is_aborted(store, relay, start):
 @pytest.mark.parametrize("kills", [False, True])
 def test_a_command_is_interrupted_once(store, relay, start, kills):
     flags = ["--kill-on-loss"] * kills
-    run = start(KEYLATCH, "run", "--ttl", str(TTL), *flags, "k", "--", sys.executable, "-c", LISTENER, **store.env(relay.port))
+    run = start(
+        KEYLATCH,
+        "run",
+        "--ttl",
+        str(TTL),
+        *flags,
+        "k",
+        "--",
+        sys.executable,
+        "-c",
+        LISTENER,
+        **store.env(relay.port),
+    )
     fence = int(run.stdout.readline().split()[1])
     relay.cut()
     with keylatch.Locks.connect().lock("k") as guard:

@@ -18,7 +18,9 @@ on_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
 
 def run(*args):
     """A new process, because a table reads the environment once."""
-    done = subprocess.run([KEYLATCH, "run", *args, "k", "--", "echo", "ran"], capture_output=True, text=True)
+    done = subprocess.run(
+        [KEYLATCH, "run", *args, "k", "--", "echo", "ran"], capture_output=True, text=True
+    )
     assert PASSWORD not in done.stderr
     assert (done.returncode, done.stdout) in [(0, "ran\n"), (2, "")], done.stderr
     return done.stderr or "ran"
@@ -65,7 +67,15 @@ def test_the_url_wins_over_the_directory_except_for_dir(tmp_path, use):
 
 @on_postgres
 def test_the_pg_variables_and_the_password_file(store, use, tmp_path):
-    use({"KEYLATCH_URL": "postgres://", "PGHOST": "127.0.0.1", "PGPORT": store.server.port, "PGUSER": "admin", "PGDATABASE": store.name})
+    use(
+        {
+            "KEYLATCH_URL": "postgres://",
+            "PGHOST": "127.0.0.1",
+            "PGPORT": store.server.port,
+            "PGUSER": "admin",
+            "PGDATABASE": store.name,
+        }
+    )
     (tmp_path / "pgpass").write_text(f"# mine\r\n127.0.0.1:*:*:admin:{PASSWORD}\r\n")
     use({"PGPASSFILE": tmp_path / "pgpass"})
     assert run() == "ran"
@@ -89,7 +99,9 @@ def test_tls():
 @on_postgres
 def test_clients_that_make_the_schema_at_once(store):
     with ThreadPoolExecutor(12) as pool:
-        assert all(said == "ran" or "waiting for" in said for said in pool.map(lambda _: run(), range(12)))
+        assert all(
+            said == "ran" or "waiting for" in said for said in pool.map(lambda _: run(), range(12))
+        )
 
 
 @on_postgres
@@ -124,7 +136,13 @@ def check_sample():
     locks = keylatch.Locks.connect()
     [entry] = locks.snapshot()
     [holder] = entry.holders
-    assert (entry.key, holder.label, holder.limit, holder.pid, holder.host) == ("a", "hi", 2, 42, "runner")
+    assert (entry.key, holder.label, holder.limit, holder.pid, holder.host) == (
+        "a",
+        "hi",
+        2,
+        42,
+        "runner",
+    )
     assert locks.try_acquire("a") is None
     with locks.lock("a", limit=2) as guard:
         assert guard.fence > 8_000_000_000_000_000
@@ -144,11 +162,15 @@ def test_aws_profiles(store, use, monkeypatch, tmp_path):
     assert "no AWS credentials" in run()
     use({"AWS_PROFILE": "ci", "AWS_SHARED_CREDENTIALS_FILE": tmp_path / "credentials"})
     assert 'no AWS profile named "ci"' in run()
-    (tmp_path / "credentials").write_text(f"[ci]\r\naws_access_key_id = dummy\r\naws_secret_access_key={PASSWORD}\r\n")
+    (tmp_path / "credentials").write_text(
+        f"[ci]\r\naws_access_key_id = dummy\r\naws_secret_access_key={PASSWORD}\r\n"
+    )
     assert run() == "ran"
 
     (tmp_path / "credentials").write_text("[ci]\nrole_arn = arn:aws:iam::123456789012:role/ci\n")
-    (tmp_path / "aws").write_text("""#!/bin/sh\necho '{"AccessKeyId": "dummy", "SecretAccessKey": "dummy"}'; : >"$0.ran"\n""")
+    (tmp_path / "aws").write_text(
+        """#!/bin/sh\necho '{"AccessKeyId": "dummy", "SecretAccessKey": "dummy"}'; : >"$0.ran"\n"""
+    )
     (tmp_path / "aws").chmod(0o755)
     use({"PATH": f"{tmp_path}:/usr/bin:/bin"})
     assert run() == "ran" and (tmp_path / "aws.ran").exists()

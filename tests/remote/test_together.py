@@ -36,7 +36,11 @@ def test_python_node_and_a_command_are_granted_in_order_of_arrival(store, start,
     log = tmp_path / "log"
     python = f"import keylatch\nwith keylatch.Locks.connect().lock('k') as g, open('{log}', 'a') as f: print(g.fence, 'python', file=f)"
     node = f"""require("{NODE_MODULES}/keylatch").Locks.connect().run("k", (g) => fs.appendFileSync("{log}", g.fence + " node\\n"))"""
-    commands = [("node", "-e", node), (KEYLATCH, "run", "k", "--", "sh", "-c", f"echo $KEYLATCH_FENCE command >>{log}"), (sys.executable, "-c", python)]
+    commands = [
+        ("node", "-e", node),
+        (KEYLATCH, "run", "k", "--", "sh", "-c", f"echo $KEYLATCH_FENCE command >>{log}"),
+        (sys.executable, "-c", python),
+    ]
     locks, started = keylatch.Locks.connect(), []
     with locks.lock("k"):
         for command in commands:
@@ -96,7 +100,9 @@ def test_an_unreachable_store_stops_the_apply_before_it_begins(store, runner):
 def test_map_threads_and_pickling_use_one_connection(store):
     locks = pickle.loads(pickle.dumps(keylatch.Locks.connect()))
     assert locks.map(abs, range(300), key=lambda n: str(n % 30)) == list(range(300))
-    assert store.server.sql("postgres", f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{store.name}'") == [(1,)]
+    assert store.server.sql(
+        "postgres", f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{store.name}'"
+    ) == [(1,)]
     assert locks.snapshot() == []
 
 

@@ -40,7 +40,9 @@ class Outcome(Generic[Item, Result]):
     __module__ = "keylatch"
     __slots__ = ("error", "index", "item", "value")
 
-    def __init__(self, item: Item, index: int, value: Result | None, error: BaseException | None) -> None:
+    def __init__(
+        self, item: Item, index: int, value: Result | None, error: BaseException | None
+    ) -> None:
         self.item = item
         self.index = index
         """Its position in the input."""
@@ -97,7 +99,11 @@ class Batch:
         self._is_paused = False
 
     def bind(
-        self, runtime: Asyncio | Trio | Gevent | Threads, waiter: str, task: int | None, spawn: Callable[[Turn, int], None]
+        self,
+        runtime: Asyncio | Trio | Gevent | Threads,
+        waiter: str,
+        task: int | None,
+        spawn: Callable[[Turn, int], None],
     ) -> None:
         self._runtime, self._waiter, self._task, self._spawn = runtime, waiter, task, spawn
 
@@ -236,7 +242,9 @@ class Batch:
 class Results:
     """The input and the output of a `map`."""
 
-    def __init__(self, batch: Batch, items: Iterable[Any], progress: Callable[[int, int], object] | None) -> None:
+    def __init__(
+        self, batch: Batch, items: Iterable[Any], progress: Callable[[int, int], object] | None
+    ) -> None:
         if progress is not None:
             check_function("progress", progress)
         for item in list(items):

@@ -79,7 +79,9 @@ async def run_map(batch: Batch, collect: Callable[[], None]) -> None:
 class _Input:
     """Reads a stream's items. Async input has a task of its own, so that outcomes do not wait for it."""
 
-    def __init__(self, batch: Batch, runtime: Asyncio | Trio, items: Iterator[Any] | AsyncIterator[Any]) -> None:
+    def __init__(
+        self, batch: Batch, runtime: Asyncio | Trio, items: Iterator[Any] | AsyncIterator[Any]
+    ) -> None:
         self._batch, self._runtime = batch, runtime
         self._items: Any = items
         self.is_open, self.is_reading = True, False
@@ -123,7 +125,9 @@ class _Input:
         self.is_open, self.error = False, None if isinstance(error, StopIteration) else error
 
 
-async def run_stream(batch: Batch, items: Iterator[Any] | AsyncIterator[Any]) -> AsyncGenerator[Outcome[Any, Any], None]:
+async def run_stream(
+    batch: Batch, items: Iterator[Any] | AsyncIterator[Any]
+) -> AsyncGenerator[Outcome[Any, Any], None]:
     runtime = _bind(batch, "stream")
     source = _Input(batch, runtime, items)
     try:

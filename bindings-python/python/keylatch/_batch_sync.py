@@ -44,7 +44,9 @@ def _bind(batch: Batch, waiter: str) -> tuple[Gevent | Threads, Gevent | Threads
     return sleeper, workers
 
 
-def _close(batch: Batch, runtime: Gevent | Threads, workers: Gevent | Threads, error: BaseException | None) -> None:
+def _close(
+    batch: Batch, runtime: Gevent | Threads, workers: Gevent | Threads, error: BaseException | None
+) -> None:
     """Gives up every wait, and lets the running items finish. A second Ctrl-C ends that too."""
     workers.close()
     batch.stop(error)
@@ -85,7 +87,10 @@ def run_stream(batch: Batch, items: Iterator[Any]) -> Generator[Outcome[Any, Any
                 try:
                     batch.add_or_fail(next(items))
                 except Exception as error:
-                    has_input, input_error = False, None if isinstance(error, StopIteration) else error
+                    has_input, input_error = (
+                        False,
+                        None if isinstance(error, StopIteration) else error,
+                    )
             elif batch.has_items:
                 runtime.sleep(seconds)
             else:

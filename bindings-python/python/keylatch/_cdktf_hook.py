@@ -162,8 +162,18 @@ class Hook:
         """Writes the rules into the stack, for `keylatch-terraform` to find. Returns warnings."""
         if self.apply_rules is None:
             return []
-        binary_name, hcl = (os.environ.get(name) for name in ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT"))
-        response = ask({"at_apply": {"rules": self.apply_rules, "binary_name": binary_name, "writes_hcl": hcl in ("true", "1")}})
+        binary_name, hcl = (
+            os.environ.get(name) for name in ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT")
+        )
+        response = ask(
+            {
+                "at_apply": {
+                    "rules": self.apply_rules,
+                    "binary_name": binary_name,
+                    "writes_hcl": hcl in ("true", "1"),
+                }
+            }
+        )
         self._stack.add_override("//.keylatch", response["comment"])
         return list(response["warnings"])
 
@@ -182,7 +192,9 @@ class Hook:
                     )
             others = [hook for hook in tree.hooks.values() if hook is not self]
             stacks = [request, *(hook._request() for hook in others)]
-            compared = ask({"compare_stacks": {"stacks": stacks, "link_option": "stack_dependencies=True"}})
+            compared = ask(
+                {"compare_stacks": {"stacks": stacks, "link_option": "stack_dependencies=True"}}
+            )
             tree.report = CrossStackReport(set(others), compared)
         own = tree.report.stacks[self._name]
         for other in tree.hooks.values():

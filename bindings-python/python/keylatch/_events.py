@@ -30,7 +30,9 @@ class LockEvent:
     __module__ = "keylatch"
     __slots__ = ("duration", "keys", "label", "message", "type")
 
-    def __init__(self, type: str, keys: tuple[str, ...], label: str | None, duration: float, message: str) -> None:
+    def __init__(
+        self, type: str, keys: tuple[str, ...], label: str | None, duration: float, message: str
+    ) -> None:
         self.type = type
         """`waiting`, `acquired`, `released`, `gave_up`, `slow` for the warning, or `lost`."""
         self.keys = keys

@@ -13,7 +13,11 @@ def find_executable() -> str:
     packages = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     # Each of pip's schemes puts the scripts a fixed way from the packages: --target, then a prefix
     # or a user's folder. The last is for an editable install.
-    ways = ["Scripts", "bin", "../Scripts", "../../Scripts"] if os.name == "nt" else ["bin", "../../../bin"]
+    ways = (
+        ["Scripts", "bin", "../Scripts", "../../Scripts"]
+        if os.name == "nt"
+        else ["bin", "../../../bin"]
+    )
     folders = [os.path.normpath(os.path.join(packages, way)) for way in ways]
     for folder in (*folders, os.path.dirname(sys.executable)):
         if os.path.isfile(path := os.path.join(folder, name)):

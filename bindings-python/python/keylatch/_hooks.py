@@ -30,7 +30,9 @@ def listed(keys: Iterable[object], most: int) -> list[object] | None:
 def as_float(value: Any, must_be_whole: bool) -> float | None:
     """`None` if it is no such number."""
     kind = type(value)
-    if kind is bool or not (hasattr(kind, "__index__") or (hasattr(kind, "__float__") and not must_be_whole)):
+    if kind is bool or not (
+        hasattr(kind, "__index__") or (hasattr(kind, "__float__") and not must_be_whole)
+    ):
         return None
     try:
         return float(value.__index__() if must_be_whole else value)
@@ -49,7 +51,12 @@ def install() -> None:
     hooks: list[Any] = [
         *(listed, as_float, call_site),
         *(_events.debugging, _events.emit),
-        *(_owners.current_greenlet, _owners.current_task, _owners.on_main_thread, _owners.thread_digest),
+        *(
+            _owners.current_greenlet,
+            _owners.current_task,
+            _owners.on_main_thread,
+            _owners.thread_digest,
+        ),
         *(_waits.Done, _waits.Entering, _waits.enter_guard, _waits.hold_in_greenlet),
         *(_report.snapshot, _report.describe_guard, _report.leaked, _report.leave_lost_block),
         *(_report.backend_failed, _report.deadlock, _report.queue_full, _report.timed_out),

@@ -74,4 +74,5 @@ def _assembly() -> dict[str, Any]:
     signature = {"static": True, "variadic": True, "parameters": parameters, "returns": anything}
     methods = [{"name": name, **signature} for name in ("addGroup", "addRules")]
     hook = {"kind": "class", "fqn": _CLASS, "name": "Hook", "assembly": _PACKAGE["name"]}
-    return {**_PACKAGE, "schema": "jsii/0.10.0", "types": {_CLASS: {**hook, "methods": methods}}}
+    versions = {"schema": "jsii/0.10.0", "jsiiVersion": "1.19.0"}
+    return {**_PACKAGE, **versions, "types": {_CLASS: {**hook, "methods": methods}}}

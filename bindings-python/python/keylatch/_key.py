@@ -24,4 +24,6 @@ def _text(part: object) -> str:
         return int.__repr__(part)
     if isinstance(part, getattr(sys.modules.get("uuid"), "UUID", ())):
         return str(part)
-    raise TypeError(f"each part of a key must be a str, an int or a UUID, not {type(part).__name__}")
+    raise TypeError(
+        f"each part of a key must be a str, an int or a UUID, not {type(part).__name__}"
+    )

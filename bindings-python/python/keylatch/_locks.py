@@ -13,7 +13,14 @@ from ._waits import hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+    from collections.abc import (
+        AsyncGenerator,
+        AsyncIterable,
+        Awaitable,
+        Callable,
+        Generator,
+        Iterable,
+    )
     from typing import Any, Literal, TypeVar, overload
 
     from ._events import LockEvent
@@ -62,7 +69,11 @@ class Locks(Table):
 
     @staticmethod
     def in_directory(
-        path: str | os.PathLike[str] | None = None, *, warn_after: float | None = 60.0, on_event: Listener = None, call_sites: bool = False
+        path: str | os.PathLike[str] | None = None,
+        *,
+        warn_after: float | None = 60.0,
+        on_event: Listener = None,
+        call_sites: bool = False,
     ) -> Locks:
         """The same table for every process on this machine that gives this directory.
 
@@ -71,13 +82,20 @@ class Locks(Table):
         if path is not None and not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"path must be a str or a path, not {type(path).__name__}")
         directory = prepare_directory(None if path is None else os.fsdecode(path))
-        locks = Locks(warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=(directory,))
+        locks = Locks(
+            warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=(directory,)
+        )
         locks._path = directory
         return locks
 
     @staticmethod
     def connect(
-        url: str | None = None, *, ttl: float = 60.0, warn_after: float | None = 60.0, on_event: Listener = None, call_sites: bool = False
+        url: str | None = None,
+        *,
+        ttl: float = 60.0,
+        warn_after: float | None = 60.0,
+        on_event: Listener = None,
+        call_sites: bool = False,
     ) -> Locks:
         """The same table for every machine that gives this URL. The default is `$KEYLATCH_URL`.
 
@@ -88,7 +106,9 @@ class Locks(Table):
         if not (url := os.environ.get("KEYLATCH_URL") if url is None else url):
             raise LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL")
         shared = find_executable(), url, ttl
-        locks = Locks(warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=shared)
+        locks = Locks(
+            warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=shared
+        )
         locks._store = url, ttl
         return locks
 
@@ -275,7 +295,9 @@ class Locks(Table):
         """Like `stream`, with tasks, for `async for`. `items` may be async too."""
         batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
         source: Any = items
-        return _batch_async.run_stream(batch, aiter(source) if hasattr(source, "__aiter__") else iter(source))
+        return _batch_async.run_stream(
+            batch, aiter(source) if hasattr(source, "__aiter__") else iter(source)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         from functools import partial

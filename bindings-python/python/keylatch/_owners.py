@@ -91,5 +91,9 @@ class Names:
         if live is None:
             return f"a finished task on {words}"
         if hasattr(live, "switch"):
-            return words if live.parent is None else f"greenlet {getattr(live, 'name', task)!r} on {words}"
+            return (
+                words
+                if live.parent is None
+                else f"greenlet {getattr(live, 'name', task)!r} on {words}"
+            )
         return f"task {live.get_name() if hasattr(live, 'get_name') else live.name!r} on {words}"

@@ -20,7 +20,9 @@ from ._snapshot import Claim, KeyInfo, Snapshot, in_one_line
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # Label, limit, thread, task, process, age, host and call site.
-    RawClaim = tuple[str | None, int | None, int | None, int | None, int | None, float, str | None, str | None]
+    RawClaim = tuple[
+        str | None, int | None, int | None, int | None, int | None, float, str | None, str | None
+    ]
 
 
 def quoted(keys: tuple[str, ...]) -> str:
@@ -77,7 +79,9 @@ def lost(keys: tuple[str, ...], why: str) -> LockLostError:
     return LockLostError(f"the hold on {quoted(keys)} was lost: {why}", keys=keys)
 
 
-def leave_lost_block(keys: tuple[str, ...], why: str, error: BaseException | None, was_cancelled: bool | None) -> None:
+def leave_lost_block(
+    keys: tuple[str, ...], why: str, error: BaseException | None, was_cancelled: bool | None
+) -> None:
     """An exit, an interrupt or someone else's cancel outranks the loss."""
     if was_cancelled and not isinstance(error, (KeyboardInterrupt, SystemExit, LockLostError)):
         raise lost(keys, why)

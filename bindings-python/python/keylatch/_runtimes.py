@@ -174,7 +174,11 @@ class Gevent:
     def is_running() -> bool:
         """Whether the caller can yield to a hub."""
         hub = gevent_hub()
-        return hub is not None and hub is not sys.modules["greenlet"].getcurrent() and not current_task()
+        return (
+            hub is not None
+            and hub is not sys.modules["greenlet"].getcurrent()
+            and not current_task()
+        )
 
     @staticmethod
     def is_wanted() -> bool:

@@ -10,7 +10,14 @@ class Claim:
     __slots__ = ("age", "call_site", "host", "label", "limit", "owner", "pid")
 
     def __init__(
-        self, label: str | None, limit: int | None, owner: str | None, age: float, pid: int | None, host: str | None = None, call_site: str | None = None
+        self,
+        label: str | None,
+        limit: int | None,
+        owner: str | None,
+        age: float,
+        pid: int | None,
+        host: str | None = None,
+        call_site: str | None = None,
     ) -> None:
         self.label = label
         self.limit = limit
@@ -76,7 +83,9 @@ class Snapshot(list[KeyInfo]):
         def plain(claims: list[Claim]) -> list[dict[str, object]]:
             return [{name: getattr(claim, name) for name in Claim.__slots__} for claim in claims]
 
-        return [{"key": e.key, "holders": plain(e.holders), "waiters": plain(e.waiters)} for e in self]
+        return [
+            {"key": e.key, "holders": plain(e.holders), "waiters": plain(e.waiters)} for e in self
+        ]
 
 
 def in_one_line(snapshot: Snapshot) -> str:

@@ -52,7 +52,12 @@ def serialize(
 
 
 def serialize_resources(
-    resources: Iterable[Any], *, key: str, limit: int = 1, allow_modules: bool = False, allow_deferred_reads: bool = False
+    resources: Iterable[Any],
+    *,
+    key: str,
+    limit: int = 1,
+    allow_modules: bool = False,
+    allow_deferred_reads: bool = False,
 ) -> None:
     """Make these resources take turns, `limit` at a time, whatever their types.
 
