@@ -51,7 +51,7 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --package keylatch-remote --no-deps --all-features
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy bindings-python/python
+	$(BIN)/mypy bindings-python/python scripts
 	for example in examples/*/*.py; do $(BIN)/mypy $$example || exit; done
 	$(BIN)/python -m mypy.stubtest keylatch._native
 	npx biome ci --error-on-warnings

@@ -84,8 +84,8 @@ def main() -> None:
     graph = defaultdict(set)
     for importer, imported in imports:
         # It counts between the two folders or files at which the paths part.
-        depth = len(os.path.commonprefix([importer, imported])) + 1
-        if depth <= min(len(importer), len(imported)):
+        pairs = enumerate(zip(importer, imported, strict=False), 1)
+        if depth := next((depth for depth, (a, b) in pairs if a != b), 0):
             graph["/".join(importer[:depth])].add("/".join(imported[:depth]))
     try:
         TopologicalSorter(graph).prepare()

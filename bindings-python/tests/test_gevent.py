@@ -9,15 +9,14 @@ pytestmark = pytest.mark.skipif(
 )
 
 PATCHED = "from gevent import monkey; monkey.patch_all()\n"
-PRELUDE = "import gevent, keylatch, tempfile\n"
-TABLES = ["keylatch.Locks()", "keylatch.Locks.in_directory(folder.name)"]
+TABLES = ["keylatch.Locks()", "keylatch.Locks.in_directory(folder)"]
 
 
 @pytest.fixture(params=["", PATCHED], ids=["plain", "patched"])
-def greenlets(request, script):
+def greenlets(request, script, tmp_path):
     def run(code, table=TABLES[0]):
-        table = f"folder = tempfile.TemporaryDirectory()\nimport atexit; atexit.register(folder.cleanup)\nlocks = {table}\n"
-        return script(code, request.param + PRELUDE + table)
+        prelude = f"import gevent, keylatch\nfolder = {str(tmp_path)!r}\nlocks = {table}\n"
+        return script(code, request.param + prelude)
 
     return run
 
@@ -26,13 +25,13 @@ def greenlets(request, script):
 def test_greenlets_take_turns(greenlets, table):
     code = """
     def job(enter):
-        with enter():
+        with enter("k"):
             inside.append(1)
             gevent.idle()
             print(len(inside))
             inside.pop()
     inside = []
-    for enter in (lambda: locks.lock("k"), lambda: locks.lock("k", reentrant=True), lambda: locks.acquire("k")):
+    for enter in (locks.lock, lambda key: locks.lock(key, reentrant=True), locks.acquire):
         gevent.joinall([gevent.spawn(job, enter) for _ in range(3)], raise_error=True)
     """
     assert greenlets(code, table) == ["1"] * 9
@@ -60,6 +59,7 @@ def test_a_killed_or_timed_out_wait_leaves_no_trace(greenlets):
         waiter.kill()
         with gevent.Timeout(0.001, False):
             locks.acquire("k", timeout=60)
-    print(locks.snapshot() == [], locks.map(lambda n: gevent.idle() or n, range(3), key=str) == [0, 1, 2])
+    print(locks.snapshot() == [])
+    print(locks.map(lambda n: gevent.idle() or n, range(3), key=str) == [0, 1, 2])
     """
     assert greenlets(code) == ["1", "True", "True"]

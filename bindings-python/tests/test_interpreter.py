@@ -64,7 +64,8 @@ def test_ctrl_c_at_any_call_of_a_map_raises_and_holds_nothing(script):
     def interrupt_at(step):
         def trace(frame, event, _):
             nonlocal step
-            if "keylatch" in frame.f_code.co_filename and event in ("call", "return") and (step := step - 1) == 0:
+            counts = "keylatch" in frame.f_code.co_filename and event in ("call", "return")
+            if counts and (step := step - 1) == 0:
                 raise KeyboardInterrupt
             return trace
         return trace

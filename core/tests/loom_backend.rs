@@ -85,7 +85,8 @@ fn check(events: &[BackendEvent], test: impl Fn(&Locks, &Arc<Scripted>) + Send +
 /// Holds "k", and releases it while another thread does `job`.
 fn against_a_release(events: &[BackendEvent], job: fn(&Locks, &Scripted)) {
     check(events, move |locks, backend| {
-        let holder = locks.lock("k").unwrap();
+        // As a task, because loom cannot bear a late unpark of a thread that is in `join`.
+        let holder = loom::future::block_on(locks.lock_async("k")).unwrap();
         backend.finish_sending();
         let (locks, backend) = (locks.clone(), backend.clone());
         let other = thread::spawn(move || job(&locks, &backend));
@@ -131,7 +132,7 @@ fn a_failure_is_never_a_grant() {
 #[test]
 fn a_loss_is_never_missed() {
     check(&[GRANTED, BackendEvent::Lost("gone".into())], |locks, backend| {
-        let Ok(guard) = locks.lock("k") else { return };
+        let Ok(guard) = loom::future::block_on(locks.lock_async("k")) else { return };
         let calls = Arc::new(AtomicUsize::new(0));
         let counted = calls.clone();
         guard.on_loss(move || _ = counted.fetch_add(1, SeqCst));

@@ -126,7 +126,7 @@ def on_s3(stack):
     )
 
     def lost_holds():
-        """Each client is a helper process of its own. A lost hold raises, and so does a failed request."""
+        """Each client has its own helper. A lost hold raises, as does a failed request."""
         os.environ.update(store.env(stack.enter_context(Relay(s3.port, delay=0.03)).port))
 
         def client(number):

@@ -74,7 +74,8 @@ def in_node(set_up, work, n):
     code = f"""const locks = new (require("keylatch").Locks)({{ warnAfterMs: null }});
       const keys = Array.from({{ length: {n} }}, (_, n) => "k" + n); {set_up};
       const before = process.cpuUsage();
-      ({work}).then(() => console.log(String(Object.values(process.cpuUsage(before)).reduce((a, b) => a + b))));"""
+      ({work}).then(() => process.cpuUsage(before))
+        .then(({{ user, system }}) => console.log(String(user + system)));"""
     return float(subprocess.check_output(["node", "-e", code], cwd=NODE_MODULES.parent))
 
 

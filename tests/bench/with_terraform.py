@@ -51,7 +51,8 @@ def four_by_ten(way):
 def nulls(count):
     rig = new_rig()
     (rig.home / "main.tf").write_text(
-        f'resource "null_resource" "x" {{\n count = {count}\n triggers = {{ parent = count.index }}\n}}'
+        f'resource "null_resource" "x" {{\n count = {count}\n'
+        "triggers = { parent = count.index }\n}"
     )
     (rig.home / "keylatch.json").write_text(json.dumps(NULL_RULES))
     rig.run(rig.home, "terraform", "init")

@@ -1,4 +1,4 @@
-"""Real AWS CDK apps. `tests/cdktf/aws-cdk.test.mjs` has more on the hook that both languages share."""
+"""Real AWS CDK apps. `tests/cdktf/aws-cdk.test.mjs` has more on the hook that they share."""
 
 import json
 import sys

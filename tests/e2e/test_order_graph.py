@@ -66,7 +66,7 @@ REFERENCES = {
     },
     "an override file": {
         "main.tf.json": kids(),
-        "override.tf": 'resource "terraform_data" "a" {\n triggers_replace = terraform_data.b.id\n}',
+        "override.tf": 'resource "terraform_data" "a" { triggers_replace = terraform_data.b.id }',
     },
 }
 
@@ -107,7 +107,12 @@ def server(read="", through_module=""):
     {through_module}"""
 
 
-CONDITION = 'lifecycle {\n postcondition {\n condition = self.outputs.image != local.id\n error_message = "No."\n }\n}'
+CONDITION = """lifecycle {
+  postcondition {
+    condition = self.outputs.image != local.id
+    error_message = "No."
+  }
+}"""
 NET = 'module "net" {\n source = "./net"\n x = terraform_data.a.id\n}\n'
 READS = {
     "in a module that waits": (

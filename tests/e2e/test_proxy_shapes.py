@@ -140,7 +140,7 @@ def test_rules_in_the_stack_travel_in_a_saved_plan(stack, api):
 
 
 def test_aliases_reach_their_own_servers(stack, api):
-    """The second alias is used again after the first has started, and so after its process was stopped."""
+    """One alias is used again after another has started, and so after its process was stopped."""
     with serving() as other:
         early = child("early", name="early", more="provider = restapi.other")
         middle = child("middle", name="middle", more="provider = restapi.late")
@@ -149,7 +149,11 @@ def test_aliases_reach_their_own_servers(stack, api):
             name="late",
             more="provider = restapi.other\ndepends_on = [restapi_object.middle]",
         )
-        waits = f'provider "restapi" {{\n alias = "late"\n uri = "{api.url}"\n timeout = 60 + length(restapi_object.early.id)\n}}'
+        waits = f"""provider "restapi" {{
+          alias   = "late"
+          uri     = "{api.url}"
+          timeout = 60 + length(restapi_object.early.id)
+        }}"""
         stack(ALIASES.replace("URL", other.url) + waits + early + middle + late).run()
         names = [sorted(path.split("/")[-1] for path in server.children) for server in (api, other)]
     assert names == [["middle"], ["early", "late"]]

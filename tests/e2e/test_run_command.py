@@ -190,7 +190,8 @@ def test_a_missing_separator_is_named(run):
 def test_completions_complete(run):
     script = (
         run("completions", "bash")[1]
-        + "COMP_WORDS=(keylatch run --ki); COMP_CWORD=2; _keylatch keylatch --ki run; echo $COMPREPLY"
+        + "COMP_WORDS=(keylatch run --ki); COMP_CWORD=2; "
+        + "_keylatch keylatch --ki run; echo $COMPREPLY"
     )
     assert subprocess.check_output(["bash", "-c", script], text=True) == "--kill-on-loss\n"
     assert all("explain" in run("completions", shell)[1] for shell in ("zsh", "fish", "powershell"))

@@ -110,7 +110,8 @@ def test_npm_as_a_release_lays_it_out(tmp_path, has_platform):
     (tmp_path / "package.json").write_text("{}")
     packages = [main, platform] if has_platform else ["--omit=optional", main]
     run(tmp_path, "npm", "install", "--offline", "--ignore-scripts", *packages)
-    code = 'const { Locks, engine } = require("keylatch"); new Locks().runSync("k", () => console.log(engine))'
+    code = """const { Locks, engine } = require("keylatch");
+      new Locks().runSync("k", () => console.log(engine))"""
     assert run(tmp_path, "node", "-e", code) == ("native\n" if has_platform else "wasm\n")
     if has_platform:
         check_commands(tmp_path, tmp_path / "node_modules/.bin")

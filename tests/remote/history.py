@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -179,7 +179,5 @@ if __name__ == "__main__":
     random.Random(seed).shuffle(faults)
     with SERVERS[kind]() as server:
         holds, violations = history(server.new_store(), wanted, faults, seed, threads=16)
-    print(
-        f"{kind}: {len(holds)} holds, {len(faults)} faults, violations: {dict(Counter(kind for kind, _ in violations))}"
-    )
+    print(f"{kind}: {len(holds)} holds, {len(faults)} faults, {len(violations)} violations")
     sys.exit(json.dumps(violations[0], indent=1) if violations else 0)

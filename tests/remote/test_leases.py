@@ -94,7 +94,8 @@ def test_an_async_body_is_cancelled_and_the_table_works_again(store, relay, use)
 
 def test_a_javascript_body_is_aborted(store, relay, start):
     code = f"""
-      const locks = require("{NODE_MODULES}/keylatch").Locks.connect(undefined, {{ ttlMs: {TTL}000 }});
+      const {{ Locks }} = require("{NODE_MODULES}/keylatch");
+      const locks = Locks.connect(undefined, {{ ttlMs: {TTL}000 }});
       process.stdin.resume();
       locks.run("k", async (guard) => {{
         console.log(typeof guard.fence);
@@ -139,7 +140,7 @@ def test_a_hold_survives_a_restart_of_the_server(store):
     locks = keylatch.Locks.connect(ttl=8)
     with locks.lock("k") as guard:
         store.server.control("restart")
-        # A server that has restarted may be a replica that lacks some claims, so grants wait a lease.
+        # It may now be a replica that lacks some claims, so grants wait for a lease.
         assert keylatch.Locks.connect(ttl=9).try_acquire("free") is None
         with locks.lock("free"):
             assert locks.locked("k") and not guard.lost

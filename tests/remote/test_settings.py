@@ -107,7 +107,8 @@ def test_clients_that_make_the_schema_at_once(store):
 @on_postgres
 def test_the_least_permissions(store, use):
     assert run() == "ran"
-    grants = f"""CREATE ROLE runner LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA keylatch TO runner;
+    grants = f"""CREATE ROLE runner LOGIN PASSWORD '{PASSWORD}';
+        GRANT USAGE ON SCHEMA keylatch TO runner;
         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA keylatch TO runner"""
     store.server.sql(store.name, grants)
     assert run("--url", store.env()["KEYLATCH_URL"].replace("admin", "runner")) == "ran"

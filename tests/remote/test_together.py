@@ -34,8 +34,11 @@ def waiters(locks):
 
 def test_python_node_and_a_command_are_granted_in_order_of_arrival(store, start, tmp_path):
     log = tmp_path / "log"
-    python = f"import keylatch\nwith keylatch.Locks.connect().lock('k') as g, open('{log}', 'a') as f: print(g.fence, 'python', file=f)"
-    node = f"""require("{NODE_MODULES}/keylatch").Locks.connect().run("k", (g) => fs.appendFileSync("{log}", g.fence + " node\\n"))"""
+    python = f"""import keylatch
+with keylatch.Locks.connect().lock("k") as guard, open("{log}", "a") as file:
+    print(guard.fence, "python", file=file)"""
+    node = f"""require("{NODE_MODULES}/keylatch").Locks.connect()
+      .run("k", (g) => fs.appendFileSync("{log}", g.fence + " node\\n"))"""
     commands = [
         ("node", "-e", node),
         (KEYLATCH, "run", "k", "--", "sh", "-c", f"echo $KEYLATCH_FENCE command >>{log}"),
@@ -128,9 +131,14 @@ with locks.lock("k"):
 def test_node_workers_take_turns_and_the_process_then_exits(store, start):
     work = f"""const locks = require("{NODE_MODULES}/keylatch").Locks.connect();
       const count = require("node:worker_threads").workerData;
-      const add = async () => {{ const seen = count[0]; await new Promise(setImmediate); count[0] = seen + 1; }};
+      const add = async () => {{
+        const seen = count[0];
+        await new Promise(setImmediate);
+        count[0] = seen + 1;
+      }};
       for (let n = 0; n < 50; n++) locks.run("k", add);"""
     code = f"""const workerData = new Int32Array(new SharedArrayBuffer(4));
-      for (const _ of [1, 2, 3]) new worker_threads.Worker({json.dumps(work)}, {{ eval: true, workerData }});
+      for (const _ of [1, 2, 3])
+        new worker_threads.Worker({json.dumps(work)}, {{ eval: true, workerData }});
       process.on("exit", () => console.log(workerData[0]));"""
     assert start("node", "-e", code).communicate()[0] == "150\n"

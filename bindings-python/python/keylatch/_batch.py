@@ -1,8 +1,8 @@
 """What `map` and `stream` share, apart from how they run things. The scheduler makes the decisions.
 
 One thread or task coordinates, by calling `advance`. Ctrl-C may cut that short at any point, so the
-clean-up relies only on `_waits` and `_running`: an item is in the first from when it asks, and in the
-second while its worker may hold its keys.
+clean-up relies only on `_waits` and `_running`: an item is in the first from when it asks, and in
+the second while its worker may hold its keys.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class Batch:
         self.scheduler = Scheduler(limit, concurrency, keep_going)
         # A bad option fails here, even if there is no item.
         locks.lock((), timeout=timeout, label=None if callable(label) else label)
-        self._request_for = lambda item: locks.lock(
+        self._request_for: Callable[[Any], Request] = lambda item: locks.lock(
             key(item), limit=limit, timeout=timeout, label=label(item) if callable(label) else label
         )
         self._locks, self.fn, self._keep_going = locks, fn, keep_going
@@ -135,7 +135,7 @@ class Batch:
         return self.scheduler.wants_item(len(self.outcomes))
 
     def advance(self) -> float:
-        """Does all that can be done now. Returns the seconds until there will be more, at the latest."""
+        """Does all that can be done now. Returns the most seconds until there is more to do."""
         self._is_paused = False
         while True:
             if self._jobs:
@@ -270,7 +270,8 @@ class Results:
 def _add_note(error: Exception, index: int, item: object, keys: tuple[str, ...]) -> None:
     try:
         shown = repr(item)
-        note = f"keylatch: this was item {index}, {shown[:200]}{'...' * (len(shown) > 200)}, with the key {quoted(keys)}"
+        shown = shown[:200] + "..." * (len(shown) > 200)
+        note = f"keylatch: this was item {index}, {shown}, with the key {quoted(keys)}"
         error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
     except Exception:
         # The item has no `repr`, or the error is frozen. The error itself matters more.

@@ -1,4 +1,4 @@
-"""`map_async` and `stream_async`: the calling task coordinates, and each item runs in a task of its own."""
+"""`map_async` and `stream_async`: the caller coordinates, and each item runs in a task."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ async def run_map(batch: Batch, collect: Callable[[], None]) -> None:
 
 
 class _Input:
-    """Reads a stream's items. Async input has a task of its own, so that outcomes do not wait for it."""
+    """Reads a stream's items. Async input has its own task, so outcomes do not wait for it."""
 
     def __init__(
         self, batch: Batch, runtime: Asyncio | Trio, items: Iterator[Any] | AsyncIterator[Any]

@@ -77,7 +77,7 @@ class Names:
     """Words for owners, as of now."""
 
     def __init__(self) -> None:
-        threads = getattr(sys.modules.get("threading"), "enumerate", tuple)()
+        threads: Any = getattr(sys.modules.get("threading"), "enumerate", tuple)()
         self._threads = {thread_digest(t.ident): t.name for t in threads if t.ident is not None}
 
     def of(self, thread: int | None, task: int | None) -> str | None:

@@ -34,7 +34,7 @@ class Asyncio:
         self.now: Callable[[], float] = self._loop.time
 
     def wake(self, news: Wait | None = None) -> None:
-        """If the loop closes before the sleeper has run, `news` is dropped and its grant passes on."""
+        """If the loop closes before the sleeper runs, `news` is dropped and its grant passes on."""
         loop = self._loop
         try:
             running = task_of("asyncio")
@@ -67,7 +67,7 @@ class Asyncio:
                 timer.cancel()
 
     async def sleep_shielded(self, seconds: float) -> None:
-        # anyio cancels a task again on every turn of the loop, unless it is shielded in anyio's way.
+        # anyio cancels a task on each turn of the loop, unless it is shielded in anyio's way.
         if "anyio._backends._asyncio" not in sys.modules:
             return await self.sleep(seconds)
         with sys.modules["anyio"].CancelScope(shield=True):
@@ -78,11 +78,11 @@ class Asyncio:
         task = self._loop.create_task(work())
         _asyncio_tasks.add(task)
         task.add_done_callback(_asyncio_tasks.discard)
-        task.add_done_callback(lambda task: task.cancelled() and never_ran())
+        task.add_done_callback(lambda task: never_ran() if task.cancelled() else None)
         return task.cancel  # type: ignore[no-any-return]
 
     def watch_for_loss(self) -> tuple[Job, Callable[[BaseException | None], bool]]:
-        """Returns a function that cancels the running block, and one to call when that has ended."""
+        """Returns a function that cancels the running block, and one to call at its end."""
         task, is_running, has_cancelled = task_of("asyncio"), True, False
 
         def cancel() -> None:
