@@ -45,17 +45,17 @@ def stage() -> None:
 
 def build_sdist(*args: Any, **options: Any) -> str:
     DATA.mkdir(parents=True, exist_ok=True)
-    return maturin.build_sdist(*args, **options)
+    return str(maturin.build_sdist(*args, **options))
 
 
 def build_wheel(*args: Any, **options: Any) -> str:
     stage()
-    return maturin.build_wheel(*args, **options)
+    return str(maturin.build_wheel(*args, **options))
 
 
 def build_editable(*args: Any, **options: Any) -> str:
     stage()
-    return maturin.build_editable(*args, **options)
+    return str(maturin.build_editable(*args, **options))
 
 
 if __name__ == "__main__":

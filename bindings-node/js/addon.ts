@@ -77,8 +77,14 @@ function open(): Addon {
   throw failure ?? new Error(`there is none for ${process.platform}-${process.arch}`);
 }
 
+/** Loading `worker_threads` takes longer than loading keylatch, and the main thread's id is known. */
+function threadId(): number {
+  const isMainThread = "_debugProcess" in process && !process.versions.bun;
+  return isMainThread ? 0 : builtin("worker_threads").threadId;
+}
+
 export function nativeEngine(addon: Addon, onNews: () => void): Engine {
-  const native = new addon.Engine(builtin("worker_threads").threadId, onNews);
+  const native = new addon.Engine(threadId(), onNews);
   const [take, release] = native.fastCalls();
   const scratch = (size: number): Uint8Array => {
     const bytes = new Uint8Array(new ArrayBuffer(size));

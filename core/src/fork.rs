@@ -61,7 +61,16 @@ impl<T> PerProcess<T> {
         Self { first: OnceLock::new() }
     }
 
+    #[inline]
     pub fn get_or_init(&self, make: impl Fn() -> T) -> &T {
+        match self.first.get() {
+            Some(version) if version.generation == generation() => &version.value,
+            _ => self.find_or_make(make),
+        }
+    }
+
+    #[cold]
+    fn find_or_make(&self, make: impl Fn() -> T) -> &T {
         let (generation, mut slot) = (generation(), self);
         loop {
             match slot.first.get() {

@@ -13,7 +13,7 @@ class Relay:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.requests_pass, self.replies_pass = threading.Event(), threading.Event()
-        """What is sent while one is clear arrives once it is set, even from a sender that has left."""
+        """What is sent while one is clear arrives once it is set, even if its sender left."""
         self.sockets = set()
         self.heal()
         threading.Thread(target=self.accept, daemon=True).start()

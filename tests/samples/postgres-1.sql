@@ -83,7 +83,6 @@ BEGIN
         'version', common.version,
         'own_claims', (SELECT claims FROM keylatch.sessions WHERE id = own),
         'claims', found_claims,
-        'key_hashes', keys,
         'expiry_in_ms', CASE WHEN first_expiry IS NOT NULL THEN
             greatest(0, extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint END,
         'paused_ms', CASE WHEN common.server_started <> pg_postmaster_start_time() THEN 1
@@ -92,11 +91,11 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION keylatch.free(freed bigint, hashes bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION keylatch.free(freed bigint, hashes bigint[], stays boolean DEFAULT false) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM keylatch.claim_keys WHERE key_hash = ANY (hashes) AND ticket = freed;
     IF EXISTS (SELECT FROM keylatch.claim_keys WHERE key_hash = ANY (hashes) AND ticket > freed) THEN
-        PERFORM pg_notify('keylatch', CASE WHEN cardinality(hashes) > 300 THEN '*' ELSE array_to_string(hashes, ' ') END);
+        PERFORM pg_notify('keylatch', (CASE WHEN stays THEN -freed ELSE freed END)::text);
     END IF;
 END $$;
 
@@ -151,7 +150,7 @@ BEGIN
             CONTINUE WHEN NOT FOUND;
             hashes := keylatch.hashes(entry -> 1);
             UPDATE keylatch.claims SET key_hashes = hashes, record = entry -> 1 WHERE ticket = claim.ticket;
-            PERFORM keylatch.free(claim.ticket, ARRAY(SELECT unnest(claim.key_hashes) EXCEPT SELECT unnest(hashes)));
+            PERFORM keylatch.free(claim.ticket, ARRAY(SELECT unnest(claim.key_hashes) EXCEPT SELECT unnest(hashes)), true);
         END LOOP;
         FOR entry IN SELECT jsonb_array_elements(call -> 'add') WHERE NOT is_full LOOP
             common.last_ticket := greatest(common.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint);

@@ -5,6 +5,12 @@ use hcl_edit::parser::{parse_expr, parse_template};
 use hcl_edit::template::ForTemplateExpr;
 use hcl_edit::visit::{Visit, visit_expr};
 
+/// Whether this may be one expression with an object of thousands of keys, as `Fn.merge` makes. The
+/// parser's time would grow with the square of their number.
+pub(super) fn is_large_object(text: &str) -> bool {
+    text.starts_with("${") && text.bytes().filter(|byte| b":=".contains(byte)).count() > 2048
+}
+
 /// A name followed by attributes and indexes, as in `aws_vpc.main[0].id`.
 pub(super) struct Path(pub Vec<Step>);
 
@@ -98,7 +104,9 @@ impl Visit for References {
 impl References {
     /// Reads a JSON string, which Terraform takes for a template.
     pub fn in_template(&mut self, text: &str) {
-        if text.contains("${") || text.contains("%{") {
+        if is_large_object(text) {
+            self.take_every_word(text);
+        } else if text.contains("${") || text.contains("%{") {
             match parse_template(text) {
                 Ok(template) => self.visit_template(&template),
                 Err(_) => self.guess(text),
@@ -125,9 +133,13 @@ impl References {
         list.extend(path.split().map(|(address, _)| address));
     }
 
-    /// An edge too many is safe; a missing one could let the pass close a cycle.
     fn guess(&mut self, text: &str) {
         self.guessed = true;
+        self.take_every_word(text);
+    }
+
+    /// An edge too many is safe; a missing one could let the pass close a cycle.
+    fn take_every_word(&mut self, text: &str) {
         for word in text.split(|c: char| !(c.is_alphanumeric() || "_-.".contains(c))) {
             self.add(Path(word.split('.').map(|name| Step::Name(name.into())).collect()));
         }

@@ -11,7 +11,7 @@ use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 
 use super::document::{Block, Document, Kind};
-use super::expression::{Path, References, Step, canonical};
+use super::expression::{Path, References, Step, canonical, is_large_object};
 use crate::json::{properties, string, values_at};
 use crate::rules::{Key, Rule, Rules, fold_azure_id};
 
@@ -155,7 +155,8 @@ impl<'a> Keys<'a> {
         }
         // The local stands for a whole object, such as a resource, and the rest applies to that.
         let parse = || {
-            let template = parse_template(string(value)?).ok()?;
+            let template =
+                parse_template(string(value).filter(|text| !is_large_object(text))?).ok()?;
             Path::of(&template.as_single_element()?.as_interpolation()?.expr)
         };
         let Some(alias) = self.aliases.entry(value.start()).or_insert_with(parse) else {

@@ -1,6 +1,5 @@
 //! Each call is one unnamed statement, which a pooler in transaction mode can carry.
 
-use std::collections::HashSet;
 use std::future::poll_fn;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use tokio_postgres::{AsyncMessage, Client};
 use url::Url;
 
 use super::settings::Settings;
+use super::waiters::Waiters;
 use crate::store::{
     Call, Reply, Store, StoredClaim, check_version, refused, unreachable, unsupported, with_causes,
 };
@@ -29,15 +29,15 @@ const CREATE_SCHEMA: &str = concat!(
     "END $create$"
 );
 
-const FIRST_POLL: Duration = Duration::from_millis(5);
-const SLOWEST_POLL_WITHOUT_NOTIFICATIONS: Duration = Duration::from_millis(100);
-const SLOWEST_POLL: Duration = Duration::from_secs(1);
+/// The shortest and the longest time between two reads: without notifications, and with them.
+const POLLS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
+const FALLBACK_POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 pub struct Postgres {
     settings: Settings,
     connection: Option<Connection>,
-    /// The keys whose release can grant a waiter, as notifications name them.
-    watched_hashes: HashSet<String>,
+    /// `None` if nothing waits.
+    waiters: Option<Waiters>,
 }
 
 struct Connection {
@@ -59,7 +59,7 @@ type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 impl Postgres {
     pub fn new(url: &Url) -> Result<Self, BackendError> {
-        Ok(Self { settings: Settings::new(url)?, connection: None, watched_hashes: HashSet::new() })
+        Ok(Self { settings: Settings::new(url)?, connection: None, waiters: None })
     }
 
     async fn connect(&mut self) -> Result<&mut Connection, tokio_postgres::Error> {
@@ -101,8 +101,6 @@ impl Postgres {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
-            #[serde(default)]
-            key_hashes: Vec<i64>,
         }
         let rows = async {
             let connection = self.connect().await?;
@@ -132,13 +130,17 @@ impl Postgres {
         };
         let header: Header = serde_json::from_str(text).map_err(damaged)?;
         check_version(&format!("the schema keylatch on {}", self.settings.name), header.version)?;
-        self.watched_hashes.extend(header.key_hashes.iter().map(i64::to_string));
         serde_json::from_str(text).map(Some).map_err(damaged)
+    }
+
+    fn watch(&mut self, reply: Reply, session: &str) -> Reply {
+        // A reply with one claim has only the session's own, which holds.
+        self.waiters = (reply.claims.len() > 1).then(|| Waiters::new(&reply.claims, session));
+        reply
     }
 
     /// For a call whose reply will have all that the notifications so far could tell.
     fn forget_news(&mut self) {
-        self.watched_hashes.clear();
         while self
             .connection
             .as_mut()
@@ -184,17 +186,18 @@ impl Postgres {
 impl Store for Postgres {
     async fn write(&mut self, call: &Call) -> Result<Reply, BackendError> {
         const WRITE: &str = "CALL keylatch.write($1, NULL)";
-        let call = serde_json::to_string(call).map_err(|error| refused(error.to_string()))?;
+        let (session, call) = (&call.session, serde_json::to_string(call));
+        let call = call.map_err(|error| refused(error.to_string()))?;
         self.forget_news();
         if let Some(reply) = self.ask(WRITE, &[(&call, Type::TEXT)]).await? {
-            return Ok(reply);
+            return Ok(self.watch(reply, session));
         }
         self.check_schema().await?;
         let created =
             async { self.connect().await?.client.batch_execute(CREATE_SCHEMA).await }.await;
         created.map_err(|error| self.explain(&error))?;
         let reply = self.ask(WRITE, &[(&call, Type::TEXT)]).await?;
-        reply.ok_or_else(|| {
+        reply.map(|reply| self.watch(reply, session)).ok_or_else(|| {
             unsupported(format!(
                 "the schema keylatch on {} lacks its functions; drop it",
                 self.settings.name
@@ -206,7 +209,8 @@ impl Store for Postgres {
         let watched = Vec::from_iter(watched.iter().map(|id| *id as i64));
         self.forget_news();
         let parameters: Parameters = &[(&session, Type::TEXT), (&watched, Type::INT8_ARRAY)];
-        Ok(self.ask("SELECT keylatch.read($1, $2)::text", parameters).await?.unwrap_or_default())
+        let reply = self.ask("SELECT keylatch.read($1, $2)::text", parameters).await?;
+        Ok(self.watch(reply.unwrap_or_default(), session))
     }
 
     async fn read_all(&mut self) -> Result<Vec<StoredClaim>, BackendError> {
@@ -219,18 +223,16 @@ impl Store for Postgres {
     /// Any role can notify, so a notification is only a reason to read.
     async fn changed(&mut self, waited: Duration, _: Duration) {
         let Some(connection) = &mut self.connection else { return };
-        let slowest =
-            if connection.was_notified { SLOWEST_POLL } else { SLOWEST_POLL_WITHOUT_NOTIFICATIONS };
+        let [shortest, longest] = if connection.was_notified { FALLBACK_POLLS } else { POLLS };
         let notified = async {
-            while let Some(hashes) = connection.notifications.recv().await {
+            while let Some(ticket) = connection.notifications.recv().await {
                 connection.was_notified = true;
-                if hashes == "*" || hashes.split(' ').any(|hash| self.watched_hashes.contains(hash))
-                {
+                if self.waiters.as_mut().is_some_and(|waiters| waiters.may_be_granted(&ticket)) {
                     return;
                 }
             }
         };
-        let _ = tokio::time::timeout((waited / 4).clamp(FIRST_POLL, slowest), notified).await;
+        let _ = tokio::time::timeout((waited / 4).clamp(shortest, longest), notified).await;
     }
 
     fn reset(&mut self) {

@@ -3,5 +3,6 @@
 mod engine;
 mod settings;
 mod tls;
+mod waiters;
 
 pub use engine::Postgres;

@@ -86,7 +86,6 @@ BEGIN
         'version', common.version,
         'own_claims', (SELECT claims FROM keylatch.sessions WHERE id = own),
         'claims', found_claims,
-        'key_hashes', keys,
         'expiry_in_ms', CASE WHEN first_expiry IS NOT NULL THEN
             greatest(0, extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint END,
         -- Until a write has seen a new server, nothing may be granted on it either.
@@ -96,12 +95,12 @@ BEGIN
     );
 END $$;
 
--- Takes a claim off some keys, and tells those who may be waiting for them.
-CREATE FUNCTION keylatch.free(freed bigint, hashes bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Takes a claim off some keys. If anyone waits for them, it announces the ticket, negated if the claim stays.
+CREATE FUNCTION keylatch.free(freed bigint, hashes bigint[], stays boolean DEFAULT false) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM keylatch.claim_keys WHERE key_hash = ANY (hashes) AND ticket = freed;
     IF EXISTS (SELECT FROM keylatch.claim_keys WHERE key_hash = ANY (hashes) AND ticket > freed) THEN
-        PERFORM pg_notify('keylatch', CASE WHEN cardinality(hashes) > 300 THEN '*' ELSE array_to_string(hashes, ' ') END);
+        PERFORM pg_notify('keylatch', (CASE WHEN stays THEN -freed ELSE freed END)::text);
     END IF;
 END $$;
 
@@ -158,7 +157,7 @@ BEGIN
             CONTINUE WHEN NOT FOUND;
             hashes := keylatch.hashes(entry -> 1);
             UPDATE keylatch.claims SET key_hashes = hashes, record = entry -> 1 WHERE ticket = claim.ticket;
-            PERFORM keylatch.free(claim.ticket, ARRAY(SELECT unnest(claim.key_hashes) EXCEPT SELECT unnest(hashes)));
+            PERFORM keylatch.free(claim.ticket, ARRAY(SELECT unnest(claim.key_hashes) EXCEPT SELECT unnest(hashes)), true);
         END LOOP;
         FOR entry IN SELECT jsonb_array_elements(call -> 'add') WHERE NOT is_full LOOP
             common.last_ticket := greatest(common.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint);
