@@ -21,7 +21,6 @@ const COMMONJS = {
   browser: "bindings-wasm/js/browser/index",
   "browser-web-locks": "bindings-wasm/js/browser/web-locks",
   "browser-runtime": "bindings-wasm/js/browser/runtime",
-  "node-runtime": "bindings-node/js/runtime",
   "wasm-module": "bindings-wasm/js/inline",
   core: "js/index",
 };

@@ -4,18 +4,19 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from common import is_wanted, memory_of, row, timed
-from rig import KEYLATCH, TOOLS, WRAPPER, Rig, packed_mirror, serving
+from rig import KEYLATCH, TOOLS, WRAPPER, Rig, packed_mirror, serving, until
 from servers import S3
 from stacks import APPLY, RULES, Stack, children, key_of, session_of
 
 NULL_RULES = [{"type": "null_resource", "key": "triggers.parent"}]
 
 
-def four_by_ten(way):
+def four_by_ten(way, only_writes=False):
     with serving() as api:
         api.write_seconds = 0.5
         rules = {"raise_parallelism": True, "rules": RULES} if way == "proxy" else None
@@ -43,9 +44,16 @@ def four_by_ten(way):
                 "rules.json",
                 "--write",
             )
-        seconds = timed(lambda: stack.run(*APPLY, *["-parallelism=1"] * (way == "serial")))
-        assert (api.conflicts, api.writes) == (0, 40)
-        return seconds
+        start, apply = (
+            time.perf_counter(),
+            stack.start(*APPLY, *["-parallelism=1"] * (way == "serial")),
+        )
+        output = ThreadPoolExecutor(1).submit(stack.rig.finish, apply)
+        until(lambda: api.busy)
+        writing = timed(lambda: until(lambda: api.writes == 40))
+        output.result()
+        assert api.conflicts == 0
+        return writing if only_writes else time.perf_counter() - start
 
 
 def nulls(count):
@@ -172,6 +180,16 @@ with tempfile.TemporaryDirectory() as base, S3() as s3:
         "s",
         runs,
         {"at most": 5.5},
+        3,
+        on_page=True,
+    )
+
+    alone(
+        "Terraform",
+        "the same, from the first write to the last",
+        "s",
+        partial(four_by_ten, "proxy", True),
+        5.5,
         3,
         on_page=True,
     )

@@ -24,8 +24,7 @@ COMMANDS = {
         for name in ("keylatch", "keylatch-terraform")
     },
 }
-for age in "DEPRECATED", "END_OF_LIFE":
-    os.environ[f"JSII_SILENCE_WARNING_{age}_NODE_VERSION"] = "1"
+os.environ["JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION"] = "1"
 
 APPS = {
     "python": [sys.executable, ROOT / "examples/shared-parent/app.py"],
