@@ -137,7 +137,10 @@ impl<S: Store> Driver<S> {
             } else {
                 let (store, waited) = (&mut self.store, self.state.session.longest_wait(now()));
                 let changed = async {
-                    match waited.filter(|_| self.retry.is_none()) {
+                    match waited {
+                        Some(_) if self.retry.is_some() => {
+                            sleep(retry_at.saturating_sub(now())).await
+                        }
                         Some(waited) => store.changed(waited, self.ttl).await,
                         None => std::future::pending().await,
                     }

@@ -15,6 +15,8 @@ class Relay:
         self.requests_pass, self.replies_pass = threading.Event(), threading.Event()
         """What is sent while one is clear arrives once it is set, even if its sender left."""
         self.sockets = set()
+        self.refusals = 0
+        """How many of the next connections to close at once."""
         self.heal()
         threading.Thread(target=self.accept, daemon=True).start()
 
@@ -48,6 +50,9 @@ class Relay:
                 ).start()
 
     def serve(self, client):
+        if self.refusals:
+            self.refusals -= 1
+            return client.close()
         with (
             contextlib.suppress(OSError),
             client,

@@ -56,6 +56,18 @@ def test_a_hold_outlasts_its_ttl_a_stopped_app_and_a_reset(store, relay, start):
     assert holder.communicate("\n")[0] == "False\n"
 
 
+def test_a_waiter_whose_read_fails_does_not_wait_for_its_heartbeat(store, relay, start):
+    locks = keylatch.Locks.connect()
+    with locks.lock("k"):
+        command = (KEYLATCH, "run", "--ttl=3600", "k", "--", "echo", "granted")
+        waiter = start(*command, **store.env(relay.port))
+        read_until(waiter, "waiting for")
+        relay.refusals = 2
+        relay.reset()
+        until(lambda: not relay.refusals)
+    assert waiter.communicate()[0] == "granted\n"
+
+
 def test_the_keys_of_a_killed_app_are_free_without_waiting_for_the_lease(store, start):
     holder = start(sys.executable, "-c", HOLDER, "3600")
     holder.stdout.readline()
