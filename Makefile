@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := .tools/venv
 BIN := $(VENV)/bin
+BUILD_BIN := .tools/venv-build/bin
+DEMO_BIN := .tools/venv-demo/bin
 PYTHONS := 3.10 3.14 3.14t
 RUST := Cargo.toml Cargo.lock $(shell find core order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py js/cdk/aws-cdk-hook.cjs \
@@ -10,6 +12,7 @@ JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
 PORTABLE := scripts/old-glibc.sh
+LINKER := $(if $(filter Linux-x86_64,$(shell uname)-$(shell uname -m)),.tools/old-glibc/.complete)
 CHECK_GLIBC := $(if $(filter Linux,$(shell uname)),scripts/check-glibc.sh,true)
 
 TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest)
@@ -27,7 +30,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: test quick lint fmt demo bench soak soak-remote mutants api dist clean
+.PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak
 .DELETE_ON_ERROR:
@@ -89,9 +92,14 @@ test-runtimes: $(TESTS_JS)
 	bin=$$(scripts/tool.sh chromium) && CHROMIUM=$$bin/chromium node --test tests/runtimes/*.test.mjs
 	node --test tests/consumers/*.test.mjs
 
-demo: $(VENV)/keylatch build/examples/ready .tools/terraform/.complete
-	@$(BIN)/python examples/security-groups/demo.py
-	@$(BIN)/python tests/e2e/demo.py
+# In parallel, so that downloads and the last, serial step of each Rust build overlap with compiling.
+demo:
+	@$(MAKE) --jobs --no-print-directory demo-setup
+	@$(DEMO_BIN)/python examples/security-groups/demo.py
+	@$(DEMO_BIN)/python tests/e2e/demo.py
+
+demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.complete
+	@:
 
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS) build/first-release/ready
 	node --test tests/cdktf/*.test.mjs
@@ -121,7 +129,7 @@ api: $(VENV)/keylatch lib/index.mjs
 dist: build/wheel/ready build/npm/ready
 	rm -rf dist && mkdir -p dist
 	cp build/wheel/*.whl build/npm/*.tgz dist
-	$(BIN)/maturin sdist --out dist
+	$(BUILD_BIN)/maturin sdist --out dist
 
 test-soak: OPERATIONS := 200000
 soak: OPERATIONS := 10000000
@@ -147,7 +155,7 @@ clean:
 
 # Builds
 
-lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready
+lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready | $(LINKER)
 	$(PORTABLE) node scripts/build-npm.mjs
 	$(CHECK_GLIBC) lib/native/*/*
 
@@ -164,22 +172,23 @@ build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
 	npx tsc --project examples
 	mkdir -p $(@D) && touch $@
 
-build/wheel/ready: $(RUST) $(PYTHON_SOURCES) $(VENV)/ready
+build/wheel/ready: $(RUST) $(PYTHON_SOURCES) .tools/venv-build/ready | $(LINKER)
 	rm -rf $(@D)
-	$(PORTABLE) $(BIN)/python scripts/wheel_backend.py
-	$(PORTABLE) $(BIN)/maturin build --release --out $(@D) --interpreter $(BIN)/python
+	$(PORTABLE) $(BUILD_BIN)/python scripts/wheel_backend.py
+	$(PORTABLE) $(BUILD_BIN)/maturin build --release --out $(@D) --interpreter $(BUILD_BIN)/python
 	$(CHECK_GLIBC) build/wheel-data/scripts/* target/release/libkeylatch_python.so
 	touch $@
 
 build/wheel3.14t/ready: build/wheel/ready .tools/venv3.14t/ready
 	rm -rf $(@D)
-	$(PORTABLE) $(BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
+	$(PORTABLE) $(BUILD_BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
 		--target-dir target/free-threaded
 	touch $@
 
 # Set-up
 
-$(VENV)/keylatch .tools/venv3.10/keylatch .tools/venv3.14/keylatch: %/keylatch: %/ready build/wheel/ready
+$(patsubst %,%/keylatch,$(VENV) .tools/venv-demo .tools/venv3.10 .tools/venv3.14): %/keylatch: \
+		%/ready build/wheel/ready
 	$*/bin/pip install --quiet --force-reinstall --no-index build/wheel/*.whl
 	touch $@
 
@@ -187,11 +196,13 @@ $(VENV)/keylatch .tools/venv3.10/keylatch .tools/venv3.14/keylatch: %/keylatch: 
 	$(@D)/bin/pip install --quiet --force-reinstall --no-index build/wheel3.14t/*.whl
 	touch $@
 
-$(VENV)/ready: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --group test --group build --group lint --group demo --group cdk --group recipes \
-		--group remote
+$(VENV)/ready: GROUPS := test lint demo cdk recipes remote
+.tools/venv-build/ready: GROUPS := build
+.tools/venv-demo/ready: GROUPS := demo
+$(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile 'pip>=25.1'
+	$(@D)/bin/pip install --quiet --no-compile $(GROUPS:%=--group %)
 	touch $@
 
 $(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml

@@ -73,7 +73,7 @@ function writeCommand(name, first) {
   chmodSync(`lib/bin/${name}.js`, 0o755);
 }
 
-const [addon, executable, wasm] = [buildAddon(), buildExecutable(), generateWasm()];
+const [addon, wasm, executable] = [buildAddon(), generateWasm(), buildExecutable()];
 generateStackCheck();
 rmSync("lib", { recursive: true, force: true });
 
