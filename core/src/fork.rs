@@ -142,6 +142,7 @@ impl Deref for UnsharedFile {
 }
 
 impl Drop for UnsharedFile {
+    #[allow(clippy::forget_non_drop, clippy::drop_non_drop, reason = "WASM has no real files")]
     fn drop(&mut self) {
         let Some(file) = self.file.take() else { return };
         if self.is_inherited() {

@@ -118,7 +118,7 @@ impl Table {
             (change(&mut locked), locked.wakeups)
         };
         if SHARDS == 1 || mask.is_power_of_two() {
-            let only = (mask.trailing_zeros() as usize).min(SHARDS - 1);
+            let only = if SHARDS == 1 { 0 } else { mask.trailing_zeros() as usize };
             return run(&mut [Some(&mut self.slots[only].0.lock())], only);
         }
         let lock = |index: usize| (mask & 1 << index != 0).then(|| self.slots[index].0.lock());
