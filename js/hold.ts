@@ -34,6 +34,9 @@ interface Loss {
 
 /** A request that the engine accepted. Once it is granted, this is its guard. */
 export class Hold implements Guard, Expecting {
+  /** With no instance alive, each full collection would discard the compiled code of every lock. */
+  static readonly keptAlive: unknown = new Hold({} as Table, 0, "", {} as Options, []);
+
   /** Until the engine has been told that the request is over. */
   live = true;
   /** Until it is granted or gives up. */

@@ -7,7 +7,8 @@ import { wasmEngine } from "./engine.js";
 
 /** It is deflated because base64 spoils gzip: the bare module would cost a third more to send. */
 function decode(): Uint8Array<ArrayBuffer> {
-  const bytes = Uint8Array.from(atob(deflated), (character) => character.charCodeAt(0));
+  const text = atob(deflated);
+  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   return inflateSync(bytes) as Uint8Array<ArrayBuffer>;
 }
 

@@ -90,7 +90,7 @@ impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.table.leave(ticket).1.run();
+            self.table.leave_with(ticket, |wakeups| wakeups.run());
             self.trace.left();
         }
     }

@@ -111,8 +111,10 @@ impl Shard {
         let found = self.keys.find_entry(id.hash, |state| state.id == id.key).ok();
         let Some(entry) = found.filter(|entry| condition(entry.get())) else { return false };
         let (mut state, _) = entry.remove();
-        (state.holders, state.queue) = (Holders::None, None);
-        self.spare = Some(state).filter(|state| state.key.capacity() <= SPARE_KEY_BYTES);
+        if self.spare.is_none() && state.key.capacity() <= SPARE_KEY_BYTES {
+            (state.holders, state.queue) = (Holders::None, None);
+            self.spare = Some(state);
+        }
         if is_sparse(self.keys.len(), self.keys.capacity()) {
             self.keys.shrink_to(2 * self.keys.len(), hash_of);
         }

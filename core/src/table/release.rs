@@ -2,19 +2,27 @@
 
 use super::shards::{EVERY_SHARD, Table, mask_of};
 use crate::platform::Nanos;
-use crate::state::{Actor, LockedShards, Revoked, Ticket, Wakeups};
+use crate::state::{Actor, ClaimId, LockedShards, Revoked, Ticket, Wakeups};
 
 impl Table {
     /// Releases a hold or withdraws a wait. Returns whether its claims were all still there, and
     /// whom to wake.
     #[inline]
     pub fn leave(&self, ticket: Ticket) -> (bool, Wakeups) {
-        match ticket.only() {
-            Some(id) if !self.has_backend() && self.shard(id.hash).release_lone_holder(id) => {
-                (true, Wakeups::default())
-            }
-            _ => self.leave_busy_keys(&ticket),
+        let mut wakeups = Wakeups::default();
+        (self.leave_with(ticket, |all| wakeups = all), wakeups)
+    }
+
+    /// [`Table::leave`], which calls `wake` only if there may be someone to wake.
+    #[inline]
+    pub fn leave_with(&self, ticket: Ticket, wake: impl FnOnce(Wakeups)) -> bool {
+        let release = |id: ClaimId| self.shard(id.hash).release_lone_holder(id);
+        if !self.has_backend() && ticket.only().is_some_and(release) {
+            return true;
         }
+        let (whole, wakeups) = self.leave_busy_keys(&ticket);
+        wake(wakeups);
+        whole
     }
 
     #[cold]

@@ -127,8 +127,8 @@ impl Client {
     #[inline]
     pub fn release(&mut self, id: f64) -> f64 {
         let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else { return 0.0 };
-        let (whole, wakeups) = self.tables[table as usize].leave(ticket);
-        self.wake(&wakeups);
+        let whole = self.tables[table as usize]
+            .leave_with(ticket, |wakeups| wake(&wakeups, &self.inbox, &mut self.notices));
         if whole { self.pop_notice() } else { -1.0 }
     }
 
@@ -253,17 +253,7 @@ impl Client {
                 false => Inbox::broadcast(inbox::revoked(id)),
             }
         }
-        self.wake(wakeups);
-    }
-
-    /// News for this client goes back with the call that caused it.
-    fn wake(&mut self, wakeups: &Wakeups) {
-        for callback in wakeups.iter() {
-            match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(&self.inbox)) {
-                true => self.notices.push_back(inbox::news(callback.token)),
-                false => callback.run(),
-            }
-        }
+        wake(wakeups, &self.inbox, &mut self.notices);
     }
 
     fn pop_notice(&mut self) -> f64 {
@@ -272,5 +262,15 @@ impl Client {
             self.notices = VecDeque::new();
         }
         (notice | u64::from(!self.notices.is_empty())) as f64
+    }
+}
+
+/// News for the client that has `own` goes back with the call that caused it.
+fn wake(wakeups: &Wakeups, own: &Arc<Inbox>, notices: &mut VecDeque<Notice>) {
+    for callback in wakeups.iter() {
+        match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(own)) {
+            true => notices.push_back(inbox::news(callback.token)),
+            false => callback.run(),
+        }
     }
 }
