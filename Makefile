@@ -208,7 +208,7 @@ $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
 $(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml
 	bin=$$(scripts/tool.sh python$*) && $$bin/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet 'pip>=25.1'
-	$(@D)/bin/pip install --quiet --group test
+	$(@D)/bin/pip install --quiet --group $(if $(filter %t,$*),test-free-threaded,test)
 	touch $@
 
 .tools/%/.complete:
