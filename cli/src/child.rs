@@ -88,11 +88,12 @@ mod os {
         command: &mut Command,
         mut hold: Option<(&Guard, OnLoss)>,
     ) -> Result<ExitStatus, Failure> {
-        let mut witness = Witness::new();
-        // The command starts before the handlers do, so that it inherits what `nohup` ignores.
+        // The command starts before the handlers do, so that it inherits what `nohup` or a script's
+        // `&` ignores. The witness starts after them, so that it ignores none of these signals.
         let mut child = command.spawn().map_err(|error| not_started(command, &error))?;
         let mut signals =
             Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+        let mut witness = Witness::new();
         if let Some((guard, _)) = hold {
             // Only to wake the loop.
             guard.on_loss(|| _ = kill_process(getpid(), Signal::CHILD));

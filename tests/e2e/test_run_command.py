@@ -9,6 +9,7 @@ import sys
 import keylatch
 import pytest
 from rig import until
+from stacks import session_of
 
 # Prints each signal that it gets, until its input ends.
 LISTENER = """
@@ -18,6 +19,11 @@ for number in (signal.SIGINT, signal.SIGTERM):
 print("tty", sys.stdin.isatty(), flush=True)
 print("read", repr(sys.stdin.readline()), flush=True)
 """
+
+
+def sigint(action):
+    """Sets what a new process inherits. A script's background job, as pytest may be, ignores it."""
+    return lambda: signal.signal(signal.SIGINT, action)
 
 
 @pytest.fixture
@@ -83,7 +89,8 @@ def test_it_says_for_whom_it_waits_and_times_out_with_75(run, start, locks):
         for timeout in ("0", "0.01"):
             code, stdout, stderr = run("run", "--timeout", timeout, "a\n", "--", "echo", "ran")
             assert (code, stdout) == (75, "") and f'"deploy" in process {os.getpid()}' in stderr
-        waiter, quitter = (start("run", "--shared", "a\n", "--", "echo", "ran") for _ in range(2))
+        args = ["run", "--shared", "a\n", "--", "echo", "ran"]
+        waiter, quitter = (start(*args, preexec_fn=sigint(signal.SIG_DFL)) for _ in range(2))
         assert 'waiting for "a\\n", held by "deploy"' in waiter.stderr.readline()
         assert "waiting for" in quitter.stderr.readline()
         until(lambda: len(locks.snapshot()[0].waiters) == 2)
@@ -113,9 +120,17 @@ def test_a_daemon_that_the_command_leaves_behind_does_not_keep_the_key(start, lo
     process.communicate()
 
 
+# Node resets ignored signals as it starts, so the npm command never learns of them.
+@pytest.mark.parametrize("commands", ["wheel"], indirect=True)
+def test_the_command_inherits_an_ignored_signal(run):
+    command = ["sh", "-c", "kill -INT $$; echo alive"]
+    assert run("run", "a", "--", *command, preexec_fn=sigint(signal.SIG_IGN))[:2] == (0, "alive\n")
+
+
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["default", "ignored"])
 @pytest.mark.parametrize("program", ["keylatch", "keylatch-terraform"])
 def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
-    commands, locks, tmp_path, program
+    commands, locks, tmp_path, program, inherited
 ):
     listener = tmp_path / "listener"
     listener.write_text(f"#!{sys.executable}\n{LISTENER}")
@@ -125,7 +140,9 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
     terminal, end = pty.openpty()
     # The new session takes the first terminal that it opens as its own.
     session = ["sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(end), commands[program], *args]
-    process = subprocess.Popen(session, env=env, cwd=tmp_path, start_new_session=True)
+    process = subprocess.Popen(
+        session, env=env, cwd=tmp_path, start_new_session=True, preexec_fn=sigint(inherited)
+    )
     output = b""
 
     def expect(text, count=1):
@@ -134,6 +151,7 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
             output += os.read(terminal, 1000)
 
     expect(b"tty True")
+    until(lambda: any(command.endswith(" witness ") for command in session_of(process).values()))
     interrupts = [
         lambda: os.write(terminal, b"\x03"),
         lambda: os.killpg(process.pid, signal.SIGINT),
