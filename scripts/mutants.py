@@ -14,7 +14,7 @@ MUTANTS = [
     ("scenarios", "state/key_state.rs", "self.queue_len() == 0 && ", ""),
     ("scenarios", "state/locked_shards.rs", "keys.extend_from_slice(&ids);", ""),
     ("model", "state/holders.rs", "smallest.min(limit)", "smallest"),
-    ("model", "state/shard.rs", " && sole.reentries == 0", ""),
+    ("api", "state/shard.rs", " && sole.reentries == 0", ""),
     ("model", "state/key_state.rs", ".filter(|head| self.holders.admit(head.limit))", ""),
     ("model", "state/key_state.rs", "queue.count_threads();", "_ = queue;"),
     ("model", "state/shard.rs", "state.add_to_index(&mut self.wait_index)", "_ = state"),
