@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
+import time
 
 import keylatch
 import pytest
@@ -167,3 +169,15 @@ def test_when_the_object_is_deleted_holders_are_lost_and_fences_rise(store):
     guard.release()
     with locks.lock("k") as again:
         assert again.fence > guard.fence
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_fences_rise_when_the_object_is_made_again_within_one_second(store):
+    # The store's clock has whole seconds. Start as one begins, so that the rounds can share it.
+    until(lambda: time.time() % 1 < 0.05)
+    fences = []
+    for _ in range(4):
+        done = subprocess.check_output([KEYLATCH, "run", "k", "--", "printenv", "KEYLATCH_FENCE"])
+        fences.append(int(done))
+        store.server.http("DELETE", f"{store.name}/locks/keylatch.locks.json")
+    assert fences == sorted(set(fences))

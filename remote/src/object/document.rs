@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::store::{Call, MAX_CLAIMS, Record, StoredClaim, VERSION};
 
 /// The server gives times in whole seconds, so an event may be this much later than its time says.
-const PRECISION_MS: u64 = 1000;
+pub const PRECISION_MS: u64 = 1000;
 
 /// Times are the server's, in milliseconds. A writer cannot know the time of its own write, so it leaves
 /// that to the next one, which has read it as `Last-Modified`.
@@ -47,13 +47,22 @@ impl Session {
 
 impl Document {
     pub fn empty() -> Self {
-        Self { version: VERSION, nonce: String::new(), last_ticket: 0, sessions: BTreeMap::new() }
+        let nonce = format!("{:016x}", fastrand::u64(..));
+        Self { version: VERSION, nonce, last_ticket: 0, sessions: BTreeMap::new() }
+    }
+
+    /// Whether no session has written to it since it was created.
+    pub fn is_new(&self) -> bool {
+        self.sessions.is_empty() && !self.nonce.contains('-')
     }
 
     /// Fills in the times that its writer left open.
     pub fn stamp(&mut self, modified_ms: u64) {
         // With the time in the ticket, fences still rise after the object is deleted or restored.
-        self.last_ticket = self.last_ticket.max(modified_ms * 1000);
+        // A deleted object may have given tickets in the second in which this one was created, so a
+        // new object starts with the next second. Its first writer waits until that has begun.
+        let earliest_ms = if self.is_new() { modified_ms + PRECISION_MS } else { modified_ms };
+        self.last_ticket = self.last_ticket.max(earliest_ms * 1000);
         for session in self.sessions.values_mut() {
             session.renewed.get_or_insert(modified_ms);
             session

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::time::sleep;
 use url::Url;
 
-use super::document::Document;
+use super::document::{Document, PRECISION_MS};
 use super::{azure, s3};
 use crate::store::{
     Call, Reply, Store, StoredClaim, check_version, refused, unreachable, unsupported, with_causes,
@@ -32,6 +32,8 @@ pub struct Object {
     /// server's clock says.
     seen: HashMap<String, (u64, Instant)>,
     honours_conditions: bool,
+    /// The ETag of a new object, and when this process first saw it.
+    new_object: Option<(Option<String>, Instant)>,
 }
 
 struct Version {
@@ -70,6 +72,7 @@ impl Object {
             known: None,
             seen: HashMap::new(),
             honours_conditions: false,
+            new_object: None,
         })
     }
 
@@ -149,6 +152,15 @@ impl Object {
         }
         self.honours_conditions = true;
         Ok(version)
+    }
+
+    /// Waits until the second in which a new object was created is over. The wait is remembered, so
+    /// a call that is given up and made again does not start it afresh.
+    async fn outwait_creation(&mut self, version: &Version) {
+        self.new_object.take_if(|(e_tag, _)| *e_tag != version.e_tag);
+        let (_, first_seen) =
+            self.new_object.get_or_insert_with(|| (version.e_tag.clone(), Instant::now()));
+        sleep(Duration::from_millis(PRECISION_MS).saturating_sub(first_seen.elapsed())).await;
     }
 
     /// How long each session has left.
@@ -258,6 +270,9 @@ impl Store for Object {
                 Some(version) => version,
                 None => self.prepare().await?,
             };
+            if version.document.is_new() {
+                self.outwait_creation(&version).await;
+            }
             self.remove_expired(&mut version);
             let is_full = version.document.apply(call);
             let Some(e_tag) = self.put(&version.document, if_match(version.e_tag.take())).await?
