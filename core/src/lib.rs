@@ -34,6 +34,7 @@ mod key;
 mod platform;
 
 mod batch;
+mod scratch;
 mod state;
 
 pub mod backend;

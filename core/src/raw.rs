@@ -4,6 +4,7 @@ pub use crate::backend::directory::{Directory, find_directory, prepare_directory
 #[cfg(feature = "helper")]
 pub use crate::backend::helper::{Helper, HelperSettings, serve_helper};
 pub use crate::backend::link::HoldStatus;
+pub use crate::backend::loan::{Loan, Terms, directory_name, with_loans};
 pub use crate::batch::{Batch, BatchSettings};
 pub use crate::callback::{Callback, Notify};
 pub use crate::error::{check_key, check_key_count};
@@ -12,6 +13,7 @@ pub use crate::id_map::{IdMap, take};
 pub use crate::key::random_seed;
 pub use crate::platform::*;
 pub use crate::registry::SharedTable;
+pub use crate::scratch::Scratch;
 pub use crate::state::{Actor, HoldOptions, Limit, Revoked, Ticket, WaitOptions, Wakeups};
 pub use crate::table::{AcquireError, Acquisition, Progress, Settings, Table};
 pub use crate::timers::{CENTURY, Step, Timers, WARN_AFTER, check_ttl, finite};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use crate::backend::directory::Directory;
+use crate::backend::loan::{directory_name, with_loans};
 use crate::fork::PerProcess;
 use crate::platform::lock;
 use crate::table::{Settings, Table};
@@ -25,7 +26,10 @@ impl SharedTable {
     pub fn open(&self, settings: Settings) -> Arc<Table> {
         let new = || match self {
             Self::Named(_) => Table::new(settings),
-            Self::Directory(path) => Table::with_backend(Arc::new(Directory::new(path))),
+            Self::Directory(path) => {
+                let directory = Arc::new(Directory::new(path));
+                Table::with_backend(with_loans(directory, &directory_name(path)))
+            }
             #[cfg(feature = "helper")]
             Self::Remote(settings) => {
                 Table::with_backend(Arc::new(crate::backend::helper::Helper::new(settings)))

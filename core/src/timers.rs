@@ -56,7 +56,7 @@ impl Timers {
     pub fn step(&mut self, table: &Table, ticket: &Ticket, waited: Duration) -> Step {
         let is_answered = match table.progress(ticket) {
             Progress::Granted => return Step::Granted,
-            Progress::Failed(error) => return Step::Failed(AcquireError::Backend(error)),
+            Progress::Failed(error) => return Step::Failed(error),
             Progress::Waiting => true,
             Progress::Unanswered => false,
         };

@@ -24,11 +24,12 @@ mod session;
 
 mod driver;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use keylatch::backend::{Backend, BackendError};
-use keylatch::raw::{Directory, check_ttl, prepare_directory};
+use keylatch::raw::{Directory, check_ttl, directory_name, prepare_directory, with_loans};
 use keylatch::{Error, Locks};
 use store::refused;
 use url::Url;
@@ -52,22 +53,57 @@ pub fn describe(url: &str) -> String {
 
 /// The backend behind [`connect`].
 pub fn backend(url: &str, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
-    const SCHEMES: &str = "use postgres://, s3://, az:// or file://";
     let ttl = check_ttl(ttl).map_err(refused)?;
-    // No message repeats the URL, which may hold a password.
-    let url = Url::parse(url.trim())
-        .map_err(|error| refused(format!("the store's URL cannot be read: {error}; {SCHEMES}")))?;
-    // It fails only if the program has chosen a provider already.
-    let _ = crypto::provider().install_default();
-    match url.scheme() {
-        "postgres" | "postgresql" => driver::start(postgres::Postgres::new(&url)?, ttl),
-        "s3" | "az" => driver::start(object::Object::new(&url)?, ttl),
-        "file" => {
-            let path = url.to_file_path().map_err(|()| {
-                refused("a file URL needs an absolute path, as in file:///var/locks")
-            })?;
-            Ok(Arc::new(Directory::new(&prepare_directory(Some(&path))?)))
+    let engine = Engine::for_url(url)?;
+    let place = engine.place_name();
+    let backend = match engine {
+        Engine::Postgres(postgres) => driver::start(*postgres, ttl)?,
+        Engine::Object(object) => driver::start(*object, ttl)?,
+        Engine::Directory(path) => Arc::new(Directory::new(&path)),
+    };
+    Ok(with_loans(backend, &place))
+}
+
+/// The name by which a loan knows the place that `url` leads to, however the URL is spelled.
+#[doc(hidden)]
+pub fn place_name(url: &str) -> Result<String, BackendError> {
+    Ok(Engine::for_url(url)?.place_name())
+}
+
+/// What a URL leads to. Nothing is connected yet.
+enum Engine {
+    Postgres(Box<postgres::Postgres>),
+    Object(Box<object::Object>),
+    Directory(PathBuf),
+}
+
+impl Engine {
+    fn for_url(url: &str) -> Result<Self, BackendError> {
+        const SCHEMES: &str = "use postgres://, s3://, az:// or file://";
+        // No message repeats the URL, which may hold a password.
+        let url = Url::parse(url.trim()).map_err(|error| {
+            refused(format!("the store's URL cannot be read: {error}; {SCHEMES}"))
+        })?;
+        // It fails only if the program has chosen a provider already.
+        let _ = crypto::provider().install_default();
+        match url.scheme() {
+            "postgres" | "postgresql" => Ok(Self::Postgres(postgres::Postgres::new(&url)?.into())),
+            "s3" | "az" => Ok(Self::Object(object::Object::new(&url)?.into())),
+            "file" => {
+                let path = url.to_file_path().map_err(|()| {
+                    refused("a file URL needs an absolute path, as in file:///var/locks")
+                })?;
+                Ok(Self::Directory(prepare_directory(Some(&path))?))
+            }
+            other => Err(refused(format!("there is no engine for {other}://; {SCHEMES}"))),
         }
-        other => Err(refused(format!("there is no engine for {other}://; {SCHEMES}"))),
+    }
+
+    fn place_name(&self) -> String {
+        match self {
+            Self::Postgres(postgres) => postgres.place_name(),
+            Self::Object(object) => object.place_name(),
+            Self::Directory(path) => directory_name(path),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::key::Key;
-use crate::state::{KeyInfo, Limit};
+use crate::state::{CycleStep, KeyInfo, Limit};
 
 /// A list of claims that several processes share. No call may wait for another process or a network.
 pub trait Backend: Send + Sync {
@@ -110,6 +110,8 @@ pub enum BackendEvent {
 pub struct BackendError {
     kind: BackendErrorKind,
     message: String,
+    /// The hold that this request runs inside of, and can never get past.
+    lender: Option<Box<KeyInfo>>,
 }
 
 /// The kinds of [`BackendError`].
@@ -130,7 +132,20 @@ pub enum BackendErrorKind {
 impl BackendError {
     /// `message` is for the user, and must hold no secret.
     pub fn new(kind: BackendErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), lender: None }
+    }
+
+    /// The request needs a key that its own lender holds, and cannot lend.
+    pub(crate) fn deadlock(lender: KeyInfo) -> Self {
+        let error = Self::new(BackendErrorKind::Refused, format!("deadlock on {lender}"));
+        Self { lender: Some(Box::new(lender)), ..error }
+    }
+
+    /// The wait that can never end, if that is what went wrong.
+    pub(crate) fn cycle(&self) -> Option<Vec<CycleStep>> {
+        let lender = self.lender.as_ref()?;
+        let claim = lender.holders.first()?.clone();
+        Some(vec![CycleStep { key: lender.key.clone(), claim, holding: true }])
     }
 
     /// The text for the user.

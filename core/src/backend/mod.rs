@@ -11,6 +11,7 @@ pub(crate) mod directory;
 #[cfg(feature = "helper")]
 pub(crate) mod helper;
 pub(crate) mod link;
+pub(crate) mod loan;
 
 pub use crate::state::Limit;
 pub use interface::{

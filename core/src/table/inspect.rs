@@ -1,5 +1,6 @@
 //! Questions that change nothing.
 
+use super::acquire::AcquireError;
 use super::shards::{EVERY_SHARD, Table, mask_of};
 use crate::backend::BackendError;
 use crate::backend::link::{Answer, HoldStatus};
@@ -14,7 +15,7 @@ pub enum Progress {
     Waiting,
     Granted,
     /// The ticket must be handed back.
-    Failed(BackendError),
+    Failed(AcquireError),
 }
 
 impl Table {
@@ -23,7 +24,10 @@ impl Table {
             Some(Answer::Awaited) => Progress::Unanswered,
             Some(Answer::Busy(..)) => Progress::Waiting,
             Some(Answer::Granted(_)) => Progress::Granted,
-            Some(Answer::Failed(error)) => Progress::Failed(error),
+            Some(Answer::Failed(error)) => Progress::Failed(match error.cycle() {
+                Some(cycle) => AcquireError::Deadlock(cycle),
+                None => AcquireError::Backend(error),
+            }),
             _ if self.locked(mask_of(ticket.own()), |shards| shards.is_waiting(ticket)).0 => {
                 Progress::Waiting
             }

@@ -8,7 +8,11 @@ use object_store::{ObjectStore, RetryConfig};
 
 use crate::store::variable;
 
-pub fn client(container: &str, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>, String> {
+/// The client, and its account.
+pub fn client(
+    container: &str,
+    retry: RetryConfig,
+) -> Result<(Arc<dyn ObjectStore>, String), String> {
     let connection = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let fields: HashMap<_, _> =
         connection.split(';').filter_map(|field| field.trim().split_once('=')).collect();
@@ -30,5 +34,6 @@ pub fn client(container: &str, retry: RetryConfig) -> Result<Arc<dyn ObjectStore
     if field("BlobEndpoint").is_some_and(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
-    Ok(Arc::new(builder.build().map_err(|error| error.to_string())?))
+    let account = builder.get_config_value(&AzureConfigKey::AccountName).unwrap_or_default();
+    Ok((Arc::new(builder.build().map_err(|error| error.to_string())?), account))
 }

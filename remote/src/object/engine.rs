@@ -26,6 +26,8 @@ pub struct Object {
     path: Path,
     /// What to call it in a message.
     name: String,
+    /// The endpoint or the account, if the settings name one.
+    service: String,
     /// The version that was last read or written.
     known: Option<Version>,
     /// When each session's sequence number was first seen. A lease later it has expired, whatever the
@@ -64,16 +66,23 @@ impl Object {
         };
         let path = prefix.join(FILE_NAME);
         let name = format!("{scheme}://{bucket}/{path}");
-        let client = client.map_err(|why| refused(format!("cannot lock in {name}: {why}")))?;
+        let (client, service) =
+            client.map_err(|why| refused(format!("cannot lock in {name}: {why}")))?;
         Ok(Self {
             client,
             path,
             name,
+            service,
             known: None,
             seen: HashMap::new(),
             honours_conditions: false,
             new_object: None,
         })
+    }
+
+    /// The object, and the service that has it. Two services can have buckets of one name.
+    pub fn place_name(&self) -> String {
+        format!("{} at {}", self.name, self.service)
     }
 
     async fn get(&mut self) -> Result<Option<Version>, BackendError> {

@@ -19,7 +19,8 @@ const INDIRECT: [&str; 5] =
 /// The CLI renews credentials when they have ten minutes left.
 const ASK_CLI_EVERY: Duration = Duration::from_secs(300);
 
-pub fn client(bucket: &str, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>, String> {
+/// The client, and its endpoint.
+pub fn client(bucket: &str, retry: RetryConfig) -> Result<(Arc<dyn ObjectStore>, String), String> {
     let named = variable("AWS_PROFILE");
     let name = named.as_deref().unwrap_or("default");
     let profile = read_profile(name)?;
@@ -67,7 +68,8 @@ pub fn client(bucket: &str, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>, 
     {
         return Err("there are no AWS credentials; set AWS_ACCESS_KEY_ID or AWS_PROFILE".into());
     }
-    Ok(Arc::new(builder.build().map_err(|error| error.to_string())?))
+    let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).unwrap_or_default();
+    Ok((Arc::new(builder.build().map_err(|error| error.to_string())?), endpoint))
 }
 
 fn read_profile(name: &str) -> Result<HashMap<String, String>, String> {

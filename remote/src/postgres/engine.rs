@@ -62,6 +62,11 @@ impl Postgres {
         Ok(Self { settings: Settings::new(url)?, connection: None, waiters: None })
     }
 
+    /// The server and the database, which together are one store.
+    pub fn place_name(&self) -> String {
+        format!("{}/{}", self.settings.name, self.settings.config.get_dbname().unwrap_or_default())
+    }
+
     async fn connect(&mut self) -> Result<&mut Connection, tokio_postgres::Error> {
         let connection =
             match self.connection.take().filter(|connection| !connection.client.is_closed()) {

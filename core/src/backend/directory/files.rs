@@ -1,6 +1,6 @@
 //! The directory's lock, and claim files.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,6 +9,7 @@ use super::record::{self, Name, RELEASED_MARK};
 use crate::backend::interface::{BackendError, BackendErrorKind, ClaimRecord};
 use crate::fork::UnsharedFile;
 use crate::key::Key;
+use crate::scratch::private_folder;
 
 const FORMAT_FILE: &str = "keylatch.format";
 const FORMAT: &[u8] = b"keylatch locks 1\n";
@@ -38,10 +39,12 @@ pub(super) fn invalid(why: String) -> io::Error {
 }
 
 pub(super) fn create_private(directory: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory)
+    private_folder().recursive(true).create(directory)
+}
+
+/// Whether anyone has ever asked for a key in this directory.
+pub fn is_in_use(directory: &Path) -> bool {
+    directory.join(FORMAT_FILE).exists()
 }
 
 /// Opens nothing through a symbolic link, and does not hang on a named pipe.

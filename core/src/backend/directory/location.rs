@@ -1,10 +1,10 @@
 //! Which directory to lock in, and whether it can be used.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::{DirectoryLock, create_private, explain};
+use super::files::{DirectoryLock, create_private, explain, invalid};
 use crate::backend::interface::{BackendError, BackendErrorKind};
+use crate::scratch::is_private;
 
 /// The directory that `path` names or, for `None`, `$KEYLATCH_DIR` or else `.keylatch/locks` in the
 /// user's home. Also returns whether it is the last of those. It touches no file.
@@ -43,29 +43,11 @@ pub fn prepare_directory(path: Option<&Path>) -> Result<PathBuf, BackendError> {
     let prepare = || {
         create_private(&path)?;
         let path = path.canonicalize()?;
-        if must_be_private {
-            check_private(&path)?;
+        if must_be_private && !is_private(&path.metadata()?) {
+            return Err(invalid("others have access to it; make it yours, with mode 700".into()));
         }
         DirectoryLock::try_take(&path)?;
         Ok(path)
     };
     prepare().map_err(|error| explain(&path, &error))
-}
-
-#[cfg(unix)]
-fn check_private(path: &Path) -> io::Result<()> {
-    use std::os::unix::fs::MetadataExt;
-    let found = path.metadata()?;
-    if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
-        return Err(super::files::invalid(
-            "others have access to it; make it yours, with mode 700".into(),
-        ));
-    }
-    Ok(())
-}
-
-/// Elsewhere a home directory is private already.
-#[cfg(not(unix))]
-fn check_private(_: &Path) -> io::Result<()> {
-    Ok(())
 }

@@ -8,9 +8,10 @@ mod backend;
 mod claims;
 mod files;
 mod location;
-mod record;
+pub(super) mod record;
 mod requests;
 mod watch;
 
 pub use backend::Directory;
+pub(super) use files::is_in_use;
 pub use location::{find_directory, prepare_directory};

@@ -59,7 +59,7 @@ impl std::fmt::Display for Name {
 pub(super) const RELEASED_MARK: &[u8] = b"#";
 
 /// The text, and where each key's line starts.
-pub(super) fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
+pub fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
     let mut text = format!("pid {}\nlimit {}\n", record.pid, record.limit.get());
     for (field, value) in [("label", &record.label), ("site", &record.call_site)] {
         text.extend(value.as_ref().map(|value| format!("{field} {}\n", hex::encode(value))));
@@ -72,7 +72,7 @@ pub(super) fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
     (text + "end\n", offsets)
 }
 
-pub(super) fn decode(text: &str) -> Option<ClaimRecord> {
+pub fn decode(text: &str) -> Option<ClaimRecord> {
     let (mut pid, mut limit) = (None, None);
     let mut record = ClaimRecord::new(Vec::new(), Limit::EXCLUSIVE);
     for line in text.strip_suffix("end\n")?.lines() {
