@@ -5,17 +5,18 @@ BIN := $(VENV)/bin
 BUILD_BIN := .tools/venv-build/bin
 DEMO_BIN := .tools/venv-demo/bin
 PYTHONS := 3.10 3.14 3.14t
-RUST := Cargo.toml Cargo.lock $(shell find core order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
-PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py js/cdk/aws-cdk-hook.cjs \
+RUST := Cargo.toml Cargo.lock $(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
+PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py js/cdk/aws-cdk-hook.cjs config/keylatch.schema.json \
 	$(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
-JS_SOURCES := package.json tsconfig.json $(wildcard scripts/*.mjs) \
+JS_SOURCES := package.json config/keylatch.schema.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
 PORTABLE := scripts/old-glibc.sh
 LINKER := $(if $(filter Linux-x86_64,$(shell uname)-$(shell uname -m)),.tools/old-glibc/.complete)
 CHECK_GLIBC := $(if $(filter Linux,$(shell uname)),scripts/check-glibc.sh,true)
 
-TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest)
+TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest terragrunt \
+	more-providers)
 TESTS_JS := tests/node_modules/keylatch/.ready
 EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
@@ -30,7 +31,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api dist clean
+.PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak
 .DELETE_ON_ERROR:
@@ -68,7 +69,7 @@ fmt: $(VENV)/ready node_modules/.ready
 	npx biome check --write
 
 test-rust:
-	cargo test --package keylatch --package keylatch-order --package keylatch-terraform \
+	cargo test --package keylatch --package keylatch-config --package keylatch-order --package keylatch-terraform \
 		--package keylatch-remote --all-features
 
 test-loom:
@@ -105,7 +106,7 @@ test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS) 
 	node --test tests/cdktf/*.test.mjs
 	$(BIN)/pytest tests/e2e
 
-test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
+test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
 	for tool in postgresql pgbouncer; do scripts/tool.sh $$tool || exit; done
 	$(BIN)/pytest tests/remote
 
@@ -125,6 +126,10 @@ mutants:
 # Records a change to the public surface in api/.
 api: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/python tests/packages/surface.py
+
+# Rewrites the pages that are made from the source.
+docs:
+	WRITE_DOCS=1 cargo test --package keylatch-config --test files page
 
 dist: build/wheel/ready build/npm/ready
 	rm -rf dist && mkdir -p dist

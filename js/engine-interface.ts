@@ -63,6 +63,8 @@ export interface NativeEngine {
   isAnswered(id: number): boolean;
   /** Reports a hold's fence, and why it was lost if it was. */
   status(id: number): void;
+  /** Where the commands would lock. With no URL, that is the default lock directory. It may throw. */
+  defaultPlace(): { url?: string; warnings: string[] };
   waitsForOtherThreads(table: number): boolean;
   /** Blocks until another thread has a notice for this one, for `ms` at most. */
   sleep(ms: number): void;

@@ -81,6 +81,16 @@ export function createApi(runtime: LazyRuntime): Api {
     );
   }
 
+  function defaultUrl(native: NativeEngine): string | undefined {
+    try {
+      const { url, warnings } = native.defaultPlace();
+      for (const warning of warnings) platform.warn?.(warning);
+      return url;
+    } catch (error) {
+      throw new LockBackendError((error as Error).message);
+    }
+  }
+
   class Locks {
     readonly #table: Table;
 
@@ -129,6 +139,14 @@ export function createApi(runtime: LazyRuntime): Api {
       } catch (error) {
         throw new RangeError(`ttlMs is ${ttlMs}, but ${(error as Error).message}`);
       }
+    }
+
+    static default(options: api.ConnectOptions = {}): Locks {
+      checkOptions(options, [...SHARED_SETTINGS, "ttlMs"]);
+      const url = defaultUrl(nativeFor("default"));
+      if (url !== undefined) return Locks.connect(url, options);
+      const { ttlMs: _onlyForStores, ...settings } = options;
+      return Locks.inDirectory(undefined, settings);
     }
 
     run<T>(

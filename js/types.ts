@@ -177,8 +177,8 @@ export interface LocksConstructor {
    */
   named(name: string, options?: LocksOptions): Locks;
   /**
-   * The same table for every process on this machine that gives this directory. The default is that
-   * of `keylatch run`: `$KEYLATCH_DIR`, or `~/.keylatch/locks`. It needs the native engine.
+   * The same table for every process on this machine that gives this directory. The default is
+   * `$KEYLATCH_DIR`, or `~/.keylatch/locks`. It needs the native engine.
    */
   inDirectory(path?: string, options?: Omit<LocksOptions, "maxWaiters">): Locks;
   /**
@@ -186,6 +186,11 @@ export interface LocksConstructor {
    * on first use, and needs the native engine.
    */
   connect(url?: string, options?: ConnectOptions): Locks;
+  /**
+   * The table in which `keylatch run` and `keylatch-terraform` would lock, from this folder: the store
+   * of `$KEYLATCH_URL` or of `keylatch.json`, or else the lock directory. It needs the native engine.
+   */
+  default(options?: ConnectOptions): Locks;
 }
 
 /** A mutex for every key, in the manner of Terraform's `MutexKV`. */

@@ -91,6 +91,7 @@ write("lib/esm/package.json", '{ "type": "module", "sideEffects": false }\n');
 cpSync(wasm, `lib/esm/${wasm}`);
 await bundleCommonJs();
 cpSync("node_modules/fflate/LICENSE", "lib/LICENSE-fflate");
+cpSync("config/keylatch.schema.json", "lib/keylatch.schema.json");
 writeCommand("keylatch", "");
 writeCommand("keylatch-terraform", '"terraform"');
 for (const name of ["wasm", "web-locks", "cdktf", "aws-cdk", "index"]) wrapForImport(name);

@@ -38,6 +38,8 @@ case $name in
   terraform-oldest) from_conda terraform=1.3.9 ;;
   opentofu) from_conda opentofu=1.11.5 ;;
   opentofu-oldest) from_conda opentofu=1.9.1 ;;
+  terragrunt) from_conda --no-deps terragrunt=1.0.6 ;;
+  more-providers) from_conda --no-deps terraform-provider-postgresql=1.26.0 terraform-provider-local=2.9.0 ;;
   aws-provider) from_conda terraform-provider-aws=5.100.0 ;;
   redis) from_conda redis-server ;;
   rust-cross) from_conda rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0 rust-std-x86_64-pc-windows-msvc=1.96.0 ;;

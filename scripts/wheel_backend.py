@@ -38,6 +38,7 @@ def stage() -> None:
     for folder in ("scripts", "platlib/keylatch"):
         (DATA / folder).mkdir(parents=True, exist_ok=True)
     shutil.copy("js/cdk/aws-cdk-hook.cjs", DATA / "platlib/keylatch")
+    shutil.copy("config/keylatch.schema.json", DATA / "platlib/keylatch")
     for message in map(json.loads, report.splitlines()):
         if message.get("executable"):
             shutil.copy(message["executable"], DATA / "scripts")

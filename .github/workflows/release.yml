@@ -96,6 +96,6 @@ jobs:
           rm -r dist/npm
       - uses: pypa/gh-action-pypi-publish@release/v1
       - run: node scripts/set-repository.mjs "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_SHA"
-      - run: rustup update stable && cargo publish --allow-dirty -p keylatch --package=keylatch-{order,remote,terraform,cli}
+      - run: rustup update stable && cargo publish --allow-dirty -p keylatch --package=keylatch-{config,order,remote,terraform,cli}
         env:
           CARGO_REGISTRY_TOKEN: ${{ secrets.CARGO_REGISTRY_TOKEN }}

@@ -21,6 +21,13 @@ use state::State;
 #[napi]
 pub struct Engine(Rc<RefCell<State>>);
 
+/// Where the commands would lock. With no URL, that is the default lock directory.
+#[napi(object)]
+pub struct DefaultPlace {
+    pub url: Option<String>,
+    pub warnings: Vec<String>,
+}
+
 #[napi]
 impl Engine {
     /// `on_news` is called on this thread when another has news. It does not keep the thread alive.
@@ -85,6 +92,13 @@ impl Engine {
             url,
             ttl,
         })))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn default_place(&self) -> Result<DefaultPlace> {
+        let found = keylatch_config::Config::url_here();
+        let (url, warnings) = found.map_err(|error| Error::from_reason(error.to_string()))?;
+        Ok(DefaultPlace { url, warnings })
     }
 
     #[napi(catch_unwind)]

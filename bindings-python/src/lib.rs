@@ -44,7 +44,7 @@ mod _native {
         order,
         python_calls::use_hooks,
         request::{Request, queue, try_as_task},
-        table::{Table, prepare_directory},
+        table::{Table, default_url, prepare_directory},
         wait::Wait,
     };
 

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use keylatch::backend::{BackendError, BackendErrorKind};
 use keylatch::raw::{self, HelperSettings, PerProcess, Settings, SharedTable, WARN_AFTER};
+use keylatch_config::{Config, variables};
 use pyo3::exceptions::{PyTimeoutError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
@@ -69,6 +71,15 @@ pub fn prepare_directory(py: Python, path: Option<PathBuf>) -> PyResult<std::ffi
         .map_err(|error| report::backend_error(PyTuple::empty(py), &error))
 }
 
+/// The store that the commands would lock in from this folder, if any, and the warnings for the user.
+#[pyfunction]
+pub fn default_url(py: Python) -> PyResult<(Option<String>, Vec<String>)> {
+    py.detach(Config::url_here).map_err(|why| {
+        let error = BackendError::new(BackendErrorKind::Refused, why.to_string());
+        report::backend_error(PyTuple::empty(py), &error)
+    })
+}
+
 #[pymethods]
 impl Table {
     #[new]
@@ -102,7 +113,7 @@ impl Table {
             },
             on_event: on_event.map(|listener| listener.clone().unbind()),
             call_sites: args::flag("call_sites", call_sites)?
-                || std::env::var_os("KEYLATCH_CALL_SITES").is_some_and(|on| on == "1"),
+                || variables::CALL_SITES.get().is_some_and(|on| on == "1"),
         };
         Ok(PyClassInitializer::from(handle).add_subclass(Self))
     }

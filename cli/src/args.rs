@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 #[command(name = "keylatch", version, propagate_version = true)]
 #[command(after_help = "Example:\n  keylatch run sg-1 -- ./add-rule.sh\n\n\
     To let parallel stacks share a provider cache, set TERRAFORM_BINARY_NAME=keylatch-terraform.\n\
-    With a keylatch.json, that command also locks inside the apply.")]
+    That command also locks inside the apply.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -45,11 +45,11 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct PlaceFlags {
     /// The lock directory [default: $KEYLATCH_DIR, or ~/.keylatch/locks]
     #[arg(long)]
     pub dir: Option<PathBuf>,
-    /// A store to lock in instead: postgres://, s3://, az:// or file:// [default: $KEYLATCH_URL]
+    /// A store to lock in instead: postgres://, s3://, az:// or file:// [default: $KEYLATCH_URL, or url in keylatch.json]
     #[arg(long, conflicts_with = "dir")]
     pub url: Option<String>,
 }
@@ -57,7 +57,7 @@ pub struct Place {
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub place: Place,
+    pub place: PlaceFlags,
     /// Accept any number of other holders
     #[arg(long, conflicts_with = "limit")]
     pub shared: bool,
@@ -86,7 +86,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
-    pub place: Place,
+    pub place: PlaceFlags,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

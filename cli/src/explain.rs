@@ -1,28 +1,29 @@
 //! `keylatch explain`.
 
-use keylatch_order::rules::Config;
-use keylatch_order::{Rules, read_text};
+use keylatch_config::Config;
+use keylatch_config::text::{ReadError, read_text};
 use keylatch_terraform::plan::explain;
-use keylatch_terraform::proxy::find_rules;
+use keylatch_terraform::stack::Stack;
 
 use crate::args::Explain;
+use crate::locks::config_here;
 use crate::output::{FAILED, Failure, note, print};
 
 pub fn main(args: &Explain) -> Result<i32, Failure> {
-    let config = match &args.rules {
-        Some(path) => Some(Config::read(path)?),
-        None => find_rules(&std::env::current_dir()?, None)?,
+    let rules = match &args.rules {
+        Some(path) => Config::from_file(path)?.rules(Default::default())?,
+        None => {
+            let carried = Stack::root_in(".".as_ref()).carried_rules()?;
+            config_here()?.rules(carried.unwrap_or_default())?
+        }
     };
-    let rules = Rules::from_entries(config.as_ref().map_or(&[], |config| &config.entries))?;
-    let text = read_text(&args.plan).map_err(|why| match args.plan.is_file() {
-        true => format!("{why}. A saved plan is turned into JSON by: terraform show -json PLAN"),
-        false => why,
+    let text = read_text(&args.plan).map_err(|why| match why {
+        ReadError::NotUtf8(..) => {
+            format!("{why}. A saved plan is turned into JSON by: terraform show -json PLAN")
+        }
+        _ => why.to_string(),
     })?;
-    let mut explanation =
-        explain(&text, &rules).map_err(|why| format!("{:?}: {why}", args.plan))?;
-    if config.is_none() {
-        explanation.warnings.push("there is no keylatch.json here, so an apply would lock nothing; this shows what [] would lock".into());
-    }
+    let explanation = explain(&text, &rules).map_err(|why| format!("{:?}: {why}", args.plan))?;
 
     if args.json {
         print(serde_json::to_string_pretty(&explanation)?)?;
@@ -47,7 +48,7 @@ pub fn main(args: &Explain) -> Result<i32, Failure> {
         .warnings
         .iter()
         .for_each(|warning| note(format_args!("warning: {}", printable(warning))));
-    explanation.errors.iter().for_each(|error| note(printable(error)));
+    explanation.errors.iter().for_each(|error| note(printable(&error.to_string())));
     Ok(if explanation.errors.is_empty() {
         i32::from(args.strict && !explanation.warnings.is_empty())
     } else {

@@ -53,7 +53,7 @@ fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
         Err(usage) => return Ok(usage.print().map_or(FAILED, |()| usage.exit_code())),
     };
     match command {
-        Command::Run(args) => run::main(args),
+        Command::Run(args) => run::main(&args),
         Command::Status(args) => status::main(&args),
         Command::Order(args) => order::main(&args),
         Command::Explain(args) => explain::main(&args),

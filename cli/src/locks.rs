@@ -1,35 +1,39 @@
 //! Where the commands lock, and waiting there with a word to the user.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use keylatch::{Error, Guard, KeyInfo, Request};
+use keylatch_config::{Config, Place};
 
-use crate::args::Place;
+use crate::args::PlaceFlags;
 use crate::output::note;
 
-pub enum Location {
-    /// `None` is the default one.
-    Directory(Option<PathBuf>),
-    Store(String),
+impl PlaceFlags {
+    /// The place that a flag names, or else the one that an apply in this folder would use.
+    pub fn resolve(&self) -> Result<Place, keylatch_config::Error> {
+        match (&self.url, &self.dir) {
+            (Some(url), _) => Ok(Place::Store(url.clone())),
+            (None, Some(path)) => Ok(Place::Directory(Some(path.clone()))),
+            (None, None) => config_here()?.place(),
+        }
+    }
 }
 
-impl Place {
-    pub fn location(&self) -> Location {
-        let from_env = || {
-            std::env::var("KEYLATCH_URL").ok().filter(|url| !url.is_empty() && self.dir.is_none())
-        };
-        self.url
-            .clone()
-            .or_else(from_env)
-            .map_or_else(|| Location::Directory(self.dir.clone()), Location::Store)
+/// The configuration of the working folder. It warns of the files that were skipped.
+pub fn config_here() -> Result<Config, keylatch_config::Error> {
+    let config = Config::here()?;
+    for skipped in &config.skipped {
+        note(format_args!("warning: {skipped}"));
     }
+    Ok(config)
 }
 
 /// Takes the keys, and says on stderr for whom it waits.
 pub fn acquire<'a>(request: Request<'a, '_>) -> Result<Guard<'a>, Error> {
     fn say(_: Duration, ahead: &[KeyInfo]) {
-        ahead.iter().for_each(|key| note(format_args!("waiting for {key}")));
+        for key in ahead {
+            note(format_args!("waiting for {key}"));
+        }
     }
     request.on_slow(Duration::ZERO, &say).lock()
 }

@@ -4,10 +4,11 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use keylatch_config::Config;
+use keylatch_config::text::read_text;
 use keylatch_order::cloudformation::{self, Template, is_template};
-use keylatch_order::rules::Config;
 use keylatch_order::terraform::{self, Document, Folder, Options};
-use keylatch_order::{Chain, Diagnostic, Json, Ordering, Rules, read_text};
+use keylatch_order::{Chain, Diagnostic, Json, Ordering, Rules};
 use serde_json::{Value, json};
 
 use crate::args::{Format, Order};
@@ -26,8 +27,8 @@ struct Ordered {
 }
 
 pub fn main(args: &Order) -> Result<i32, Failure> {
-    let config = args.rules.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-    let rules = Rules::from_entries(&config.entries)?;
+    let config = args.rules.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
+    let rules = Rules::from(config.rules(Default::default())?);
     let files =
         args.files.iter().map(|path| stacks_in(path)).collect::<Result<Vec<_>, _>>()?.concat();
     let is_one_file = args.files == files && files.len() == 1;
@@ -99,7 +100,7 @@ fn order(
     rules: &Rules,
     allow_deferred_reads: bool,
 ) -> Result<Result<Ordered, Vec<Diagnostic>>, String> {
-    let whole = read_text(file)?;
+    let whole = read_text(file).map_err(|error| error.to_string())?;
     let text = whole.strip_prefix(BOM).unwrap_or(&whole);
     let json = Json::parse(text).map_err(|error| match file.extension().and_then(|end| end.to_str()) {
         Some("tf" | "tofu") => format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax. For HCL, lock at apply with keylatch.json"),

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
+pub use keylatch_terraform::note;
+
 /// Bad usage or bad input, or something that could not be done.
 pub const FAILED: i32 = 2;
 
@@ -15,10 +17,6 @@ impl<T: Display> From<T> for Failure {
     fn from(why: T) -> Self {
         Self { code: FAILED, message: why.to_string() }
     }
-}
-
-pub fn note(message: impl Display) {
-    let _ = writeln!(std::io::stderr(), "keylatch: {message}");
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

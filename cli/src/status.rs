@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use keylatch::raw::{Directory, find_directory};
 use keylatch::{ClaimInfo, Locks};
+use keylatch_config::Place;
 use serde_json::{Value, json};
 
 use crate::args::Status;
-use crate::locks::Location;
 use crate::output::{Failure, note, print};
 
 pub fn main(args: &Status) -> Result<i32, Failure> {
-    let (locks, name) = match args.place.location() {
-        Location::Directory(path) => {
+    let (locks, name) = match args.place.resolve()? {
+        Place::Directory(path) => {
             let path = std::path::absolute(find_directory(path.as_deref())?.0)?;
             let absence =
                 if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
             (Locks::with_backend(Arc::new(Directory::new(&path))), format!("{path:?}{absence}"))
         }
-        Location::Store(url) => (
+        Place::Store(url) => (
             keylatch_remote::connect(&url, keylatch_remote::DEFAULT_TTL)?,
             keylatch_remote::describe(&url),
         ),

@@ -3,6 +3,7 @@
 Run it to get its address for the apps beside it. It listens on loopback only.
 """
 
+import contextlib
 import json
 import threading
 import time
@@ -18,7 +19,9 @@ class Api(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.children: dict[str, bytes] = {}
         self.busy: set[str] = set()
-        self.writes = self.conflicts = self.most_parents_at_once = 0
+        self.writes = self.conflicts = self.most_parents_at_once = self.logins = 0
+        self.refusals: dict[str, tuple[int, str]] = {}
+        """The status and the error with which every write on a parent is answered."""
         self.mutex = threading.Lock()
         self.may_finish = threading.Event()
         """Clear it to keep writes open."""
@@ -26,11 +29,15 @@ class Api(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `/parents/PARENT/children[/CHILD]`."""
+    """Serves `/parents/PARENT/children[/CHILD]`, and `/login`."""
 
     server: Api
 
     def do_GET(self) -> None:
+        if self.path == "/login":
+            with self.server.mutex:
+                self.server.logins += 1
+            return self.answer(200, None)
         child = self.server.children.get(self.path)
         self.answer(200 if child else 404, child)
 
@@ -38,6 +45,9 @@ class Handler(BaseHTTPRequestHandler):
         api, parent = self.server, self.path.split("/")[2]
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         with api.mutex:
+            if parent in api.refusals:
+                status, error = api.refusals[parent]
+                return self.answer(status, json.dumps({"error": error}).encode())
             if parent in api.busy:
                 api.conflicts += 1
                 return self.answer(409, b'{"error": "another operation is in progress"}')
@@ -58,9 +68,11 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_PUT = do_DELETE = write
 
     def answer(self, status: int, body: bytes | None) -> None:
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(body or b"{}")
+        # The client may have been interrupted.
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body or b"{}")
 
     def log_message(self, format: str, *args: object) -> None:
         pass

@@ -204,8 +204,10 @@ class Hook {
       binary_name,
       writes_hcl: hcl === "true" || hcl === "1",
     };
-    const { comment, warnings } = this.ask<{ comment: object; warnings: string[] }>({ at_apply });
-    this.stack.addOverride("//.keylatch", comment);
+    const { overrides, warnings } = this.ask<{ overrides: object; warnings: string[] }>({
+      at_apply,
+    });
+    for (const [path, value] of Object.entries(overrides)) this.stack.addOverride(path, value);
     return warnings;
   }
 

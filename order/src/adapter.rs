@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::panic::catch_unwind;
 
+use keylatch_config::variables::WRAPPER_GUARD;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -68,6 +69,9 @@ impl Stack<'_> {
     }
 }
 
+const NEEDS_WRAPPER: &str = "This stack locks inside the apply, so Terraform must run through \
+    keylatch-terraform. Set TERRAFORM_BINARY_NAME=keylatch-terraform.";
+
 type Response = Result<Value, Vec<Diagnostic>>;
 
 /// Always JSON: the response, or `{"errors": [text...]}`.
@@ -92,7 +96,7 @@ pub fn handle(request: &str) -> String {
 }
 
 fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Response {
-    if !Rules::with(rules)?.unordered.is_empty() {
+    if Rules::with(rules)?.unordered().next().is_some() {
         let why = "unordered cannot be used at apply, where a provider is not told which resource it changes; use where in a rule";
         return Err(Diagnostic::new("", why).into());
     }
@@ -104,11 +108,21 @@ fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Respo
         .into());
     }
     let is_wrapper = binary_name.is_some_and(|name| name.contains("keylatch-terraform"));
-    let warning = "nothing is locked unless Terraform runs through the wrapper; set TERRAFORM_BINARY_NAME=keylatch-terraform";
+    let mut warnings = Vec::new();
+    if !is_wrapper {
+        warnings.push(NEEDS_WRAPPER);
+    }
     // As text, because CDKTF drops empty lists and resolves tokens in anything else.
-    Ok(
-        json!({ "comment": { "version": 1, "rules": rules.to_string() }, "warnings": Vec::from_iter((!is_wrapper).then_some(warning)) }),
-    )
+    let comment = json!({ "version": 1, "rules": rules.to_string() });
+    // Only the wrapper sets this variable, so plain Terraform stops at its validation.
+    let guard = json!({
+        "type": "bool",
+        "default": false,
+        "description": "Set by keylatch-terraform.",
+        "validation": { "condition": format!("${{var.{WRAPPER_GUARD}}}"), "error_message": NEEDS_WRAPPER },
+    });
+    let overrides = json!({ "//.keylatch": comment, format!("variable.{WRAPPER_GUARD}"): guard });
+    Ok(json!({ "overrides": overrides, "warnings": warnings }))
 }
 
 fn order(stack: &Stack) -> Response {
@@ -207,10 +221,8 @@ fn order_template(
         }
     }
     if let Some(types) = types {
-        let (types, names) = (
-            types.iter().map(String::as_str).collect(),
-            rules.unordered.iter().map(String::as_str).collect(),
-        );
+        let (types, names) =
+            (types.iter().map(String::as_str).collect(), rules.unordered().collect());
         let unused = texts(&rules.unused(&types, &names, "check the type"));
         if unused.is_empty() && types.iter().all(|name| rules.at_synth(name).next().is_none()) {
             warnings.push(

@@ -14,6 +14,11 @@ impl Diagnostic {
     pub(crate) fn new(place: impl Into<String>, message: impl Into<String>) -> Self {
         Self { place: place.into(), message: message.into() }
     }
+
+    /// A diagnostic about the whole stack.
+    pub(crate) fn everywhere(message: impl std::fmt::Display) -> Self {
+        Self::new("", message.to_string())
+    }
 }
 
 impl From<Diagnostic> for Vec<Diagnostic> {

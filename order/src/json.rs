@@ -1,51 +1,26 @@
 //! JSON as a syntax tree, which keeps repeated names and the place of every value.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use jsonc_parser::ast::{Object, ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use keylatch_config::text::explain_character;
 use serde::de::IgnoredAny;
 
 use crate::diagnostic::Diagnostic;
 
-const MAX_BYTES: usize = 256 << 20;
 const MAX_DEPTH: usize = 255;
 
-/// A file's text, with any byte-order mark still on it. The error names the file.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let unreadable = |error| format!("cannot read {path:?}: {error}");
-    let too_big = || format!("{path:?} is over {} MiB; split it", MAX_BYTES >> 20);
-    let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().is_ok_and(|found| found.len() > MAX_BYTES as u64) {
-        return Err(too_big());
-    }
-    let mut bytes = Vec::new();
-    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)? > MAX_BYTES {
-        return Err(too_big());
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| format!("{path:?} is not UTF-8 ({error}); save it as UTF-8"))
-}
-
 /// Parses strict JSON, and names what people commonly put in that JSON does not allow.
-pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, Diagnostic> {
+fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, Diagnostic> {
     serde_json::from_str(text).map_err(|error| {
         let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
         let at = line.floor_char_boundary(error.column().saturating_sub(1));
+        let own_words = error.to_string().split(" at line ").next().unwrap_or_default().to_owned();
         let why = match line[at..].chars().next() {
             _ if text.trim().is_empty() => "it is empty".into(),
             Some('/' | '#') if error.is_syntax() => "JSON has no comments; remove this one".into(),
-            Some('\u{a0}') => {
-                "this is a non-breaking space; replace it with an ordinary one".into()
-            }
-            Some('\'' | '\u{2018}'..='\u{201f}') => "JSON needs straight double quotes here".into(),
-            Some(other) if !other.is_ascii() && error.is_syntax() => {
-                format!("U+{:04X} cannot stand here", u32::from(other))
-            }
-            _ => error.to_string().split(" at line ").next().unwrap_or_default().to_owned(),
+            Some(found) if error.is_syntax() => explain_character(found).unwrap_or(own_words),
+            _ => own_words,
         };
         let place =
             format!("line {}, column {}", error.line().max(1), line[..at].chars().count() + 1);

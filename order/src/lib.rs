@@ -1,4 +1,4 @@
-//! Which resources share a key, and compiling "at most `limit` at once for each key" into a stack's
+//! Compiling "at most `limit` at once for each key" into a stack's
 //! dependency graph.
 //!
 //! A reader turns a document into a dependency graph and each key's members. The pass in `graph.rs`
@@ -17,7 +17,7 @@ mod chains;
 mod json;
 
 mod edits;
-pub mod rules;
+mod rules;
 
 pub mod cloudformation;
 pub mod terraform;
@@ -27,5 +27,5 @@ mod adapter;
 pub use adapter::handle;
 pub use chains::{Chain, Edges, Ordering};
 pub use diagnostic::Diagnostic;
-pub use json::{Json, read_text};
+pub use json::Json;
 pub use rules::Rules;

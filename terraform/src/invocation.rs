@@ -4,11 +4,22 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// The flags of `init`, `apply` and `destroy` whose value may be the next argument.
-const TAKE_A_VALUE: &str = "backend-config backup deprecation exclude exclude-file \
+/// The flags of `init`, `apply`, `destroy` and `test` whose value may be the next argument.
+const TAKE_A_VALUE: &str = "backend-config backup cloud-run deprecation exclude exclude-file filter junit-xml \
     from-module invoke json-into lock-timeout lockfile parallelism plugin-dir replace state state-out \
     target target-file test-directory var var-file";
 
+/// What a command does with providers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    /// It changes real objects.
+    Changes,
+    /// It reads real objects, and evaluates the stack's variables.
+    Reads,
+    Other,
+}
+
+/// One command line of Terraform's.
 pub struct Invocation {
     args: Vec<OsString>,
     /// The subcommand's position.
@@ -76,7 +87,32 @@ impl Invocation {
         self.flags.iter().rfind(|flag| flag.name == name)?.value.as_deref()
     }
 
-    pub fn asks_for_help(&self) -> bool {
+    pub fn args(&self) -> &[OsString] {
+        &self.args
+    }
+
+    pub(crate) fn work(&self) -> Work {
+        match self.subcommand.as_str() {
+            _ if self.asks_for_help() => Work::Other,
+            "apply" | "destroy" | "test" => Work::Changes,
+            "plan" | "refresh" | "import" | "query" | "console" => Work::Reads,
+            _ => Work::Other,
+        }
+    }
+
+    /// The plan that an apply was given.
+    pub(crate) fn saved_plan(&self) -> Option<PathBuf> {
+        let plan = self.operand.as_ref().filter(|_| self.subcommand == "apply")?;
+        Some(self.directory.join(plan))
+    }
+
+    /// A JSON file that `init` wrote into `.terraform`. It is null if there is none.
+    pub(crate) fn recorded(&self, name: &str) -> serde_json::Value {
+        let bytes = std::fs::read(self.data.join(name)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    fn asks_for_help(&self) -> bool {
         self.args.iter().any(|arg| ["-h", "-help", "--help"].iter().any(|help| arg == help))
     }
 

@@ -1,16 +1,30 @@
 //! What keylatch runs beside Terraform. This crate serves the commands, and its Rust interface is exempt
 //! from semantic versioning.
+//!
+//! [`start`] decides how Terraform is run. It starts a second process, the sidecar, in which `proxy`
+//! stands in front of every provider and holds each change's keys.
 
 #![forbid(unsafe_code)]
 
 // Each group imports only from the groups above it.
 mod invocation;
 mod package;
+mod reattach;
+mod say;
 mod settings;
 
 pub mod plan;
-pub mod proxy;
+mod report;
+pub mod schedule;
+mod setup;
+pub mod stack;
 pub mod store;
 
+#[cfg(unix)]
+pub mod proxy;
+pub mod start;
+
 pub use invocation::Invocation;
+pub use say::note;
 pub use settings::Settings;
+pub use setup::LOST;

@@ -1,12 +1,18 @@
 //! What the proxy would lock for a plan, from the output of `terraform show -json`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use keylatch_order::Rules;
-use keylatch_order::rules::Attribute;
-use serde::{Deserialize, Serialize};
+use keylatch_config::Rules;
+use keylatch_config::rules::{Attribute, Claims, Misfit};
+use keylatch_config::text::BOM;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
+/// Terraform itself provides this type, so its changes pass through no provider.
+pub(crate) const BUILT_IN_TYPE: &str = "terraform_data";
+
+/// Which of a plan's changes share which key.
 #[derive(Default, Serialize)]
 pub struct Explanation {
     /// By key.
@@ -14,15 +20,40 @@ pub struct Explanation {
     /// The resources with a key that is known only at apply.
     pub unknown: Vec<String>,
     pub warnings: Vec<String>,
-    /// What would fail a resource.
-    pub errors: Vec<String>,
+    /// What would stop the apply before it begins.
+    pub errors: Vec<ResourceMisfit>,
 }
 
+/// The resources under one key.
 #[derive(Serialize)]
 pub struct Sharers {
     pub limit: usize,
     pub resources: Vec<String>,
 }
+
+/// A rule of the user's that does not fit one resource.
+#[derive(Debug)]
+pub struct ResourceMisfit {
+    pub address: String,
+    pub misfit: Misfit,
+}
+
+impl fmt::Display for ResourceMisfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.address, self.misfit)
+    }
+}
+
+impl Serialize for ResourceMisfit {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Text that is not a plan in JSON.
+#[derive(Debug, thiserror::Error)]
+#[error("it is not the output of `terraform show -json PLAN`: {0}")]
+pub struct NotAPlan(serde_json::Error);
 
 #[derive(Deserialize)]
 struct Plan {
@@ -51,64 +82,60 @@ struct Change {
     after_unknown: Value,
 }
 
-/// Terraform itself provides this type, so its changes pass through no provider.
-pub(crate) const BUILT_IN_TYPE: &str = "terraform_data";
-
-pub(crate) fn built_in_type_warning() -> String {
-    format!(
-        "{BUILT_IN_TYPE} is built into Terraform, so it cannot be locked at apply; order it with serialize"
-    )
-}
-
-pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, String> {
-    let plan: Plan = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("it is not the output of `terraform show -json PLAN`: {error}"))?;
+pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, NotAPlan> {
+    let plan: Plan = serde_json::from_str(text.trim_start_matches(BOM)).map_err(NotAPlan)?;
     let mut explanation = Explanation::default();
-    let managed = || plan.resource_changes.iter().filter(|resource| resource.mode == "managed");
-    for ResourceChange { address, type_name, change, .. } in managed() {
-        if !change
-            .actions
-            .iter()
-            .any(|action| ["create", "update", "delete"].contains(&action.as_str()))
-        {
-            continue;
-        }
-        let (before, after) = (
-            attribute(&change.before, &Value::Null),
-            attribute(&change.after, &change.after_unknown),
-        );
-        match rules.claims(type_name, &before, &after) {
-            _ if type_name == BUILT_IN_TYPE => {
-                explanation.warnings.extend(
-                    rules
-                        .at_apply(type_name)
-                        .next()
-                        .map(|_| format!("{address}: {}", built_in_type_warning())),
-                );
-            }
-            Ok(claims) => {
-                for (key, limit) in claims.keys {
-                    let sharers = explanation
-                        .keys
-                        .entry(key)
-                        .or_insert(Sharers { limit, resources: Vec::new() });
-                    sharers.limit = sharers.limit.min(limit);
-                    sharers.resources.push(address.clone());
-                }
-                explanation.unknown.extend((!claims.unknown.is_empty()).then(|| address.clone()));
-                explanation
-                    .warnings
-                    .extend(claims.warnings.iter().map(|warning| format!("{address}: {warning}")));
-            }
-            Err(why) => explanation.errors.push(format!("{address}: {why}")),
+    let mut types = BTreeSet::new();
+    for resource in plan.resource_changes.iter().filter(|resource| resource.mode == "managed") {
+        types.insert(resource.type_name.as_str());
+        let is_write = |action: &String| ["create", "update", "delete"].contains(&action.as_str());
+        if resource.change.actions.iter().any(is_write) {
+            explanation.add(resource, rules);
         }
     }
-    let types = BTreeSet::from_iter(managed().map(|resource| resource.type_name.as_str()));
-    let names = rules.unordered.iter().map(String::as_str).collect();
-    explanation
-        .warnings
-        .extend(rules.unused(&types, &names, "check the type").iter().map(ToString::to_string));
+    for name in rules.unmatched(&types) {
+        explanation
+            .warnings
+            .push(format!("the rule for {name:?} matches no resource; check the type"));
+    }
     Ok(explanation)
+}
+
+impl Explanation {
+    fn add(&mut self, resource: &ResourceChange, rules: &Rules) {
+        let ResourceChange { address, type_name, change, .. } = resource;
+        if type_name == BUILT_IN_TYPE {
+            if rules.at_apply(type_name).next().is_some() {
+                self.warnings.push(format!(
+                    "{address}: {BUILT_IN_TYPE} is built into Terraform, so it cannot be locked at \
+                    apply; order it with serialize"
+                ));
+            }
+            return;
+        }
+        let before = attribute(&change.before, &Value::Null);
+        let after = attribute(&change.after, &change.after_unknown);
+        let Claims { keys, unknown, misfits, warnings, .. } =
+            rules.claims(type_name, &before, &after);
+        for (key, limit) in keys {
+            let sharers = self.keys.entry(key).or_insert(Sharers { limit, resources: Vec::new() });
+            sharers.limit = sharers.limit.min(limit);
+            sharers.resources.push(address.clone());
+        }
+        if !unknown.is_empty() {
+            self.unknown.push(address.clone());
+        }
+        self.warnings.extend(warnings.iter().map(|warning| format!("{address}: {warning}")));
+        for misfit in misfits {
+            let misfit = ResourceMisfit { address: address.clone(), misfit };
+            // An object that breaks a rule can always be destroyed.
+            if after == Attribute::Null {
+                self.warnings.push(misfit.to_string());
+            } else {
+                self.errors.push(misfit);
+            }
+        }
+    }
 }
 
 /// `unknown` has the shape of `value`, with `true` wherever that leaves something out.
@@ -117,16 +144,19 @@ fn attribute(value: &Value, unknown: &Value) -> Attribute {
         _ if *unknown == true => Attribute::Unknown,
         Value::Null => Attribute::Null,
         Value::String(text) => Attribute::Text(text.clone()),
-        Value::Array(list) => Attribute::List(
-            (0usize..).zip(list).map(|(index, each)| attribute(each, &unknown[index])).collect(),
-        ),
-        Value::Object(members) => {
-            let names = members
-                .keys()
-                .chain(unknown.as_object().into_iter().flat_map(|unknown| unknown.keys()));
-            Attribute::Object(
-                names.map(|name| (name.clone(), attribute(&value[name], &unknown[name]))).collect(),
+        Value::Array(list) => {
+            let elements = list.iter().enumerate();
+            Attribute::List(
+                elements.map(|(index, each)| attribute(each, &unknown[index])).collect(),
             )
+        }
+        Value::Object(known) => {
+            let left_out = unknown.as_object().into_iter().flat_map(|unknown| unknown.keys());
+            let mut members = BTreeMap::new();
+            for name in known.keys().chain(left_out) {
+                members.insert(name.clone(), attribute(&value[name], &unknown[name]));
+            }
+            Attribute::Object(members)
         }
         other => Attribute::Text(other.to_string()),
     }

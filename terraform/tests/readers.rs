@@ -59,6 +59,6 @@ fn no_input_makes_a_reader_panic() {
     });
     let plan = r#"{"planned_values": {}, "resource_changes": [{"address": "a", "mode": "managed", "type": "postgresql_grant",
         "change": {"actions": ["update"], "before": {"database": ["a"]}, "after": {}, "after_unknown": {"database": [true]}}}]}"#;
-    let rules = keylatch_order::Rules::parse("[]").unwrap();
+    let rules = keylatch_config::Rules::new(Vec::new(), Default::default()).unwrap();
     fuzz::fuzz(&[plan], |text| drop(keylatch_terraform::plan::explain(text, &rules)));
 }

@@ -25,7 +25,8 @@ def main(home):
     for way, command in WAYS.items():
         with serving() as api:
             start = time.monotonic()
-            rig.start(stack, *command, "-auto-approve", TF_VAR_api_url=api.url).communicate()
+            apply = rig.start(stack, *command, "-auto-approve", TF_VAR_api_url=api.url)
+            output = apply.communicate()[0]
             seconds = time.monotonic() - start
             print(
                 f"  {way:<30}{api.conflicts:>6}{len(api.children):>5} of 20{seconds:>9.2f} s",
@@ -33,6 +34,10 @@ def main(home):
             )
             created.append(len(api.children) == 20 and api.conflicts == 0)
         (stack / "terraform.tfstate").unlink()
+    print("\nWhat keylatch said:\n")
+    for line in output.splitlines():
+        if line.startswith("keylatch:"):
+            print(f"  {line}")
     if created != [False, True, True]:
         sys.exit("expected 409s from the plain apply, and none from the others")
 

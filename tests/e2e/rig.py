@@ -40,16 +40,17 @@ WRAPPER, KEYLATCH = COMMANDS["wheel"]["keylatch-terraform"], COMMANDS["wheel"]["
 
 def until(condition):
     deadline = time.monotonic() + 100
-    while not condition():
+    while not (outcome := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+    return outcome
 
 
 def packed_mirror(folder):
     """Terraform unpacks into its cache only from a zip; an unpacked mirror it just links to."""
-    plugins = TOOLS / "terraform/plugins"
-    for binary in plugins.glob("*/*/*/*/*/terraform-provider-*"):
-        host, namespace, name, version, platform, _ = binary.relative_to(plugins).parts
+    plugins = "plugins/*/*/*/*/*/terraform-provider-*"
+    for binary in *TOOLS.glob(f"terraform/{plugins}"), *TOOLS.glob(f"more-providers/{plugins}"):
+        host, namespace, name, version, platform, _ = binary.parts[-6:]
         target = (
             folder / host / namespace / name / f"terraform-provider-{name}_{version}_{platform}.zip"
         )

@@ -81,9 +81,9 @@ class Stack:
         return waiters()[0]
 
     def fails_with_409(self, *args, **env):
-        """The first write stays open until another has run into it."""
+        """Without locks. The first write stays open until another has run into it."""
         self.api.may_finish.clear()
-        before, apply = self.api.conflicts, self.start(*args, **env)
+        before, apply = self.api.conflicts, self.start(*args, KEYLATCH_LOCKING="off", **env)
         until(lambda: self.api.conflicts > before or apply.poll() is not None)
         self.api.may_finish.set()
         assert "409" in self.rig.finish(apply, ok=False)

@@ -16,7 +16,7 @@ def test_bad_rules_stop_the_command_before_any_change(stack, api):
     made = stack(child())
     for text, why in [
         ("", "empty"),
-        ("[\n// why\n]", "comment"),
+        ("[\n# why\n]", "comment"),
         ('[{"type": "a", "key": "b", "limit": "2"}]', "quotes"),
     ]:
         (made.path / "keylatch.json").write_text(text)
@@ -24,16 +24,7 @@ def test_bad_rules_stop_the_command_before_any_change(stack, api):
         assert "keylatch.json" in output and why in output
     assert "missing.json" in made.run(ok=False, KEYLATCH_CONFIG="missing.json")
     assert api.writes == 0
-    made.run("plan")
-
-
-def test_a_misspelt_attribute_fails_its_resource_and_lists_the_real_ones(stack, api):
-    made = stack(
-        child() + 'resource "null_resource" "x" {}', [{"type": "restapi_object", "key": "paht"}]
-    )
-    output = made.run(ok=False)
-    assert 'there is no "paht"' in output and "object_id, path" in output
-    assert (api.writes, made.addresses()) == (0, ["null_resource.x"])
+    made.run("validate")
 
 
 def test_match_and_sensitive_and_status(stack, api, rig):
@@ -53,31 +44,16 @@ def test_match_and_sensitive_and_status(stack, api, rig):
     rig.finish(apply)
 
 
-def test_remote_execution_is_pointed_to_serialize(stack):
-    made = stack(child())
-    (made.path / ".terraform/terraform.tfstate").write_text(
-        json.dumps({"backend": {"type": "remote"}})
-    )
-    assert "order it with serialize" in made.run(KEYLATCH_TERRAFORM="true")
-
-
 @pytest.mark.parametrize(
-    ("rules", "command", "is_proxied"),
-    [
-        (None, "apply", False),
-        ([], "apply", False),
-        (RULES, "init", False),
-        (RULES, "plan", False),
-        (RULES, "destroy", True),
-    ],
+    ("command", "is_proxied"),
+    [("apply", True), ("destroy", True), ("plan", True), ("init", False), ("output", False)],
 )
-def test_only_an_apply_with_rules_for_a_provider_is_proxied(stack, rig, rules, command, is_proxied):
+def test_only_commands_that_call_providers_are_proxied(stack, rig, command, is_proxied):
     shows = rig.home / "shows"
     shows.write_text("#!/bin/sh\nenv\n")
     shows.chmod(0o755)
-    assert (
-        "TF_REATTACH" in stack(child(), rules).run(command, KEYLATCH_TERRAFORM=shows)
-    ) == is_proxied
+    output = stack(child(), None).run(command, KEYLATCH_TERRAFORM=shows)
+    assert ("TF_REATTACH" in output) == is_proxied
 
 
 def test_explain(stack, rig):
@@ -131,6 +107,9 @@ def test_the_cdktf_examples_deploy(rig, api, language, app):
     assert (api.conflicts, api.writes) == (0, 20) and "WARNING" not in output
     text = (rig.home / "cdktf.out/stacks/children/cdk.tf.json").read_text()
     assert "depends_on" not in text and "terraform_data" not in text
-    assert "TERRAFORM_BINARY_NAME" in rig.run(
-        rig.home, NODE_MODULES / ".bin/cdktf", "synth", API_URL=api.url, CI="1"
+    env["TERRAFORM_BINARY_NAME"] = None
+    forgotten = rig.run(
+        rig.home, NODE_MODULES / ".bin/cdktf", "destroy", "--auto-approve", ok=False, **env
     )
+    assert "Invalid value for variable" in forgotten and "TERRAFORM_BINARY_NAME" in forgotten
+    assert len(api.children) == 20

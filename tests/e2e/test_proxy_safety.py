@@ -4,10 +4,11 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
-from rig import TOOLS, WRAPPER, until
-from stacks import APPLY, child, children, key_of, read_until, session_of
+from rig import TOOLS, WRAPPER, serving, until
+from stacks import APPLY, Stack, child, children, key_of, read_until, session_of
 
 [RESTAPI] = TOOLS.glob("terraform/plugins/*/*/restapi/*/*/terraform-provider-*")
 
@@ -66,9 +67,12 @@ def test_providers_die_with_the_proxy(stack, api):
     apply = made.start()
     until(lambda: api.busy)
     [proxy] = [pid for pid, command in session_of(apply).items() if command.endswith(" proxy ")]
+    open_files = [link.resolve() for link in Path(f"/proc/{proxy}/fd").iterdir()]
+    [folder] = [file.parent for file in open_files if file.name == "owner"]
     os.kill(proxy, signal.SIGKILL)
     made.rig.finish(apply, ok=False)
     until(lambda: not session_of(apply))
+    assert not folder.exists()
 
 
 def test_logs_arrive_when_asked_for(stack):
@@ -109,10 +113,7 @@ def test_the_prompt_and_the_exit_code(stack, api, terraform, answer, code, write
 
 
 def test_the_users_own_reattached_provider_keeps_working(stack, api, terraform):
-    made = stack(
-        child() + 'resource "null_resource" "x" {}',
-        [{"type": "null_resource", "key": []}, {"type": "restapi_object", "key": "path"}],
-    )
+    made = stack(child() + 'resource "null_resource" "x" {}')
     cookie = {
         "TF_PLUGIN_MAGIC_COOKIE": "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
     }
@@ -128,8 +129,11 @@ def test_the_users_own_reattached_provider_keeps_working(stack, api, terraform):
                 "Test": True,
                 "Addr": address,
             }
+            reattach = json.dumps({"hashicorp/restapi": entry})
+            assert "cannot be kept" in made.run(ok=False, TF_REATTACH_PROVIDERS=reattach)
+            made.set_rules([{"type": "null_resource", "key": []}])
             with made.locks.lock("null_resource"):
-                apply = made.start(TF_REATTACH_PROVIDERS=json.dumps({"hashicorp/restapi": entry}))
+                apply = made.start(TF_REATTACH_PROVIDERS=reattach)
                 made.until_waiting("null_resource", apply)
                 assert not any("restapi" in command for command in session_of(apply).values())
             assert "its resources are not locked" in made.rig.finish(apply)
@@ -156,15 +160,68 @@ def test_terraform_inside_a_provisioner(stack, api, terraform, wrapped):
         f"{WRAPPER if wrapped else terraform} -chdir={inner.path} apply -auto-approve -no-color"
     )
     outer = stack(child(more=f'provisioner "local-exec" {{ command = "{command}" }}'))
-    output = outer.run(ok=wrapped)
-    assert (api.conflicts, api.writes) == (0, 4 if wrapped else 1)
-    assert wrapped or "through a provisioner" in output
+    outer.run()
+    assert (api.conflicts, api.writes) == (0, 4)
 
 
-def test_a_long_wait_says_who_is_in_the_way_and_hints_once(stack):
-    made = stack(children(4))
+def test_plain_terraform_in_a_provisioner_gets_its_own_environment(stack, api, terraform):
+    with serving() as other:
+        inner = stack(child(), name="inner")
+        main = inner.path / "main.tf"
+        main.write_text(main.read_text().replace(f'uri = "{api.url}"', ""))
+        command = f"REST_API_URI={other.url} {terraform} -chdir={inner.path} apply -auto-approve"
+        stack(child(more=f'provisioner "local-exec" {{ command = "{command}" }}'), None).run()
+        assert (api.writes, other.writes) == (1, 1)
+
+
+def with_script_for_provider(rig, api, script):
+    """A stack whose provider is a script that runs `script`, and then becomes the real provider."""
+    provider = rig.home.joinpath("plugins", *RESTAPI.parts[-6:])
+    provider.parent.mkdir(parents=True)
+    provider.write_text(f'#!/bin/sh\n{script}\nexec "{RESTAPI}"\n')
+    provider.chmod(0o755)
+    return Stack(rig, api, child(), TF_CLI_ARGS_init=f"-plugin-dir={rig.home}/plugins")
+
+
+def test_a_failure_of_our_own_is_shown_in_our_words(rig, api):
+    starts_once = "test -e started && echo nonsense && exit; touch started"
+    output = with_script_for_provider(rig, api, starts_once).run(ok=False)
+    assert "keylatch: cannot start the provider" in output and "did not respond" not in output
+
+
+def test_a_log_line_that_looks_like_a_crash_shows_no_log(rig, api):
+    chatty = "printf 'SIGNING requests\\npanic: no\\ntoken: dummy-secret\\n' >&2"
+    assert "dummy-secret" not in with_script_for_provider(rig, api, chatty).run()
+
+
+def test_sigterm_behind_a_shim_loses_nothing(stack, api, rig, terraform):
+    shim = rig.home / "shim"
+    shim.write_text(f'#!/bin/sh\n{terraform} "$@"\nexit $?\n')
+    shim.chmod(0o755)
+    made = stack(children(2))
+    api.may_finish.clear()
+    apply = made.start(KEYLATCH_TERRAFORM=shim)
+    until(lambda: api.busy)
+    apply.terminate()
+    assert apply.wait() == -signal.SIGTERM
+    api.may_finish.set()
+    apply.communicate()
+    assert len(made.addresses()) == len(api.children) == 2
+
+
+def test_a_low_limit_on_open_files_stalls_nothing(rig, api):
+    aliases = "".join(
+        f'provider "null" {{ alias = "a{n}" }}\n'
+        f'resource "null_resource" "r{n}" {{ provider = null.a{n} }}\n'
+        for n in range(20)
+    )
+    made = Stack(rig, api, aliases)
+    rig.run(made.path, "sh", "-c", f"ulimit -Sn 64 && exec {WRAPPER} apply -auto-approve")
+
+
+def test_a_long_wait_says_who_is_in_the_way(rig, api):
+    made = Stack(rig, api, children(4))
     with made.locks.lock(key_of("p"), label="migration"):
-        apply = made.start(*APPLY, "-parallelism=3")
-        output = read_until(apply, "is waiting for")
-        assert f'"migration" in process {os.getpid()}' in output
-    assert (output + made.rig.finish(apply)).count("raise_parallelism") == 1
+        apply = made.start()
+        assert f'"migration" in process {os.getpid()}' in read_until(apply, "is waiting for")
+    rig.finish(apply)

@@ -49,12 +49,10 @@ def test_shape(stack, api, rig, shape):
         shutil.copy(state, rig.home / "state")
     objects = dict(api.children)
 
-    made.set_rules(None)
     made.fails_with_409(*APPLY, *args)
 
     api.children, api.writes = objects, 0
     shutil.copy(rig.home / "state", state) if before else state.unlink()
-    made.set_rules(RULES)
     lock_file = (made.path / ".terraform.lock.hcl").read_bytes()
     output = made.run(*APPLY, *args)
     assert (api.conflicts, api.writes) == (0, writes)
@@ -95,9 +93,7 @@ def test_two_stacks_take_turns(stack, api):
     api.may_finish.clear()
     running = first.start()
     until(lambda: api.busy)
-    second.set_rules(None)
-    assert "409" in second.run(ok=False)
-    second.set_rules(RULES)
+    assert "409" in second.run(ok=False, KEYLATCH_LOCKING="off")
     waiting = second.start()
     assert second.until_waiting(key_of("p"), waiting).label == f"restapi_object in {second.path}"
     api.may_finish.set()
@@ -140,7 +136,7 @@ def test_rules_in_the_stack_travel_in_a_saved_plan(stack, api):
 
 
 def test_aliases_reach_their_own_servers(stack, api):
-    """One alias is used again after another has started, and so after its process was stopped."""
+    """One alias is used again after another has started."""
     with serving() as other:
         early = child("early", name="early", more="provider = restapi.other")
         middle = child("middle", name="middle", more="provider = restapi.late")
@@ -159,24 +155,11 @@ def test_aliases_reach_their_own_servers(stack, api):
     assert names == [["middle"], ["early", "late"]]
 
 
-def test_raised_parallelism_keeps_the_users_limit_on_calls(stack, api):
-    body = "".join(children(6, parent, parent) for parent in "pqr")
-    made = stack(body, {"raise_parallelism": True, "rules": RULES})
-    api.may_finish.clear()
-    apply = made.start(*APPLY, "-parallelism=2")
-    # The third parent's key is taken too, although waiting calls far outnumber the user's slots.
-    until(lambda: len(api.busy) == 2 and len(made.locks.snapshot()) == 3)
-    api.may_finish.set()
-    assert "raise_parallelism" not in made.rig.finish(apply)
-    assert (api.conflicts, api.writes, api.most_parents_at_once) == (0, 18, 2)
-
-
 def test_the_rules_are_found_from_anywhere(rig, api):
     made = Stack(rig, api, children(), rules=None, name="repo/live/stack", TF_DATA_DIR="data")
-    (rig.home / "keylatch.json").write_text("outside the repository")
-    (rig.home / "repo/.git").mkdir()
+    (rig.home / "keylatch.json").write_text("above the root")
     (rig.home / "repo/keylatch.json").write_text(
-        "\ufeff" + json.dumps(RULES, indent=1).replace("\n", "\r\n")
+        "\ufeff" + json.dumps({"root": True, "rules": RULES}, indent=1).replace("\n", "\r\n")
     )
     folder, made.path = made.path, rig.home
     made.run(f"-chdir={folder}", *APPLY)

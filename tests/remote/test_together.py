@@ -7,7 +7,8 @@ import sys
 import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, Rig, packed_mirror, serving, until
-from stacks import RULES, Stack, child, children, key_of, read_until
+from servers import PASSWORD
+from stacks import APPLY, RULES, Stack, child, children, key_of, read_until
 
 on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
 
@@ -64,7 +65,7 @@ def test_two_applies(store, runner):
         api.may_finish.clear()
         running = first.start(**store.env())
         until(lambda: api.busy)
-        assert "409" in second.run(ok=False)
+        assert "409" in second.run(ok=False, KEYLATCH_LOCKING="off")
         api.conflicts = 0
         # This one has the URL in its file.
         second.set_rules({"url": store.env()["KEYLATCH_URL"], "rules": RULES})
@@ -77,7 +78,7 @@ def test_two_applies(store, runner):
 
 
 @on_postgres
-def test_the_proxy_reports_a_loss_and_starts_nothing_more(store, relay, runner):
+def test_a_lost_hold_ends_the_apply_with_76_and_the_state_saved(store, relay, runner):
     with serving() as api:
         stack = Stack(runner("a"), api, children())
         api.may_finish.clear()
@@ -87,8 +88,89 @@ def test_the_proxy_reports_a_loss_and_starts_nothing_more(store, relay, runner):
         read_until(apply, f'lost the hold on "{key_of("p")}"')
         relay.heal()
         api.may_finish.set()
-        assert "nothing more starts" in " ".join(stack.rig.finish(apply, ok=False).split())
-        assert (api.writes, len(stack.addresses())) == (1, 1)
+        assert "was lost during a change" in stack.rig.finish(apply, ok=False)
+        assert (apply.returncode, api.writes, len(stack.addresses())) == (76, 3, 3)
+
+
+@on_postgres
+def test_an_outage_between_the_halves_of_a_replacement_is_waited_out(store, relay, runner):
+    with serving() as api:
+        stack = Stack(runner("a"), api, child())
+        stack.run(**store.env())
+        api.may_finish.clear()
+        apply = stack.start(*APPLY, "-replace=restapi_object.c", **store.env(relay.port))
+        until(lambda: api.busy)
+        relay.refusals = 10**9
+        relay.reset()
+        api.may_finish.set()
+        read_until(apply, "changes wait until their keys can be held again")
+        assert api.children == {}
+        relay.refusals = 0
+        stack.rig.finish(apply)
+        assert len(api.children) == 1
+
+
+@on_postgres
+def test_a_store_that_can_only_be_read_stops_the_apply_before_it_begins(store, runner):
+    with serving() as api:
+        stack = Stack(runner("a"), api, child())
+        keylatch.Locks.connect().acquire("makes the schema").release()
+        store.server.sql(
+            "postgres", f"ALTER DATABASE {store.name} SET default_transaction_read_only = on"
+        )
+        assert "read-only" in stack.run(ok=False, **store.env())
+        assert api.writes == 0
+
+
+@on_postgres
+def test_a_built_in_rule_needs_no_file(store, runner):
+    server = store.server
+    server.sql("postgres", f"CREATE ROLE reader_{store.name}")
+    grant = f"""provider "postgresql" {{
+      host     = "127.0.0.1"
+      port     = {server.port}
+      username = "admin"
+      password = "{PASSWORD}"
+      sslmode  = "disable"
+    }}
+    resource "postgresql_grant" "g" {{
+      database    = "{store.name}"
+      role        = "reader_{store.name}"
+      object_type = "database"
+      privileges  = ["CREATE"]
+    }}"""
+    with serving() as api:
+        stack = Stack(runner("a"), api, grant, None)
+        with stack.locks.lock(store.name):
+            apply = stack.start()
+            stack.until_waiting(store.name, apply)
+        assert "no keylatch.json" in stack.rig.finish(apply)
+
+
+@on_postgres
+def test_a_borrower_has_its_lenders_fence_and_hears_of_its_loss(store, relay, start):
+    borrower = """import keylatch, os, signal, time
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+guard = keylatch.Locks.default().acquire("k")
+print(guard.fence == int(os.environ["KEYLATCH_FENCE"]), flush=True)
+while not guard.lost:
+    time.sleep(0.01)
+print("told")"""
+    lender = start(
+        KEYLATCH,
+        "run",
+        "--ttl=3",
+        "k",
+        "--",
+        sys.executable,
+        "-c",
+        borrower,
+        **store.env(relay.port),
+    )
+    assert lender.stdout.readline() == "True\n"
+    relay.cut()
+    read_until(lender, "told")
+    assert lender.wait() == 76
 
 
 @on_postgres

@@ -174,7 +174,8 @@ class Hook:
                 }
             }
         )
-        self._stack.add_override("//.keylatch", response["comment"])
+        for path, value in response["overrides"].items():
+            self._stack.add_override(path, value)
         return list(response["warnings"])
 
     def _compare_stacks(self, request: dict[str, Any]) -> list[str]:

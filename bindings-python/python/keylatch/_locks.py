@@ -8,7 +8,7 @@ from . import _batch_async, _batch_sync
 from ._batch import Batch, Outcome, Results
 from ._errors import LockBackendError
 from ._executable import find_executable
-from ._native import Guard, Request, Table, prepare_directory
+from ._native import Guard, Request, Table, default_url, prepare_directory
 from ._waits import hold
 
 TYPE_CHECKING = False
@@ -77,7 +77,7 @@ class Locks(Table):
     ) -> Locks:
         """The same table for every process on this machine that gives this directory.
 
-        The default is that of `keylatch run`: `$KEYLATCH_DIR`, or `~/.keylatch/locks`.
+        The default is `$KEYLATCH_DIR`, or `~/.keylatch/locks`.
         """
         if path is not None and not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"path must be a str or a path, not {type(path).__name__}")
@@ -111,6 +111,32 @@ class Locks(Table):
         )
         locks._store = url, ttl
         return locks
+
+    @staticmethod
+    def default(
+        *,
+        ttl: float = 60.0,
+        warn_after: float | None = 60.0,
+        on_event: Listener = None,
+        call_sites: bool = False,
+    ) -> Locks:
+        """The table in which `keylatch run` and `keylatch-terraform` would lock, from this folder.
+
+        That is the store of `$KEYLATCH_URL` or of `keylatch.json`, or else the lock directory.
+        `ttl` matters only in a store.
+        """
+        url, warnings = default_url()
+        for warning in warnings:
+            import logging
+
+            logging.getLogger("keylatch").warning("%s", warning)
+        if url is None:
+            return Locks.in_directory(
+                warn_after=warn_after, on_event=on_event, call_sites=call_sites
+            )
+        return Locks.connect(
+            url, ttl=ttl, warn_after=warn_after, on_event=on_event, call_sites=call_sites
+        )
 
     async def acquire_async(
         self,

@@ -16,6 +16,7 @@ __all__ = [
     "Table",
     "Wait",
     "callback_scope",
+    "default_url",
     "order",
     "prepare_directory",
     "queue",
@@ -152,6 +153,7 @@ class Scheduler:
 
 def callback_scope(body: Callable[[], _T]) -> _T: ...
 def order(request: str) -> str: ...
+def default_url() -> tuple[str | None, list[str]]: ...
 def prepare_directory(path: str | None) -> str: ...
 def queue(
     request: Request, wake: Callable[[Wait], object], waiter: str, task: int | None, scoped: bool

@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::edits::Edits;
 use crate::graph::Graph;
 use crate::json::{all, properties};
-use crate::rules::Rules;
+use crate::rules::{AtSynth, Rules};
 
 const ACCEPT: &str = "or accept it as unordered";
 
@@ -91,7 +91,7 @@ fn members(
 ) -> Result<BTreeMap<String, Members>, Vec<Diagnostic>> {
     let (mut by_key, mut errors) = (BTreeMap::<String, Members>::new(), Vec::new());
     let is_wanted = |resource: &Resource| {
-        !rules.unordered.contains(resource.id) && !rules.unordered.contains(&resource.place())
+        !rules.is_unordered(resource.id) && !rules.is_unordered(&resource.place())
     };
     for (index, resource) in template
         .resources
@@ -109,7 +109,7 @@ fn members(
         for rule in rules.at_synth(resource.type_name) {
             if !rule
                 .covers(|path| template.keys_at(resource, path))
-                .map_err(&mut warn)
+                .map_err(|why| warn(why.to_string()))
                 .unwrap_or(false)
             {
                 continue;
@@ -129,7 +129,7 @@ fn members(
                         by_key.entry(key.text).or_default().add(index, rule.limit, rule.reason())
                     }
                     Ok(None) => warn("its key is no literal, and match needs one".into()),
-                    Err(why) => errors.push(Diagnostic::new(resource.place(), why)),
+                    Err(why) => errors.push(Diagnostic::new(resource.place(), why.to_string())),
                 }
             }
         }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use keylatch_config::text::read_text;
 use serde_json::Value;
 
 use super::hcl;
 use crate::diagnostic::Diagnostic;
-use crate::json::{Json, read_text};
+use crate::json::Json;
 
 /// The files that Terraform or OpenTofu would load from one folder, each in the JSON syntax.
 #[derive(Default)]
@@ -34,21 +35,10 @@ impl Folder {
         match is_configuration(&name) {
             true => Self {
                 root: Some((path.into(), String::new())),
-                ..Self::read(path, |other, _| other != name)
+                ..Self::read(path, |other| other != name)
             },
             false => Self::default(),
         }
-    }
-
-    /// The files of a folder that have `word` in them, as JSON. `None` if one cannot be read.
-    pub fn files_that_mention(path: &Path, word: &str) -> Option<Vec<Value>> {
-        let folder = Self::read(path, |_, text| text.contains(word));
-        folder
-            .files
-            .iter()
-            .map(|(_, text)| serde_json::from_str(text).ok())
-            .collect::<Option<_>>()
-            .filter(|_| folder.warnings.is_empty())
     }
 
     /// The files that could be parsed, each with its name.
@@ -79,12 +69,12 @@ impl Folder {
             }
             _ => installed()?,
         };
-        Some(Self { root, ..Self::read(&path, |_, _| true) })
+        Some(Self { root, ..Self::read(&path, |_| true) })
             .filter(|module| !module.files.is_empty() && module.warnings.is_empty())
     }
 
-    /// `is_wanted` gets each file's name and text.
-    fn read(path: &Path, is_wanted: impl Fn(&str, &str) -> bool) -> Self {
+    /// `is_wanted` gets each file's name.
+    fn read(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut folder = Self { path: Some(path.into()), ..Self::default() };
         let entries = match path.read_dir() {
             Ok(entries) => entries.flatten().filter(|entry| entry.path().is_file()),
@@ -96,11 +86,8 @@ impl Folder {
         let mut names =
             Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
         names.sort();
-        for name in names.into_iter().filter(|name| is_configuration(name)) {
-            let text = read_text(&path.join(&name));
-            if text.as_ref().is_ok_and(|text| !is_wanted(&name, text)) {
-                continue;
-            }
+        for name in names.into_iter().filter(|name| is_configuration(name) && is_wanted(name)) {
+            let text = read_text(&path.join(&name)).map_err(|error| error.to_string());
             let in_json = text.and_then(|text| match text.trim_start_matches('\u{feff}') {
                 text if name.ends_with(".json") => Ok(text.to_owned()),
                 text => hcl::to_json(text),

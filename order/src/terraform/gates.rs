@@ -39,7 +39,7 @@ pub fn unused_rules(documents: &[&Document], rules: &Rules) -> Vec<Diagnostic> {
             && found.warnings.is_empty()
             && found.errors.is_empty()
     };
-    if warnings.is_empty() && rules.unordered.is_empty() && documents.iter().all(is_quiet) {
+    if warnings.is_empty() && rules.unordered().next().is_none() && documents.iter().all(is_quiet) {
         let advice = match blocks().any(|block| block.kind == Kind::Module) {
             true => members::advice_for_no_match(true),
             false => "add a rule for the resources that share a parent".into(),

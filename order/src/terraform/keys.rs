@@ -13,7 +13,7 @@ use jsonc_parser::common::Ranged;
 use super::document::{Block, Document, Kind};
 use super::expression::{Path, References, Step, canonical, is_large_object};
 use crate::json::{properties, string, values_at};
-use crate::rules::{Key, Rule, Rules, fold_azure_id};
+use crate::rules::{AtSynth, Key, Rule, Rules, fold_azure_id};
 
 /// Locals can refer to each other in a circle, or double at each step.
 const MOST_STEPS: usize = 256;

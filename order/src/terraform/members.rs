@@ -11,7 +11,7 @@ use super::keys::Keys;
 use crate::chains::Members;
 use crate::diagnostic::Diagnostic;
 use crate::json::{all, string};
-use crate::rules::{Key, Rule, Rules};
+use crate::rules::{AtSynth, Key, Rule, Rules};
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -29,8 +29,8 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
     let mut found = Found::default();
     let mut keys = Keys::new(document, rules);
     let accepted = |block: &Block| {
-        rules.unordered.contains(&block.address)
-            || block.path().is_some_and(|path| rules.unordered.contains(path))
+        rules.is_unordered(&block.address)
+            || block.path().is_some_and(|path| rules.is_unordered(path))
     };
     for (index, block) in document.blocks.iter().enumerate() {
         if block.kind == Kind::Resource && !accepted(block) {
@@ -141,7 +141,7 @@ impl Found {
             match rule.finish(key) {
                 Ok(Some(key)) => self.add(key, rule.limit, rule.reason(), index, block),
                 Ok(None) => self.warn(block, &format!("its key is no literal, so match cannot be applied and it is not ordered; {LOCK_AT_APPLY}, {ACCEPT}")),
-                Err(why) => self.errors.push(Diagnostic::new(block.place(), why)),
+                Err(why) => self.errors.push(Diagnostic::new(block.place(), why.to_string())),
             }
         }
     }

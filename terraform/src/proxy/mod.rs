@@ -1,20 +1,34 @@
-//! Real locks inside `terraform apply`: a gRPC proxy in front of each provider, which holds a
-//! resource's keys around `ApplyResourceChange`.
-//!
-//! The wrapper prepares a [`Setup`], starts a sidecar process that [`serve`]s it, names the sidecar's
-//! sockets in `TF_REATTACH_PROVIDERS`, and becomes Terraform.
+//! The sidecar: a gRPC proxy in front of each provider, which holds a resource's keys around each
+//! change. It lives for as long as Terraform does.
 
-mod config;
-mod constraints;
-mod providers;
-mod reattach;
-mod setup;
+// Each group imports only from the groups above it.
+mod crash;
+mod failure;
+mod messages;
+mod origin;
+mod schema;
+mod tally;
+mod turns;
 
-#[cfg(unix)]
+mod grpc;
+mod logs;
+mod place;
+mod state_file;
+
+mod holds;
+mod process;
+
+mod context;
+mod pool;
+
+mod changes;
+mod reads;
+
+mod dispatch;
+
+mod server;
+
 mod sidecar;
 
-pub use config::find_rules;
-pub use reattach::{REATTACH, users_entries};
-pub use setup::{RAISED_PARALLELISM, Setup};
-#[cfg(unix)]
-pub use sidecar::{run_provider, serve};
+pub use place::OpenStore;
+pub use sidecar::serve;

@@ -1,0 +1,103 @@
+//! The one configuration that the commands and `Locks.default()` share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::file::{File, Signs};
+use crate::rules::{RuleList, Rules};
+use crate::search::{Skipped, search};
+use crate::variables;
+
+const DEFAULT_RESEND_FOR: Duration = Duration::from_secs(300);
+
+/// Every file that counts in one folder. For each setting, the nearest file that has it wins.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    /// The nearest first.
+    pub files: Vec<File>,
+    /// The files that the user must be warned of.
+    pub skipped: Vec<Skipped>,
+}
+
+/// Where keys are held.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// A lock directory. `None` is `$KEYLATCH_DIR`, or else the one in the user's home.
+    Directory(Option<PathBuf>),
+    /// The URL of a store, which may hold a password.
+    Store(String),
+}
+
+impl Config {
+    /// The configuration of the working folder.
+    pub fn here() -> Result<Self, Error> {
+        let folder = dunce::canonicalize(".").map_err(Error::NoWorkingFolder)?;
+        Self::find(&folder, None)
+    }
+
+    /// The file that `$KEYLATCH_CONFIG` names, or else the files from `folder` upwards.
+    pub fn find(folder: &Path, saved_plan: Option<&Path>) -> Result<Self, Error> {
+        if let Some(named) = variables::CONFIG.get() {
+            return Self::from_file(named.as_ref());
+        }
+        let found = search(folder, saved_plan)?;
+        Ok(Self { files: found.files, skipped: found.skipped })
+    }
+
+    pub fn from_file(path: &Path) -> Result<Self, Error> {
+        Ok(Self { files: vec![File::read(path)?], skipped: Vec::new() })
+    }
+
+    /// The rules in force for a stack that carries `carried`.
+    pub fn rules(&self, carried: RuleList) -> Result<Rules, Error> {
+        Rules::new(self.files.iter().map(|file| file.rules.clone()).collect(), carried)
+    }
+
+    /// Where to lock when no flag says so.
+    pub fn place(&self) -> Result<Place, Error> {
+        if variables::URL.is_set() {
+            let url = variables::URL.text().filter(|url| !url.is_empty());
+            return url.map(Place::Store).ok_or(Error::EmptyUrl);
+        }
+        let url = self.files.iter().find_map(|file| file.url.clone());
+        Ok(url.map_or(Place::Directory(None), Place::Store))
+    }
+
+    /// What a library needs to lock where the commands would: the store's URL, if there is one, and
+    /// the warnings for the user.
+    pub fn url_here() -> Result<(Option<String>, Vec<String>), Error> {
+        let config = Self::here()?;
+        let url = match config.place()? {
+            Place::Store(url) => Some(url),
+            Place::Directory(_) => None,
+        };
+        Ok((url, config.skipped.iter().map(Skipped::to_string).collect()))
+    }
+
+    /// `None` leaves the choice to keylatch.
+    pub fn raise_parallelism(&self) -> Option<bool> {
+        self.files.iter().find_map(|file| file.raise_parallelism)
+    }
+
+    pub fn learns(&self) -> bool {
+        self.files.iter().find_map(|file| file.learn).unwrap_or(true)
+    }
+
+    pub fn resend_for(&self) -> Duration {
+        self.files.iter().find_map(|file| file.resend_for).unwrap_or(DEFAULT_RESEND_FOR)
+    }
+
+    /// The signs of all the files together.
+    pub fn signs(&self) -> Signs {
+        let mut all = Signs::default();
+        for File { signs, .. } in &self.files {
+            all.conflict.extend_from_slice(&signs.conflict);
+            all.throttled.extend_from_slice(&signs.throttled);
+            all.look_alike.extend_from_slice(&signs.look_alike);
+        }
+        all
+    }
+}

@@ -1,0 +1,29 @@
+//! What a user tells keylatch: the `keylatch.json` files, the rules in them, and the variables.
+//!
+//! The Python and Node bindings load this crate, so it has no async runtime and no network. Its Rust
+//! interface is exempt from semantic versioning.
+
+#![forbid(unsafe_code)]
+
+// Each group imports only from the groups above it.
+mod pattern;
+mod terragrunt;
+pub mod text;
+pub mod variables;
+
+mod error;
+
+pub mod rules;
+
+mod file;
+
+mod search;
+
+mod config;
+
+pub use config::{Config, Place};
+pub use error::{Error, FileError, RuleError};
+pub use file::{File, Signs};
+pub use pattern::{Pattern, fold_azure_id};
+pub use rules::Rules;
+pub use search::Skipped;

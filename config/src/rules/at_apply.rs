@@ -1,0 +1,209 @@
+//! The keys of one change to one resource, from its real attribute values.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::attribute::Attribute;
+use super::rule::{MOST_KEYS, Misfit, Rule, combinations};
+use super::set::Rules;
+use crate::pattern::fold_azure_id;
+
+/// What a change must hold.
+#[derive(Debug, Default, PartialEq)]
+pub struct Claims {
+    /// Each key, with the smallest limit that a rule gives it.
+    pub keys: BTreeMap<String, usize>,
+    /// The types of the rules that could not name the parent, each with its limit. The type then
+    /// stands in for the key.
+    pub whole_types: BTreeMap<String, usize>,
+    /// The types of the rules whose key is not known yet. They are in `whole_types` too.
+    pub unknown: BTreeSet<String>,
+    /// The user's rules that do not fit the resource. They are in `whole_types` too.
+    pub misfits: Vec<Misfit>,
+    /// Where a user's rule locks nothing, and why.
+    pub warnings: Vec<String>,
+}
+
+/// What one rule makes of one state.
+enum Parents {
+    Known(Vec<String>),
+    NotCovered,
+    NotSet,
+    Unknown,
+}
+
+/// Whether a resource passes a rule's `where`.
+#[derive(PartialEq)]
+enum Coverage {
+    Covered,
+    NotCovered,
+    Undecided,
+}
+
+impl Rules {
+    /// A child that moves touches both its parents, so this has the keys of both states.
+    pub fn claims(&self, type_name: &str, prior: &Attribute, planned: &Attribute) -> Claims {
+        let mut claims = Claims::default();
+        let mut states = vec![planned, prior];
+        states.retain(|state| **state != Attribute::Null);
+        for rule in self.at_apply(type_name) {
+            for (index, state) in states.iter().enumerate() {
+                // A built-in rule may be for another version of the provider. An old state that
+                // breaks a rule must not stand in the way of the change that mends it.
+                let must_fit = rule.from_user && index == 0;
+                match rule.parents(state) {
+                    Ok(Parents::Known(keys)) => {
+                        for key in keys {
+                            add_key(&mut claims.keys, key, rule.limit);
+                        }
+                    }
+                    Ok(Parents::Unknown) => {
+                        add_key(&mut claims.whole_types, rule.type_name.clone(), rule.limit);
+                        claims.unknown.insert(rule.type_name.clone());
+                    }
+                    Ok(Parents::NotSet) if must_fit => claims.warnings.push(format!(
+                        "{:?} is not set on a {type_name}, so that rule locks nothing for it",
+                        rule.key.join(" and ")
+                    )),
+                    Err(misfit) if must_fit => {
+                        add_key(&mut claims.whole_types, rule.type_name.clone(), rule.limit);
+                        claims.misfits.push(misfit);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        claims
+    }
+}
+
+impl Claims {
+    /// Every key to hold, each with its limit.
+    pub fn into_keys(self) -> BTreeMap<String, usize> {
+        let mut keys = self.keys;
+        for (key, limit) in self.whole_types {
+            add_key(&mut keys, key, limit);
+        }
+        keys
+    }
+}
+
+fn add_key(keys: &mut BTreeMap<String, usize>, key: String, limit: usize) {
+    let smallest = keys.entry(key).or_insert(limit);
+    *smallest = limit.min(*smallest);
+}
+
+impl Rule {
+    fn parents(&self, state: &Attribute) -> Result<Parents, Misfit> {
+        let coverage = self.coverage(state)?;
+        if coverage == Coverage::NotCovered || !self.passes_only(state) {
+            return Ok(Parents::NotCovered);
+        }
+        if self.key.is_empty() {
+            return Ok(Parents::Known(vec![self.type_name.clone()]));
+        }
+
+        let mut is_undecided = coverage == Coverage::Undecided;
+        let mut parts = Vec::new();
+        for path in &self.key {
+            let values = self.values(state, path)?;
+            is_undecided |= values.contains(&&Attribute::Unknown);
+            parts.push(self.texts_of(&values, path)?);
+        }
+        let is_unset = parts.iter().all(Vec::is_empty);
+        let values = match &self.default {
+            Some(default) if is_unset => vec![default.clone()],
+            _ if is_undecided => return Ok(Parents::Unknown),
+            _ if is_unset => return Ok(Parents::NotSet),
+            _ => join_parts(parts),
+        };
+        if values.len() > MOST_KEYS {
+            return Err(Misfit::TooManyKeys { rule: self.type_name.clone() });
+        }
+        let mut keys = Vec::new();
+        for value in values {
+            keys.push(self.key_from(&value)?);
+        }
+        keys.retain(|key| !key.is_empty());
+        Ok(if keys.is_empty() { Parents::NotSet } else { Parents::Known(keys) })
+    }
+
+    fn coverage(&self, state: &Attribute) -> Result<Coverage, Misfit> {
+        let mut coverage = Coverage::Covered;
+        for (path, pattern) in &self.conditions {
+            // Only the first name must exist. Below it may be a map, such as tags, which can lack any.
+            let first_name = path.split('.').next().unwrap_or_default();
+            self.values(state, first_name)?;
+            let values = state.values_at(path).unwrap_or_default();
+            if values.iter().filter_map(|value| value.as_text()).any(|text| pattern.is_match(text))
+            {
+                continue;
+            }
+            if !values.contains(&&Attribute::Unknown) {
+                return Ok(Coverage::NotCovered);
+            }
+            coverage = Coverage::Undecided;
+        }
+        Ok(coverage)
+    }
+
+    fn passes_only(&self, state: &Attribute) -> bool {
+        for (path, needles) in &self.only {
+            let values = state.values_at(path).unwrap_or_default();
+            for text in values.iter().filter_map(|value| value.as_text()) {
+                let text = text.to_lowercase();
+                if needles.iter().any(|needle| text.contains(needle)) {
+                    return true;
+                }
+            }
+        }
+        self.only.is_empty()
+    }
+
+    /// The known values, in the case that keys have. An empty string names no parent: older
+    /// providers give one for every attribute that is left out.
+    fn texts_of(&self, values: &[&Attribute], path: &str) -> Result<Vec<String>, Misfit> {
+        let mut texts = Vec::new();
+        for value in values {
+            match value {
+                Attribute::Unknown => {}
+                Attribute::Text(text) if text.is_empty() => {}
+                Attribute::Text(text) if self.ignores_case => texts.push(text.to_lowercase()),
+                Attribute::Text(text) => {
+                    let mut text = text.clone();
+                    fold_azure_id(&mut text);
+                    texts.push(text);
+                }
+                _ => {
+                    let rule = self.type_name.clone();
+                    return Err(Misfit::KeyIsAnObject { rule, path: path.into() });
+                }
+            }
+        }
+        Ok(texts)
+    }
+
+    fn values<'a>(&self, state: &'a Attribute, path: &str) -> Result<Vec<&'a Attribute>, Misfit> {
+        state.values_at(path).map_err(|missing| Misfit::NoSuchAttribute {
+            rule: self.type_name.clone(),
+            path: path.into(),
+            name: missing.name,
+            present: missing.present,
+        })
+    }
+}
+
+/// Joins several attributes as `keylatch.key` joins its parts, so that a script can name the key.
+fn join_parts(mut parts: Vec<Vec<String>>) -> Vec<String> {
+    if parts.len() == 1 {
+        return parts.remove(0);
+    }
+    for part in &mut parts {
+        if part.is_empty() {
+            part.push(String::new());
+        }
+        for text in part {
+            *text = text.replace('%', "%25").replace('/', "%2F");
+        }
+    }
+    combinations(&parts).iter().map(|picked| picked.join("/")).collect()
+}

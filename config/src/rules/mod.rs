@@ -1,0 +1,17 @@
+//! Which resources share a key. The ordering pass, the proxy and `explain` all use these rules.
+
+mod attribute;
+mod rule;
+
+mod parse;
+
+mod set;
+
+mod at_apply;
+
+pub use at_apply::Claims;
+pub use attribute::Attribute;
+pub use parse::RuleList;
+pub(crate) use parse::unknown_field;
+pub use rule::{MOST_KEYS, Misfit, Rule, combinations, hide_key};
+pub use set::Rules;

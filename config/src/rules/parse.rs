@@ -1,0 +1,145 @@
+//! A list of rules as a user writes it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::rule::{Rule, covers_type};
+use crate::error::{FileError, RuleError};
+
+const FIELDS: [&str; 7] = ["type", "key", "limit", "enabled", "match", "where", "sensitive"];
+
+/// The rules of one file, checked.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RuleList {
+    pub rules: Vec<Rule>,
+    /// The types that get no rule. Each may end in `*`.
+    pub off: Vec<String>,
+    /// Addresses and construct paths that the ordering pass leaves as they are.
+    pub unordered: BTreeSet<String>,
+}
+
+impl RuleList {
+    pub fn from_json(list: &Value) -> Result<Self, FileError> {
+        let entries = list.as_array().ok_or(FileError::NotAList)?;
+        let mut found = Self::default();
+        for (number, entry) in (1..).zip(entries) {
+            found.add(entry).map_err(|cause| FileError::Rule { number, cause })?;
+        }
+        Ok(found)
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.rules.extend(other.rules);
+        self.off.extend(other.off);
+        self.unordered.extend(other.unordered);
+    }
+
+    pub(super) fn switches_off(&self, type_name: &str) -> bool {
+        self.off.iter().any(|off| covers_type(off, type_name))
+    }
+
+    /// Whether it says anything about this type.
+    pub(super) fn mentions(&self, type_name: &str) -> bool {
+        self.switches_off(type_name) || self.rules.iter().any(|rule| rule.applies_to(type_name))
+    }
+
+    fn add(&mut self, entry: &Value) -> Result<(), RuleError> {
+        let fields = entry.as_object().ok_or(RuleError::NotAnObject)?;
+        if let Some(name) = fields.get("unordered") {
+            let name = name.as_str().filter(|_| fields.len() == 1);
+            self.unordered.insert(name.ok_or(RuleError::BadUnordered)?.into());
+            return Ok(());
+        }
+        if let Some(name) = unknown_field(fields, &FIELDS) {
+            return Err(RuleError::UnknownField { name, known: FIELDS.join(", ") });
+        }
+        let type_name = read_type(fields)?;
+        if read_flag(fields, "enabled")? == Some(false) {
+            self.off.push(type_name.into());
+            let has_only_type_and_enabled = fields.len() == 2;
+            if has_only_type_and_enabled {
+                return Ok(());
+            }
+        }
+        self.rules.push(read_rule(type_name, fields)?);
+        Ok(())
+    }
+}
+
+/// The first field that is none of `known`.
+pub(crate) fn unknown_field(fields: &Map<String, Value>, known: &[&str]) -> Option<String> {
+    fields.keys().find(|name| !known.contains(&name.as_str())).cloned()
+}
+
+fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleError> {
+    let mut rule = Rule {
+        type_name: type_name.into(),
+        sensitive: read_flag(fields, "sensitive")?.unwrap_or(false),
+        limit: fields.get("limit").map_or(Ok(1), read_limit)?,
+        key: read_paths(fields.get("key"))?,
+        from_user: true,
+        ..Rule::default()
+    };
+    if let Some(pattern) = fields.get("match") {
+        if !pattern.is_string() || rule.key.is_empty() {
+            return Err(RuleError::BadMatch);
+        }
+        rule.capture = Deserialize::deserialize(pattern)?;
+    }
+    if rule.capture.as_ref().is_some_and(|pattern| !pattern.has_group()) {
+        return Err(RuleError::MatchWithoutGroup);
+    }
+    if let Some(conditions) = fields.get("where") {
+        if !conditions.as_object().is_some_and(|map| map.values().all(Value::is_string)) {
+            return Err(RuleError::BadWhere);
+        }
+        rule.conditions = Deserialize::deserialize(conditions)?;
+    }
+    Ok(rule)
+}
+
+fn read_type(fields: &Map<String, Value>) -> Result<&str, RuleError> {
+    let type_name = fields.get("type").and_then(Value::as_str).unwrap_or_default();
+    if type_name.is_empty() {
+        return Err(RuleError::NoType);
+    }
+    if type_name.strip_suffix('*').unwrap_or(type_name).contains('*') {
+        return Err(RuleError::InnerWildcard);
+    }
+    Ok(type_name)
+}
+
+fn read_flag(fields: &Map<String, Value>, name: &'static str) -> Result<Option<bool>, RuleError> {
+    match fields.get(name) {
+        None => Ok(None),
+        Some(Value::Bool(flag)) => Ok(Some(*flag)),
+        Some(_) => Err(RuleError::NotAFlag(name)),
+    }
+}
+
+fn read_limit(value: &Value) -> Result<usize, RuleError> {
+    if let Some(text) = value.as_str() {
+        return Err(RuleError::QuotedLimit(text.into()));
+    }
+    match value.as_f64() {
+        Some(limit) if limit >= 1.0 && limit.fract() == 0.0 => Ok(limit as usize),
+        _ => Err(RuleError::BadLimit),
+    }
+}
+
+fn read_paths(key: Option<&Value>) -> Result<Vec<String>, RuleError> {
+    let written = match key.ok_or(RuleError::BadKey)? {
+        Value::Array(paths) => paths,
+        path => std::slice::from_ref(path),
+    };
+    let mut paths = Vec::new();
+    for path in written {
+        match path.as_str() {
+            Some(path) if !path.split('.').any(str::is_empty) => paths.push(path.to_owned()),
+            _ => return Err(RuleError::BadKey),
+        }
+    }
+    Ok(paths)
+}

@@ -1,0 +1,149 @@
+//! One rule, and the steps from attribute values to a key that synth and apply share.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::pattern::Pattern;
+
+/// A resource with lists in several key attributes could otherwise have any number of keys.
+pub const MOST_KEYS: usize = 4096;
+
+/// Which attributes of a resource type name its parent.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    /// It may end in `*`.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// Attribute paths that together name the parent. With none, the key is `type_name`.
+    pub key: Vec<String>,
+    pub limit: usize,
+    #[serde(rename = "match")]
+    pub capture: Option<Pattern>,
+    #[serde(rename = "where")]
+    pub conditions: BTreeMap<String, Pattern>,
+    pub sensitive: bool,
+    pub from_user: bool,
+
+    // The rest is for built-in rules.
+    /// The public report of the conflict.
+    pub(super) report: Option<String>,
+    /// It applies only if one of these attributes contains one of these strings, in any case.
+    pub only: BTreeMap<String, Vec<String>>,
+    /// The kind of thing that a literal key names at synth, where other kinds could have the same name.
+    pub names: Option<String>,
+    /// The key if the attribute is left out.
+    pub default: Option<String>,
+    /// The provider takes turns within one apply, so at synth the key matters only across stacks.
+    pub provider_locks: bool,
+    /// `synth` or `apply`. A rule that came after the first release must add no edge to its stacks.
+    pub(super) only_at: Option<String>,
+    pub(super) ignores_case: bool,
+}
+
+/// Why a rule gives no key for a resource that it covers.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Misfit {
+    #[error(
+        "the rule for {rule:?} names {path:?}, but there is no {name:?}. It has: {}",
+        listed(present)
+    )]
+    NoSuchAttribute { rule: String, path: String, name: String, present: Vec<String> },
+    #[error(
+        "{path:?} is an object, so it cannot be the key of the rule for {rule:?}; name an attribute in it"
+    )]
+    KeyIsAnObject { rule: String, path: String },
+    #[error("the rule for {rule:?} gives it more than {MOST_KEYS} keys")]
+    TooManyKeys { rule: String },
+    #[error("{value:?} does not match {pattern:?}, in the rule for {rule:?}")]
+    NoMatch { rule: String, pattern: String, value: String },
+    #[error("its key does not match {pattern:?}, in the rule for {rule:?}")]
+    NoMatchInSecret { rule: String, pattern: String },
+}
+
+impl Misfit {
+    /// The same misfit, without the attribute's value. For a value that may be a secret.
+    pub fn without_value(self) -> Self {
+        match self {
+            Self::NoMatch { rule, pattern, .. } => Self::NoMatchInSecret { rule, pattern },
+            other => other,
+        }
+    }
+}
+
+fn listed(names: &[String]) -> String {
+    if names.is_empty() { "no attributes".into() } else { names.join(", ") }
+}
+
+/// Whether a type, which may end in `*`, covers another.
+pub(super) fn covers_type(pattern: &str, type_name: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(start) => type_name.starts_with(start),
+        None => pattern == type_name,
+    }
+}
+
+/// Every way to pick one element of each part. It stops at one more than [`MOST_KEYS`].
+pub fn combinations<T: Clone>(parts: &[Vec<T>]) -> Vec<Vec<T>> {
+    let mut all = vec![Vec::new()];
+    for part in parts {
+        let pairs = all.iter().flat_map(|start| part.iter().map(move |next| (start, next)));
+        let mut longer = Vec::new();
+        for (start, next) in pairs.take(MOST_KEYS + 1) {
+            let mut picked: Vec<T> = start.clone();
+            picked.push(next.clone());
+            longer.push(picked);
+        }
+        all = longer;
+    }
+    all
+}
+
+/// The form in which a key that may be a secret is stored and shown.
+pub fn hide_key(key: &str) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(key)))
+}
+
+impl Rule {
+    pub fn applies_to(&self, type_name: &str) -> bool {
+        covers_type(&self.type_name, type_name)
+    }
+
+    /// Every attribute path that the rule reads.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.key.iter().chain(self.conditions.keys())
+    }
+
+    /// What the rule says and where it comes from, for a message.
+    pub fn reason(&self) -> String {
+        let source = match &self.report {
+            Some(report) => format!("built in, for {report}"),
+            None if self.from_user => "your rule".into(),
+            None => "built in".into(),
+        };
+        let by = if self.key.is_empty() { "its type".into() } else { self.key.join(" and ") };
+        format!("{} by {by} ({source})", self.type_name)
+    }
+
+    /// Turns a value into a key, by `match` and `sensitive`.
+    pub fn key_from(&self, value: &str) -> Result<String, Misfit> {
+        let key = match &self.capture {
+            Some(pattern) => {
+                pattern.first_group(value).ok_or_else(|| self.no_match(pattern, value))?
+            }
+            None => value,
+        };
+        Ok(if self.sensitive { hide_key(key) } else { key.to_owned() })
+    }
+
+    fn no_match(&self, pattern: &Pattern, value: &str) -> Misfit {
+        let misfit = Misfit::NoMatch {
+            rule: self.type_name.clone(),
+            pattern: pattern.as_str().into(),
+            value: value.into(),
+        };
+        if self.sensitive { misfit.without_value() } else { misfit }
+    }
+}

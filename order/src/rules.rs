@@ -1,0 +1,157 @@
+//! The rules as the ordering pass uses them: on expressions, before any value is known.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use keylatch_config::File;
+use keylatch_config::rules::{MOST_KEYS, Misfit, RuleList, combinations};
+pub(crate) use keylatch_config::{fold_azure_id, rules::Rule};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::diagnostic::Diagnostic;
+
+/// The rules in force, and the explicit groups. By default there are none of either.
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    in_force: keylatch_config::Rules,
+    pub(crate) groups: Vec<Group>,
+}
+
+/// Resources that the user listed, by construct path or logical ID.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Group {
+    pub key: String,
+    pub limit: usize,
+    pub members: Vec<String>,
+    #[serde(default)]
+    pub allow_modules: bool,
+}
+
+/// A key at synth: literal text as it is, and everything else as `${...}`.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Key {
+    pub text: String,
+    /// It differs between the instances of a `count` or `for_each` block.
+    pub varies: bool,
+}
+
+/// A `where` that cannot be decided at synth.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no literal, and where needs one")]
+pub(crate) struct NoLiteral(String);
+
+impl Key {
+    pub fn literal(text: &str) -> Self {
+        Self { text: text.into(), varies: false }
+    }
+
+    pub fn is_literal(&self) -> bool {
+        !self.text.contains("${") && !self.text.contains("%{")
+    }
+}
+
+impl From<keylatch_config::Rules> for Rules {
+    fn from(in_force: keylatch_config::Rules) -> Self {
+        Self { in_force, groups: Vec::new() }
+    }
+}
+
+impl Deref for Rules {
+    type Target = keylatch_config::Rules;
+
+    fn deref(&self) -> &Self::Target {
+        &self.in_force
+    }
+}
+
+impl Rules {
+    /// The built-in rules, changed by the text of a rules file.
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        Self::from_list(File::parse(text).map_err(Diagnostic::everywhere)?.rules)
+    }
+
+    /// The built-in rules, changed by a list of the user's.
+    pub(crate) fn with(entries: &Value) -> Result<Self, Diagnostic> {
+        Self::from_list(RuleList::from_json(entries).map_err(Diagnostic::everywhere)?)
+    }
+
+    fn from_list(list: RuleList) -> Result<Self, Diagnostic> {
+        let in_force = keylatch_config::Rules::new(vec![list], RuleList::default());
+        Ok(in_force.map_err(Diagnostic::everywhere)?.into())
+    }
+
+    /// Warnings for the user's rules and exceptions that apply to none of these types and names.
+    pub(crate) fn unused(
+        &self,
+        types: &BTreeSet<&str>,
+        names: &BTreeSet<&str>,
+        advice: &str,
+    ) -> Vec<Diagnostic> {
+        let mut warnings = Vec::new();
+        for name in self.unmatched(types) {
+            warnings.push(format!("the rule for {name:?} matches no resource; {advice}"));
+        }
+        for name in self.unordered().filter(|name| !names.contains(name)) {
+            warnings
+                .push(format!("{name:?} is accepted as unordered, but there is no such resource"));
+        }
+        warnings.into_iter().map(Diagnostic::everywhere).collect()
+    }
+}
+
+/// What a rule does at synth.
+pub(crate) trait AtSynth {
+    /// Whether a resource passes `where`.
+    fn covers(&self, values_at: impl FnMut(&str) -> Vec<Key>) -> Result<bool, NoLiteral>;
+
+    /// The keys, given the values at each of the rule's paths. Their text is a stored format.
+    fn combine(&self, parts: Vec<Vec<Key>>) -> Vec<Key>;
+
+    /// Applies `match` and `sensitive`. `None` if `match` needs a literal, and the key is none.
+    fn finish(&self, key: Key) -> Result<Option<Key>, Misfit>;
+}
+
+impl AtSynth for Rule {
+    fn covers(&self, mut values_at: impl FnMut(&str) -> Vec<Key>) -> Result<bool, NoLiteral> {
+        let mut outcome = Ok(true);
+        for (path, pattern) in &self.conditions {
+            let values = values_at(path);
+            if values.iter().any(|value| value.is_literal() && pattern.is_match(&value.text)) {
+                continue;
+            }
+            if values.iter().all(Key::is_literal) {
+                return Ok(false);
+            }
+            outcome = Err(NoLiteral(path.clone()));
+        }
+        outcome
+    }
+
+    fn combine(&self, mut parts: Vec<Vec<Key>>) -> Vec<Key> {
+        if parts.is_empty() {
+            return vec![Key::literal(&self.type_name)];
+        }
+        if parts.iter().all(Vec::is_empty) {
+            return Vec::from_iter(self.default.as_deref().map(Key::literal));
+        }
+        if parts.len() == 1 {
+            return parts.remove(0);
+        }
+        for part in parts.iter_mut().filter(|part| part.is_empty()) {
+            part.push(Key::default());
+        }
+        let join = |picked: Vec<Key>| Key {
+            text: Vec::from_iter(picked.iter().map(|key| key.text.as_str())).join(" | "),
+            varies: picked.iter().any(|key| key.varies),
+        };
+        combinations(&parts).into_iter().take(MOST_KEYS).map(join).collect()
+    }
+
+    fn finish(&self, key: Key) -> Result<Option<Key>, Misfit> {
+        if self.capture.is_some() && !key.is_literal() {
+            return Ok(None);
+        }
+        Ok(Some(Key { text: self.key_from(&key.text)?, ..key }))
+    }
+}

@@ -1,0 +1,130 @@
+//! What all the calls of one command share, and what the user's rules make of a change.
+
+use std::sync::Mutex;
+
+use keylatch::MAX_KEY_BYTES;
+use keylatch::raw::lock;
+use keylatch_config::Rules;
+use keylatch_config::rules::{Attribute, Misfit, hide_key};
+
+use super::holds::Holds;
+use super::messages::Change;
+use super::place::OpenPlace;
+use super::process::Launcher;
+use super::schema::Schema;
+use super::state_file::StateFile;
+use super::tally::Tally;
+use super::turns::Turns;
+use crate::report::Report;
+use crate::schedule::{Keys, Schedule};
+use crate::setup::Setup;
+
+/// One command's rules, schedule and place.
+pub struct Context {
+    pub rules: Rules,
+    /// The stack's folder, by which others know this command's holds.
+    pub stack: String,
+    pub launcher: Launcher,
+    pub turns: Turns,
+    pub holds: Holds,
+    pub state_file: Option<StateFile>,
+    pub tally: Tally,
+    phase: Mutex<Phase>,
+}
+
+/// A rule that does not fit stops the command only while that loses nothing.
+enum Phase {
+    NothingChanged,
+    /// A rule did not fit before the first change, so no change may start.
+    Refused(Misfit),
+    /// A refusal could now leave a replacement half done, so a misfit gets a wider key instead.
+    Changing,
+}
+
+impl Context {
+    pub fn new(setup: &Setup, place: Option<OpenPlace>, launcher: Launcher) -> Self {
+        let description = place.as_ref().map(|place| place.description.clone());
+        let tally = Tally::new(Report { place: description, ..setup.report.clone() });
+        let locks = place.and_then(|place| place.locks);
+        Self {
+            rules: setup.rules.clone(),
+            stack: setup.directory.display().to_string(),
+            launcher,
+            turns: Turns::new(Schedule::new(
+                setup.slots.unwrap_or(usize::MAX),
+                setup.providers.len(),
+            )),
+            holds: Holds::new(locks, setup.is_asked_for, tally.clone()),
+            state_file: setup.state_file.clone().map(StateFile::new),
+            tally,
+            phase: Mutex::new(Phase::NothingChanged),
+        }
+    }
+
+    /// Checks the user's rules against a change that was just planned.
+    pub fn check_planned(&self, change: &Change, schema: Option<&Schema>) -> Result<(), Misfit> {
+        let mut phase = lock(&self.phase);
+        if matches!(*phase, Phase::Changing) {
+            return Ok(());
+        }
+        self.check_fit(change, schema).inspect_err(|misfit| *phase = Phase::Refused(misfit.clone()))
+    }
+
+    /// Call before each change. It fails if a rule was found not to fit before the first.
+    pub fn begin_change(&self) -> Result<(), Misfit> {
+        let mut phase = lock(&self.phase);
+        if let Phase::Refused(misfit) = &*phase {
+            return Err(misfit.clone());
+        }
+        *phase = Phase::Changing;
+        Ok(())
+    }
+
+    /// The keys that the rules give a change.
+    pub fn keys_of(&self, change: &Change) -> Keys {
+        let claims = self.rules.claims(&change.type_name, &change.prior, &change.planned);
+        for warning in &claims.warnings {
+            self.tally.say_once(format!("warning: {warning}"));
+        }
+        for rule in &claims.unknown {
+            self.tally.say_once(format!(
+                "warning: the provider itself chooses the key of the rule for {rule:?}, so such \
+                resources take turns only with each other"
+            ));
+        }
+        for misfit in &claims.misfits {
+            let misfit = misfit.clone().without_value();
+            self.tally.say_once(format!(
+                "warning: such resources hold their type as their key: {misfit}"
+            ));
+        }
+        let mut keys = Keys::new();
+        for (key, limit) in claims.into_keys() {
+            let key = if key.len() > MAX_KEY_BYTES { hide_key(&key) } else { key };
+            keys.insert(key, limit);
+        }
+        keys
+    }
+
+    fn check_fit(&self, change: &Change, schema: Option<&Schema>) -> Result<(), Misfit> {
+        let Change { type_name, prior, planned } = change;
+        // An object that breaks a rule can be left as it is, and can always be destroyed.
+        let will_be_written = planned != prior && *planned != Attribute::Null;
+        for rule in self.rules.at_apply(type_name).filter(|rule| rule.from_user) {
+            let names_this_type = rule.type_name == *type_name && *planned != Attribute::Null;
+            if (will_be_written || names_this_type)
+                && let Some(shape) = schema.and_then(|schema| schema.shape_of(type_name))
+            {
+                shape.check(rule)?;
+            }
+        }
+        if !will_be_written {
+            return Ok(());
+        }
+        match self.rules.claims(type_name, prior, planned).misfits.into_iter().next() {
+            // Terraform names the resource. It may know the value to be a secret, which we cannot.
+            Some(misfit) => Err(misfit.without_value()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What becomes of each of Terraform's calls. The names are those of protocols 5 and 6.
+
+use std::sync::Arc;
+
+use hyper::Request;
+use hyper::body::Incoming;
+
+use super::failure::Failure;
+use super::grpc::{self, Call, Reply, WholeReply};
+use super::messages::type_in;
+use super::pool::Connection;
+use super::schema::Schema;
+use super::{changes, reads};
+
+/// The calls whose first field is a resource type that the stack has, or had.
+const NAME_A_RESOURCE_TYPE: [&str; 4] = [
+    "ValidateResourceTypeConfig",
+    "ValidateResourceConfig",
+    "UpgradeResourceState",
+    "PlanResourceChange",
+];
+
+pub async fn handle(connection: Arc<Connection>, request: Request<Incoming>) -> Reply {
+    match grpc::method_of(request.uri().path()) {
+        // Terraform opens these, and needs nothing from them.
+        "StreamStdio" | "StartStream" => std::future::pending().await,
+        "Shutdown" => grpc::success(&[]),
+        _ => answer(connection, request).await.unwrap_or_else(|failure| grpc::failure(&failure)),
+    }
+}
+
+async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Result<Reply, Failure> {
+    let call = Call::read(request).await?;
+    let in_flight = connection.begin(call.method());
+    if NAME_A_RESOURCE_TYPE.contains(&call.method())
+        && let Some(type_name) = call.message().and_then(type_in)
+    {
+        connection.pool.context.tally.saw_type(&type_name);
+    }
+    let reply = match call.method() {
+        // A task of its own, so that the keys stay held until the provider is done, whatever Terraform does.
+        "ApplyResourceChange" => {
+            return tokio::spawn(changes::apply(connection, call, in_flight)).await?;
+        }
+        "InvokeAction" => return changes::invoke(&connection, call, in_flight).await,
+        "Stop" | "StopProvider" => return stop(&connection, call).await,
+        "GetSchema" | "GetProviderSchema" => get_schema(&connection, call).await?,
+        "Configure" | "ConfigureProvider" => {
+            let _slot = reads::take_slot(&connection).await?;
+            connection.configure(call).await?
+        }
+        "PlanResourceChange" => reads::plan(&connection, call).await?,
+        "PlanAction" => reads::plan_action(&connection, call).await?,
+        "ReadResource" | "ReadDataSource" | "ImportResourceState" | "OpenEphemeralResource" => {
+            reads::read(&connection, call).await?
+        }
+        _ => {
+            let response = connection.process_for(&call).await?.send(call).await?;
+            return Ok(grpc::stream(response, in_flight));
+        }
+    };
+    Ok(reply.into_reply())
+}
+
+/// Terraform stops its providers one after another. Every wait ends with the first, so that no new
+/// change starts in between.
+async fn stop(connection: &Connection, call: Call) -> Result<Reply, Failure> {
+    connection.pool.client.is_stopped.send_replace(true);
+    match connection.running_process().await {
+        Some(process) => Ok(process.ask(call).await?.into_reply()),
+        None => Ok(grpc::success(&[])),
+    }
+}
+
+async fn get_schema(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
+    let reply = connection.process_for(&call).await?.ask(call).await?;
+    let known = &connection.pool.schema;
+    if known.get().is_none()
+        && let Some(schema) = reply.message().and_then(Schema::decode)
+    {
+        let _ = known.set(schema);
+    }
+    Ok(reply)
+}

@@ -1,0 +1,45 @@
+//! Opening the lock directory or the store, before anything is changed.
+
+use std::time::Duration;
+
+use keylatch::Locks;
+use keylatch::raw::find_directory;
+use keylatch_config::Place;
+
+/// Taken once, shared, to see that the place can be written. Reading it would not show that.
+const CHECK_KEY: &str = "keylatch checks that it can write";
+const CHECK_TIME: Duration = Duration::from_secs(25);
+
+/// Reaches a store, which this crate cannot do by itself.
+pub trait OpenStore {
+    fn open(&self, url: &str) -> Result<Locks, keylatch::Error>;
+
+    /// The URL without its secrets.
+    fn describe(&self, url: &str) -> String;
+}
+
+/// Where the command holds its keys against other processes.
+pub struct OpenPlace {
+    /// `None` if keys are held only within this command.
+    pub locks: Option<Locks>,
+    /// The words that follow "locking" in the first line.
+    pub description: String,
+}
+
+impl OpenPlace {
+    pub fn open(place: &Place, stores: &dyn OpenStore) -> Result<Self, keylatch::Error> {
+        let (locks, description) = match place {
+            Place::Store(url) => (stores.open(url)?, format!("in {}", stores.describe(url))),
+            Place::Directory(_) => {
+                let (path, _) = find_directory(None)?;
+                (Locks::in_default_directory()?, format!("in {path:?}"))
+            }
+        };
+        locks.request([CHECK_KEY]).shared().timeout(CHECK_TIME).lock()?.release();
+        Ok(Self { locks: Some(locks), description })
+    }
+
+    pub fn within_this_command(why: &dyn std::fmt::Display) -> Self {
+        Self { locks: None, description: format!("only within this command: {why}") }
+    }
+}

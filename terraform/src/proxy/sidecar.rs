@@ -1,0 +1,148 @@
+//! The sidecar's life: from the wrapper's set-up on standard input to the summary and the exit code.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use keylatch::raw::Scratch;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::context::Context;
+use super::failure::Failure;
+use super::origin::Origin;
+use super::place::{OpenPlace, OpenStore};
+use super::process::Launcher;
+use super::server::Server;
+use crate::reattach::{Entries, FOLDER_PREFIX};
+use crate::report::Report;
+use crate::say::note;
+use crate::setup::{Answer, LOST, Setup};
+
+/// The exit code when the report cannot be written.
+const FAILED: i32 = 2;
+
+/// A socket's path has room for about 100 bytes.
+const LONGEST_TEMP_DIR: usize = 50;
+
+/// The most that macOS allows, and enough for a thousand changes and hundreds of providers.
+const WANTED_OPEN_FILES: u64 = 10_240;
+
+/// Why the sidecar cannot serve.
+#[derive(Debug, thiserror::Error)]
+enum NotReady {
+    #[error("cannot start the proxy: {0}")]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Place(#[from] keylatch::Error),
+    #[error(transparent)]
+    Provider(#[from] Failure),
+}
+
+/// Serves one command, and returns the exit code. `keylatch` is the executable.
+pub fn serve(keylatch: &Path, stores: &dyn OpenStore) -> io::Result<i32> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let setup: Setup = serde_json::from_str(&line)?;
+    raise_open_file_limit();
+    match run(&setup, keylatch, stores) {
+        Ok(report) if setup.place.is_some() => Ok(conclude(&report)),
+        Ok(_) => Ok(0),
+        Err(why) => answer(&Answer::Failed(why.to_string())).map(|()| 0),
+    }
+}
+
+fn run(setup: &Setup, keylatch: &Path, stores: &dyn OpenStore) -> Result<Report, NotReady> {
+    let place = match setup.place.as_ref().map(|place| OpenPlace::open(place, stores)) {
+        Some(Err(error)) if !setup.is_asked_for => Some(OpenPlace::within_this_command(&error)),
+        opened => opened.transpose()?,
+    };
+    let description = place.as_ref().map(|place| place.description.clone()).unwrap_or_default();
+    // One thread: a provider is killed when the thread that started it ends.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        // Signals to the whole group are for Terraform, which needs its providers to finish cleanly.
+        for kind in [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::quit(),
+            SignalKind::hangup(),
+        ] {
+            drop(signal(kind)?);
+        }
+        let folder = Scratch::create(&temp_dir(), FOLDER_PREFIX)?;
+        let context = Arc::new(Context::new(setup, place, Launcher::new(keylatch, folder.path())));
+        let origin = Origin { directory: setup.directory.clone(), environment: None };
+        let server = Server::new(context.clone(), origin);
+
+        let entries = listen(&server, &context, setup, folder.path()).await?;
+        answer(&Answer::Ready { entries, place: description, folder: folder.path().into() })?;
+        until_terraform_ends(&server).await;
+        server.terraform.is_stopped.send_replace(true);
+        context.launcher.close().await;
+        Ok(context.tally.finish(&context.rules))
+    });
+    // This drops every hold, and waits for the releases to reach the store.
+    drop(runtime);
+    outcome
+}
+
+/// Starts every provider at once, to learn which protocol each speaks, and opens their sockets.
+async fn listen(
+    server: &Arc<Server>,
+    context: &Arc<Context>,
+    setup: &Setup,
+    folder: &Path,
+) -> Result<Entries, NotReady> {
+    let mut starts = JoinSet::new();
+    for (number, provider) in setup.providers.iter().cloned().enumerate() {
+        let context = context.clone();
+        let terraform = server.terraform.clone();
+        starts.spawn(async move {
+            (number, context.launcher.start(&provider, &terraform.origin).await)
+        });
+    }
+    let mut entries = Entries::new();
+    for (number, first) in starts.join_all().await {
+        let provider = &setup.providers[number];
+        entries.insert(provider.source.clone(), server.listen(number, provider, first?, folder)?);
+    }
+    Ok(entries)
+}
+
+/// The wrapper closes our input when its child has ended. That child may have been a version
+/// manager's shim, and Terraform itself may still be at work, so its connections must close too.
+async fn until_terraform_ends(server: &Server) {
+    let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
+    let _ = server.open_connections.subscribe().wait_for(|count| *count == 0).await;
+}
+
+/// Prints the summary, saves the report, and returns the exit code.
+fn conclude(report: &Report) -> i32 {
+    report.print();
+    let saved = report.save().inspect_err(|error| note(error));
+    if !report.lost_keys.is_empty() {
+        return LOST;
+    }
+    if saved.is_ok() { 0 } else { FAILED }
+}
+
+fn answer(answer: &Answer) -> io::Result<()> {
+    io::stdout().write_all((serde_json::to_string(answer)? + "\n").as_bytes())
+}
+
+fn temp_dir() -> PathBuf {
+    let usual = std::path::absolute(std::env::temp_dir()).ok();
+    usual.filter(|folder| folder.as_os_str().len() <= LONGEST_TEMP_DIR).unwrap_or("/tmp".into())
+}
+
+/// Go programs do this for themselves, so plain Terraform works where the soft limit is low.
+fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(WANTED_OPEN_FILES, |most| most.min(WANTED_OPEN_FILES));
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}

@@ -1,0 +1,185 @@
+//! Which of one command's calls may go to their providers now. It has no I/O and no clock.
+//!
+//! A call needs one of the user's slots, one of its provider's, and room under each of its keys. It
+//! gets them all at once or none, so it never sits on a slot while it waits for a key, and calls
+//! cannot wait for each other in a circle. Each key keeps its own limit.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// Keys, each with the most holders that the call accepts on it.
+pub type Keys = BTreeMap<String, usize>;
+
+/// Names a call. An earlier call has a lower one.
+pub type CallId = u64;
+
+/// The calls of one command, from their arrival until they are removed.
+pub struct Schedule {
+    user: Slots,
+    providers: Vec<Slots>,
+    calls: HashMap<CallId, Call>,
+    /// The calls that wait for their keys and a slot.
+    waiting: BTreeSet<CallId>,
+    /// The calls that have their keys, and wait only for a slot. They go first.
+    returning: BTreeSet<CallId>,
+    /// The limit of each holder of a key.
+    holders: HashMap<String, Vec<usize>>,
+    /// Whether something has come free since [`Schedule::admit`] last looked.
+    has_news: bool,
+    last_id: CallId,
+}
+
+#[derive(Clone, Copy)]
+struct Slots {
+    limit: usize,
+    in_use: usize,
+}
+
+struct Call {
+    provider: usize,
+    keys: Keys,
+    has_keys: bool,
+    has_slot: bool,
+}
+
+impl Slots {
+    fn is_full(self) -> bool {
+        self.in_use >= self.limit
+    }
+}
+
+impl Schedule {
+    /// `slots` is how many calls may run at once. Providers are numbered from zero.
+    pub fn new(slots: usize, providers: usize) -> Self {
+        Self {
+            user: Slots { limit: slots, in_use: 0 },
+            providers: vec![Slots { limit: usize::MAX, in_use: 0 }; providers],
+            calls: HashMap::new(),
+            waiting: BTreeSet::new(),
+            returning: BTreeSet::new(),
+            holders: HashMap::new(),
+            has_news: false,
+            last_id: 0,
+        }
+    }
+
+    /// Adds a call. It is admitted at once if there is room.
+    pub fn add(&mut self, provider: usize, keys: Keys) -> CallId {
+        self.last_id += 1;
+        let id = self.last_id;
+        self.calls.insert(id, Call { provider, keys, has_keys: false, has_slot: false });
+        self.waiting.insert(id);
+        if !self.has_news && self.has_room_for(id) {
+            self.start(id);
+        }
+        id
+    }
+
+    /// Admits every call that has room, the earliest first, and returns them.
+    pub fn admit(&mut self) -> Vec<CallId> {
+        let mut admitted = Vec::new();
+        if !std::mem::take(&mut self.has_news) {
+            return admitted;
+        }
+        let candidates: Vec<CallId> = self.returning.iter().chain(&self.waiting).copied().collect();
+        for id in candidates {
+            if self.user.is_full() {
+                break;
+            }
+            if self.has_room_for(id) {
+                self.start(id);
+                admitted.push(id);
+            }
+        }
+        admitted
+    }
+
+    pub fn is_admitted(&self, id: CallId) -> bool {
+        self.calls[&id].has_slot
+    }
+
+    pub fn keys(&self, id: CallId) -> &Keys {
+        &self.calls[&id].keys
+    }
+
+    /// Frees a call's slot. The call keeps its keys.
+    pub fn free_slot(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_slot) else { return };
+        call.has_slot = false;
+        for slots in [&mut self.user, &mut self.providers[call.provider]] {
+            self.has_news |= slots.is_full();
+            slots.in_use -= 1;
+        }
+    }
+
+    /// Frees a call's keys. The call keeps its slot.
+    pub fn free_keys(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_keys) else { return };
+        call.has_keys = false;
+        for (key, limit) in &call.keys {
+            let Some(limits) = self.holders.get_mut(key) else { continue };
+            if let Some(index) = limits.iter().position(|each| each == limit) {
+                limits.swap_remove(index);
+            }
+            if limits.is_empty() {
+                self.holders.remove(key);
+            }
+            self.has_news = true;
+        }
+    }
+
+    /// Makes a call wait for whatever it has given back. It keeps its place among the others.
+    pub fn ask_again(&mut self, id: CallId) {
+        let call = &self.calls[&id];
+        if call.has_slot {
+            return;
+        }
+        let queue = if call.has_keys { &mut self.returning } else { &mut self.waiting };
+        queue.insert(id);
+        self.has_news = true;
+    }
+
+    /// Frees all that a call has, and ends any wait of its.
+    pub fn withdraw(&mut self, id: CallId) {
+        self.free_keys(id);
+        self.free_slot(id);
+        self.waiting.remove(&id);
+        self.returning.remove(&id);
+    }
+
+    pub fn remove(&mut self, id: CallId) {
+        self.withdraw(id);
+        self.calls.remove(&id);
+    }
+
+    fn has_room_for(&self, id: CallId) -> bool {
+        let call = &self.calls[&id];
+        if self.user.is_full() || self.providers[call.provider].is_full() {
+            return false;
+        }
+        call.has_keys || call.keys.iter().all(|(key, limit)| self.key_has_room(key, *limit))
+    }
+
+    /// As in the core, the newcomer and every holder must accept the number of holders.
+    fn key_has_room(&self, key: &str, limit: usize) -> bool {
+        let Some(limits) = self.holders.get(key) else { return true };
+        limits.iter().chain([&limit]).all(|limit| limits.len() < *limit)
+    }
+
+    fn start(&mut self, id: CallId) {
+        self.waiting.remove(&id);
+        self.returning.remove(&id);
+        self.take_keys(id);
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        call.has_slot = true;
+        self.user.in_use += 1;
+        self.providers[call.provider].in_use += 1;
+    }
+
+    fn take_keys(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id).filter(|call| !call.has_keys) else { return };
+        call.has_keys = true;
+        for (key, limit) in &call.keys {
+            self.holders.entry(key.clone()).or_default().push(*limit);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The text of a stack and of its modules, for the few questions that keylatch has before Terraform runs.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use hcl_edit::structure::Body;
+use keylatch_config::rules::RuleList;
+use keylatch_config::text::BOM;
+use keylatch_config::{File, FileError};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::invocation::Invocation;
+
+/// In a saved plan, each module's files are in a folder that starts with this. The root has no more.
+const MODULE_IN_PLAN: &str = "tfconfig/m-";
+
+/// The files of a stack. One that cannot be read is left out, since Terraform will report it.
+#[derive(Default)]
+pub struct Stack {
+    /// The root module comes first.
+    pub(crate) modules: Vec<Vec<SourceFile>>,
+    /// Whether the files are the copies that a saved plan carries.
+    pub(crate) is_from_plan: bool,
+}
+
+pub(crate) struct SourceFile {
+    pub name: String,
+    pub text: String,
+}
+
+/// Why the rules that a stack carries cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum CarriedError {
+    #[error("{}: a newer keylatch wrote this stack's rules; upgrade keylatch", .0.escape_debug())]
+    Newer(String),
+    #[error("{}: {}", .0.escape_debug(), .1)]
+    Invalid(String, FileError),
+}
+
+impl Stack {
+    /// What the command will run: the saved plan's copy of the stack, or else the files on disk.
+    pub(crate) fn of(invocation: &Invocation) -> Self {
+        if let Some(stack) = invocation.saved_plan().and_then(|plan| Self::in_plan(&plan)) {
+            return stack;
+        }
+        let mut stack = Self::root_in(&invocation.directory);
+        stack.modules.extend(module_folders(invocation).iter().map(|folder| files_in(folder)));
+        stack
+    }
+
+    /// The root module alone.
+    pub fn root_in(folder: &Path) -> Self {
+        Self { modules: vec![files_in(folder)], is_from_plan: false }
+    }
+
+    /// `None` if it is no zip file, as an encrypted plan of OpenTofu's is not.
+    fn in_plan(plan: &Path) -> Option<Self> {
+        let mut archive = zip::ZipArchive::new(std::fs::File::open(plan).ok()?).ok()?;
+        let mut root = Vec::new();
+        let mut others = Vec::new();
+        for index in 0..archive.len() {
+            let mut entry = archive.by_index(index).ok()?;
+            let Some(in_module) = entry.name().strip_prefix(MODULE_IN_PLAN) else { continue };
+            let module = if in_module.starts_with('/') { &mut root } else { &mut others };
+            let name = format!("{}/{}", plan.display(), entry.name());
+            let mut text = String::new();
+            entry.read_to_string(&mut text).ok()?;
+            module.push(SourceFile { name, text });
+        }
+        Some(Self { modules: vec![root, others], is_from_plan: true })
+    }
+
+    /// Whether `word` stands anywhere in the stack, even in a comment.
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        self.modules.iter().flatten().any(|file| file.text.contains(word))
+    }
+
+    pub(crate) fn has_provisioner(&self) -> bool {
+        self.modules.iter().flatten().any(SourceFile::may_have_provisioner)
+    }
+
+    /// The rules that `serialize` wrote into the stack. `None` if it wrote none, not even an empty list.
+    pub fn carried_rules(&self) -> Result<Option<RuleList>, CarriedError> {
+        let mut all: Option<RuleList> = None;
+        for file in self.modules.first().into_iter().flatten() {
+            let Some(carried) = file.keylatch_comment() else { continue };
+            let text = carried["rules"].as_str().filter(|_| carried["version"] == 1);
+            let text = text.ok_or_else(|| CarriedError::Newer(file.name.clone()))?;
+            let parsed = File::parse(text)
+                .map_err(|cause| CarriedError::Invalid(file.name.clone(), cause))?;
+            all.get_or_insert_default().append(parsed.rules);
+        }
+        Ok(all)
+    }
+}
+
+impl SourceFile {
+    pub fn is_json(&self) -> bool {
+        self.name.ends_with(".json")
+    }
+
+    pub fn as_hcl(&self) -> Option<Body> {
+        self.text.trim_start_matches(BOM).parse().ok()
+    }
+
+    pub fn as_json<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_str(self.text.trim_start_matches(BOM)).ok()
+    }
+
+    /// When in doubt it says yes, which costs only speed.
+    fn may_have_provisioner(&self) -> bool {
+        if self.is_json() {
+            return self.text.contains("\"provisioner\"");
+        }
+        if !self.text.contains("provisioner") {
+            return false;
+        }
+        let Some(body) = self.as_hcl() else { return true };
+        body.blocks().any(|block| block.body.has_blocks("provisioner"))
+    }
+
+    fn keylatch_comment(&self) -> Option<Value> {
+        #[derive(Deserialize)]
+        struct Commented {
+            #[serde(rename = "//")]
+            comment: Value,
+        }
+        if !self.is_json() || !self.text.contains("\"keylatch\"") {
+            return None;
+        }
+        self.as_json::<Commented>()?.comment.get("keylatch").cloned()
+    }
+}
+
+/// The folders of the modules that `init` has recorded, each once.
+fn module_folders(invocation: &Invocation) -> BTreeSet<PathBuf> {
+    let manifest = invocation.recorded("modules/modules.json");
+    let modules = manifest["Modules"].as_array().into_iter().flatten();
+    let folders = modules.filter_map(|module| module["Dir"].as_str());
+    folders
+        .filter(|folder| *folder != ".")
+        .map(|folder| invocation.directory.join(folder))
+        .collect()
+}
+
+fn files_in(folder: &Path) -> Vec<SourceFile> {
+    const ENDINGS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+    let mut files = Vec::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let is_hidden = entry.file_name().to_string_lossy().starts_with('.');
+        let name = entry.path().display().to_string();
+        if is_hidden || !ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            continue;
+        }
+        if let Ok(bytes) = std::fs::read(entry.path()) {
+            files.push(SourceFile { name, text: String::from_utf8_lossy(&bytes).into_owned() });
+        }
+    }
+    files
+}
