@@ -14,11 +14,15 @@ mod say;
 mod settings;
 
 pub mod plan;
-mod report;
 pub mod schedule;
-mod setup;
 pub mod stack;
 pub mod store;
+
+pub mod learn;
+
+mod report;
+
+mod setup;
 
 #[cfg(unix)]
 pub mod proxy;

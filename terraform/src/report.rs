@@ -8,6 +8,7 @@ use keylatch_config::variables;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use crate::learn::WrittenRule;
 #[cfg(unix)]
 use crate::say::{count, note};
 
@@ -25,6 +26,33 @@ pub(crate) struct Report {
     pub lost_keys: BTreeSet<String>,
     /// The types of the user's rules that matched no resource.
     pub unmatched_rules: Vec<String>,
+    pub learned: Vec<WrittenRule>,
+    pub resent: Vec<Resend>,
+}
+
+/// A call that was sent more than once.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Resend {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub first_error: String,
+}
+
+#[cfg(unix)]
+impl Resend {
+    /// The start of an error, on one line and with no control characters.
+    pub fn shorten(error: &str) -> String {
+        const LONGEST: usize = 400;
+        let words = error
+            .split(|c: char| c.is_whitespace() || c.is_control())
+            .filter(|word| !word.is_empty());
+        let mut line = Vec::from_iter(words).join(" ");
+        if line.len() > LONGEST {
+            line.truncate(line.floor_char_boundary(LONGEST));
+            line += "...";
+        }
+        line
+    }
 }
 
 /// The report cannot be written.
@@ -68,6 +96,13 @@ impl Report {
             count(self.changes, "change"),
             self.seconds_waited
         ));
+        self.print_resends();
+        for rule in &self.learned {
+            let json = serde_json::to_string(rule).unwrap_or_default();
+            note(format_args!(
+                "to spare the next apply its conflicts, add this rule to keylatch.json: {json}"
+            ));
+        }
         for type_name in &self.unmatched_rules {
             note(format_args!("your rule for {type_name:?} matched no resource"));
         }
@@ -75,6 +110,21 @@ impl Report {
             note(format_args!(
                 "the hold on {key:?} was lost during a change, which may have overlapped with \
                 someone else's; check that parent with terraform plan"
+            ));
+        }
+    }
+
+    #[cfg(unix)]
+    fn print_resends(&self) {
+        let mut alike = std::collections::BTreeMap::<&Resend, usize>::new();
+        for resend in &self.resent {
+            *alike.entry(resend).or_default() += 1;
+        }
+        for (Resend { type_name, first_error }, calls) in alike {
+            let calls = count(calls, "call");
+            note(format_args!(
+                "resent {calls} for {type_name}, after: {}",
+                Resend::shorten(first_error)
             ));
         }
     }

@@ -138,6 +138,40 @@ impl Schedule {
         self.has_news = true;
     }
 
+    /// Gives other keys to a call that has not been sent. If it was admitted, it must wait again.
+    pub fn set_keys(&mut self, id: CallId, keys: Keys) {
+        if self.calls[&id].keys == keys {
+            return;
+        }
+        let is_in_line = self.calls[&id].has_keys || self.waiting.contains(&id);
+        self.withdraw(id);
+        self.calls.entry(id).and_modify(|call| call.keys = keys);
+        if is_in_line {
+            self.ask_again(id);
+        }
+    }
+
+    /// Gives other keys to a call that is at its provider. It takes them whether or not there is room,
+    /// so that later calls wait for it.
+    pub fn set_keys_in_flight(&mut self, id: CallId, keys: Keys) {
+        self.free_keys(id);
+        self.calls.entry(id).and_modify(|call| call.keys = keys);
+        self.take_keys(id);
+    }
+
+    /// How many calls one provider has.
+    pub fn running_on(&self, provider: usize) -> usize {
+        self.providers[provider].in_use
+    }
+
+    /// Sets how many calls one provider may have. `None` is any number.
+    pub fn limit_provider(&mut self, provider: usize, limit: Option<usize>) {
+        let slots = &mut self.providers[provider];
+        let limit = limit.unwrap_or(usize::MAX);
+        self.has_news |= limit > slots.limit;
+        slots.limit = limit;
+    }
+
     /// Frees all that a call has, and ends any wait of its.
     pub fn withdraw(&mut self, id: CallId) {
         self.free_keys(id);

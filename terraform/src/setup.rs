@@ -1,8 +1,9 @@
 //! What passes between the wrapper and the sidecar: one line of JSON each way, and an exit code.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use keylatch_config::{Place, Rules};
+use keylatch_config::{Place, Rules, Signs};
 use serde::{Deserialize, Serialize};
 
 use crate::reattach::Entries;
@@ -25,8 +26,17 @@ pub(crate) struct Setup {
     pub slots: Option<usize>,
     /// The local state, which the changes must not outrun.
     pub state_file: Option<PathBuf>,
+    /// `None` if the user has switched learning off.
+    pub learning: Option<LearningSettings>,
     /// The report so far. The sidecar completes it.
     pub report: Report,
+}
+
+/// What the user has said about learning from conflicts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LearningSettings {
+    pub signs: Signs,
+    pub resend_for: Duration,
 }
 
 /// A provider to stand in front of.

@@ -8,6 +8,7 @@ use keylatch_config::Rules;
 use keylatch_config::rules::{Attribute, Misfit, hide_key};
 
 use super::holds::Holds;
+use super::learning::Learning;
 use super::messages::Change;
 use super::place::OpenPlace;
 use super::process::Launcher;
@@ -27,6 +28,8 @@ pub struct Context {
     pub launcher: Launcher,
     pub turns: Turns,
     pub holds: Holds,
+    /// `None` if the user has switched learning off.
+    pub learning: Option<Learning>,
     pub state_file: Option<StateFile>,
     pub tally: Tally,
     phase: Mutex<Phase>,
@@ -46,14 +49,15 @@ impl Context {
         let description = place.as_ref().map(|place| place.description.clone());
         let tally = Tally::new(Report { place: description, ..setup.report.clone() });
         let locks = place.and_then(|place| place.locks);
+        let providers = setup.providers.len();
+        let turns = Turns::new(Schedule::new(setup.slots.unwrap_or(usize::MAX), providers));
+        let learning = |settings| Learning::new(settings, providers, turns.clone(), tally.clone());
         Self {
             rules: setup.rules.clone(),
             stack: setup.directory.display().to_string(),
             launcher,
-            turns: Turns::new(Schedule::new(
-                setup.slots.unwrap_or(usize::MAX),
-                setup.providers.len(),
-            )),
+            learning: setup.learning.as_ref().map(learning),
+            turns,
             holds: Holds::new(locks, setup.is_asked_for, tally.clone()),
             state_file: setup.state_file.clone().map(StateFile::new),
             tally,

@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 
 use super::failure::Failure;
 use super::grpc::{self, Call, Reply, WholeReply};
-use super::messages::type_in;
+use super::messages::{DiagnosticsField, type_in};
 use super::pool::Connection;
 use super::schema::Schema;
 use super::{changes, reads};
@@ -51,8 +51,11 @@ async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Resu
         }
         "PlanResourceChange" => reads::plan(&connection, call).await?,
         "PlanAction" => reads::plan_action(&connection, call).await?,
-        "ReadResource" | "ReadDataSource" | "ImportResourceState" | "OpenEphemeralResource" => {
-            reads::read(&connection, call).await?
+        "ReadResource" | "ReadDataSource" | "ImportResourceState" => {
+            reads::read(&connection, call, DiagnosticsField::READ).await?
+        }
+        "OpenEphemeralResource" => {
+            reads::read(&connection, call, DiagnosticsField::OPEN_EPHEMERAL).await?
         }
         _ => {
             let response = connection.process_for(&call).await?.send(call).await?;

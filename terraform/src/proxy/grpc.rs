@@ -14,6 +14,7 @@ use hyper::{HeaderMap, Request, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::failure::Failure;
+use super::messages::{Diagnostic, DiagnosticsField};
 
 /// What goes back to Terraform.
 pub type Reply = Response<BoxBody<Bytes, hyper::Error>>;
@@ -99,6 +100,11 @@ impl WholeReply {
     /// `None` if the call failed as a whole.
     pub fn message(&self) -> Option<Bytes> {
         unframe(&self.body)
+    }
+
+    /// The errors that the provider reports. `None` if the call failed as a whole.
+    pub fn errors(&self, field: DiagnosticsField) -> Option<Vec<Diagnostic>> {
+        field.errors_in(self.message()?)
     }
 
     /// Adds fields to the message. In Protocol Buffers, joining two messages merges them.

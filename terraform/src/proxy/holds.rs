@@ -70,10 +70,12 @@ impl Holds {
             let guards = self.hold(ticket, &keys, label).await?;
             ticket.ask_again();
             let Some(guards) = guards else { continue };
-            if timeout(SLOT_PATIENCE, ticket.admitted()).await.is_ok() {
+            let has_slot = timeout(SLOT_PATIENCE, ticket.admitted()).await.is_ok();
+            // A conflict may have taught other keys meanwhile.
+            if has_slot && ticket.keys() == keys {
                 return Ok(guards);
             }
-            debug(format_args!("{label} has no slot, and lets its keys go until it has one"));
+            debug(format_args!("{label} lets its keys go, and will ask again"));
         }
     }
 

@@ -6,6 +6,8 @@ use prost::Message;
 use prost::encoding::message;
 use rmpv::Value;
 
+use crate::learn::Action;
+
 /// The first fields of a request to plan or apply a change.
 #[derive(Message)]
 struct Request {
@@ -23,6 +25,15 @@ struct Request {
 struct Named {
     #[prost(string, tag = "1")]
     type_name: String,
+}
+
+/// The first fields of a request that has one state, or one configuration.
+#[derive(Message)]
+struct Subject {
+    #[prost(string, tag = "1")]
+    type_name: String,
+    #[prost(message, optional, tag = "2")]
+    state: Option<DynamicValue>,
 }
 
 /// The first field of a response that has a state: the planned one, or the new one.
@@ -44,9 +55,9 @@ pub struct Diagnostic {
     #[prost(int32, tag = "1")]
     severity: i32,
     #[prost(string, tag = "2")]
-    pub summary: String,
+    summary: String,
     #[prost(string, tag = "3")]
-    pub detail: String,
+    detail: String,
 }
 
 /// The number of the field in which a response has its diagnostics.
@@ -56,6 +67,8 @@ pub struct DiagnosticsField(u32);
 impl DiagnosticsField {
     pub const CONFIGURE: Self = Self(1);
     pub const PLAN_ACTION: Self = Self(1);
+    pub const READ: Self = Self(2);
+    pub const OPEN_EPHEMERAL: Self = Self(1);
     pub const APPLY: Self = Self(3);
     pub const PLAN: Self = Self(4);
 
@@ -95,6 +108,19 @@ impl Diagnostic {
     pub fn warning(summary: &str, detail: String) -> Self {
         Self { severity: Self::WARNING, summary: summary.into(), detail }
     }
+
+    /// An older provider has all its words in the summary, and a newer one most of them in the detail.
+    pub fn text(&self) -> String {
+        if self.detail.is_empty() {
+            self.summary.clone()
+        } else {
+            format!("{}: {}", self.summary, self.detail)
+        }
+    }
+
+    pub fn texts_of(diagnostics: &[Self]) -> String {
+        Vec::from_iter(diagnostics.iter().map(Self::text)).join("\n")
+    }
 }
 
 /// The last event of an action, which has failed with this diagnostic.
@@ -115,6 +141,13 @@ pub fn action_failed(diagnostic: Diagnostic) -> Vec<u8> {
 /// The resource type that a request is about.
 pub fn type_in(request: Bytes) -> Option<String> {
     Some(Named::decode(request).ok()?.type_name)
+}
+
+/// The type and the state in a request that has them as its first two fields: to read a resource or a
+/// data source, or to plan a change.
+pub fn subject_of(request: Bytes) -> Option<(String, Attribute)> {
+    let Subject { type_name, state } = Subject::decode(request).ok()?;
+    Some((type_name, read_state(state)?))
 }
 
 /// The state in a response to `PlanResourceChange` or `ApplyResourceChange`.
@@ -138,17 +171,18 @@ impl Change {
         Some(Self { type_name, prior: read_state(prior)?, planned: read_state(planned)? })
     }
 
+    pub fn action(&self) -> Action {
+        match (&self.prior, &self.planned) {
+            (Attribute::Null, _) => Action::Create,
+            (_, Attribute::Null) => Action::Delete,
+            _ => Action::Update,
+        }
+    }
+
     /// From a request to plan or invoke an action. Its configuration stands for the planned state.
     pub fn of_action(request: Bytes) -> Option<Self> {
-        #[derive(Message)]
-        struct ActionRequest {
-            #[prost(string, tag = "1")]
-            type_name: String,
-            #[prost(message, optional, tag = "2")]
-            config: Option<DynamicValue>,
-        }
-        let ActionRequest { type_name, config } = ActionRequest::decode(request).ok()?;
-        Some(Self { type_name, prior: Attribute::Null, planned: read_state(config)? })
+        let (type_name, planned) = subject_of(request)?;
+        Some(Self { type_name, prior: Attribute::Null, planned })
     }
 }
 

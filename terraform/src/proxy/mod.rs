@@ -16,10 +16,13 @@ mod place;
 mod state_file;
 
 mod holds;
+mod learning;
 mod process;
 
 mod context;
 mod pool;
+
+mod resends;
 
 mod changes;
 mod reads;

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keylatch::raw::lock;
+use keylatch_config::rules::Attribute;
 use tokio::sync::watch;
 
 use super::context::Context;
@@ -23,6 +24,7 @@ use super::messages::DiagnosticsField;
 use super::origin::Origin;
 use super::process::Process;
 use super::schema::Schema;
+use crate::learn::Facts;
 use crate::setup::Provider;
 
 /// The calls that set a process up, in protocols 5 and 6, other than the one that configures it.
@@ -126,6 +128,13 @@ impl Pool {
         connection
     }
 
+    /// What the learner needs to know of a resource.
+    pub fn facts_of(&self, type_name: &str, states: &[&Attribute]) -> Facts {
+        let shape = self.schema.get().and_then(|schema| schema.shape_of(type_name));
+        // With no schema to ask, any value may be a secret.
+        Facts::new(type_name, states, |path| shape.is_none_or(|shape| shape.is_sensitive(path)))
+    }
+
     fn live_connections(&self) -> Vec<Arc<Connection>> {
         lock(&self.connections).iter().filter_map(Weak::upgrade).collect()
     }
@@ -169,6 +178,11 @@ impl Connection {
             });
         }
         InFlight(self.clone())
+    }
+
+    /// Whether Terraform has been interrupted.
+    pub fn is_stopped(&self) -> bool {
+        *self.pool.client.is_stopped.borrow()
     }
 
     /// Waits for `work`, unless Terraform is interrupted first.
@@ -270,6 +284,5 @@ impl Connection {
 
 /// Whether a reply to the call that configures a provider has no error.
 fn is_accepted(reply: &WholeReply) -> bool {
-    let errors = reply.message().and_then(|message| DiagnosticsField::CONFIGURE.errors_in(message));
-    errors.is_some_and(|errors| errors.is_empty())
+    reply.errors(DiagnosticsField::CONFIGURE).is_some_and(|errors| errors.is_empty())
 }

@@ -1,6 +1,7 @@
 //! A provider's schema, read only for the types that the proxy has a question about.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use keylatch_config::rules::{Misfit, Rule};
@@ -9,7 +10,12 @@ use serde_json::Value;
 
 /// The reply to `GetProviderSchema`. Each resource type's part stays as bytes until it is needed.
 pub struct Schema {
-    resources: HashMap<String, Bytes>,
+    resources: HashMap<String, Resource>,
+}
+
+struct Resource {
+    bytes: Bytes,
+    shape: OnceLock<Option<Shape>>,
 }
 
 /// What a value is made of.
@@ -18,7 +24,9 @@ pub enum Shape {
     Simple,
     List(Box<Shape>),
     Object(BTreeMap<String, Member>),
-    /// A map or a dynamic value, in which any name may stand.
+    /// Blocks by name.
+    Map(Box<Shape>),
+    /// A map of values, or a dynamic value, in which any name may stand.
     Open,
 }
 
@@ -94,14 +102,20 @@ struct NestedType {
 
 impl Schema {
     pub fn decode(response: Bytes) -> Option<Self> {
-        let entries = Response::decode(response).ok()?.resources.into_iter();
-        Some(Self { resources: entries.map(|entry| (entry.type_name, entry.schema)).collect() })
+        let mut resources = HashMap::new();
+        for entry in Response::decode(response).ok()?.resources {
+            resources
+                .insert(entry.type_name, Resource { bytes: entry.schema, shape: OnceLock::new() });
+        }
+        Some(Self { resources })
     }
 
     /// `None` for a type that the provider does not have.
-    pub fn shape_of(&self, type_name: &str) -> Option<Shape> {
-        let schema = ResourceSchema::decode(self.resources.get(type_name)?.clone()).ok()?;
-        Some(shape_of_block(schema.block?))
+    pub fn shape_of(&self, type_name: &str) -> Option<&Shape> {
+        let resource = self.resources.get(type_name)?;
+        let decode =
+            || Some(shape_of_block(ResourceSchema::decode(resource.bytes.clone()).ok()?.block?));
+        resource.shape.get_or_init(decode).as_ref()
     }
 }
 
@@ -122,11 +136,25 @@ impl Shape {
         Ok(())
     }
 
+    /// Whether the value at a path is a secret, or is inside one.
+    pub fn is_sensitive(&self, path: &str) -> bool {
+        let (name, rest) = path.split_once('.').unwrap_or((path, ""));
+        match self {
+            Self::Simple | Self::Open => false,
+            Self::List(element) => element.is_sensitive(path),
+            Self::Map(element) => element.is_sensitive(rest),
+            Self::Object(members) => members
+                .get(name)
+                .is_some_and(|member| member.is_sensitive || member.shape.is_sensitive(rest)),
+        }
+    }
+
     /// Fails with the names that are there instead.
     fn step_into(&self, name: &str) -> Result<&Self, Vec<String>> {
         match self {
             Self::Open => Ok(self),
             Self::Simple => Err(Vec::new()),
+            Self::Map(element) => Ok(element),
             Self::List(element) if name.parse::<usize>().is_ok() => Ok(element),
             Self::List(element) => element.step_into(name),
             // A single block may be written with or without its list.
@@ -176,7 +204,7 @@ fn nest(shape: Shape, nesting: i32) -> Shape {
     const MAP: i32 = 4;
     match nesting {
         LIST | SET => Shape::List(Box::new(shape)),
-        MAP => Shape::Open,
+        MAP => Shape::Map(Box::new(shape)),
         _ => shape,
     }
 }

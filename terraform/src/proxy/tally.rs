@@ -52,6 +52,13 @@ impl Tally {
         }
     }
 
+    /// Says `subject` once, with the detail that it first comes with.
+    pub fn say_once_about(&self, subject: &str, detail: String) {
+        if lock(&self.0).said.insert(subject.into()) {
+            note(format_args!("{subject}: {detail}"));
+        }
+    }
+
     pub fn start_waiting(&self) -> Waiting {
         let mut counts = lock(&self.0);
         if counts.waiting == 0 {

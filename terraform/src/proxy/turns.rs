@@ -68,6 +68,10 @@ impl Ticket {
         self.turns.change(|schedule| schedule.free_keys(self.id));
     }
 
+    pub fn withdraw(&self) {
+        self.turns.change(|schedule| schedule.withdraw(self.id));
+    }
+
     pub fn ask_again(&self) {
         self.turns.change(|schedule| schedule.ask_again(self.id));
     }

@@ -18,7 +18,7 @@ use crate::plan::BUILT_IN_TYPE;
 use crate::reattach::{REATTACH, users_entries};
 use crate::report::Report;
 use crate::say::{count, debug, note};
-use crate::setup::Setup;
+use crate::setup::{LearningSettings, Setup};
 use crate::stack::Stack;
 
 /// What Terraform is given, so that calls that wait for their keys leave it slots.
@@ -209,6 +209,7 @@ impl<'a> Situation<'a> {
             is_asked_for: self.must_lock(),
             slots,
             state_file: slots.and_then(|_| backend::local_state_file(self.invocation)),
+            learning: self.learning(),
             report: self.report(),
         };
         let sidecar = Sidecar::start(keylatch, &setup)?;
@@ -247,6 +248,14 @@ impl<'a> Situation<'a> {
         (has_flag && is_wanted && (1..RAISED_PARALLELISM).contains(&slots)).then_some(slots)
     }
 
+    fn learning(&self) -> Option<LearningSettings> {
+        let settings = || LearningSettings {
+            signs: self.config.signs(),
+            resend_for: self.config.resend_for(),
+        };
+        self.config.learns().then(settings)
+    }
+
     fn report(&self) -> Report {
         let files = self.config.files.iter().map(|file| file.path.display().to_string());
         Report { files: files.collect(), ..Report::default() }
@@ -269,7 +278,8 @@ impl<'a> Situation<'a> {
             )
         };
         let built_in = count(self.rules.built_in_at_apply().count(), "built-in rule");
-        note(format_args!("{own_rules}, {built_in}; locking {place}"));
+        let learning = if self.config.learns() { "on" } else { "off" };
+        note(format_args!("{own_rules}, {built_in}, learning {learning}; locking {place}"));
 
         for address in &self.providers.reattached {
             let obstacle = Obstacle::Reattached(address.clone());
