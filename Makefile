@@ -110,7 +110,8 @@ test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more
 	for tool in postgresql pgbouncer; do scripts/tool.sh $$tool || exit; done
 	$(BIN)/pytest tests/remote
 
-soak-remote: $(VENV)/keylatch
+soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.complete
+	STACK_ROUNDS=20 $(BIN)/pytest tests/remote -k three_stacks
 	for store in postgres s3; do PYTHONPATH=tests/e2e $(BIN)/python tests/remote/history.py $$store 100000 || exit; done
 
 test-packages: dist $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete

@@ -21,5 +21,7 @@ child.add_override("path", "/parents/${count.index % 4}/children")
 child.add_override("object_id", "${count.index}")
 child.add_override("data", json.dumps({"id": "${count.index}"}))
 
-serialize(app, rules=[{"type": "restapi_object", "key": "path"}], at="apply")
+# Without the rule, keylatch learns it from the first conflicts.
+if not os.environ.get("WITHOUT_RULE"):
+    serialize(app, rules=[{"type": "restapi_object", "key": "path"}], at="apply")
 app.synth()

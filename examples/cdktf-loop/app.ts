@@ -20,5 +20,8 @@ child.addOverride("path", `/parents/\${count.index % 4}/children`);
 child.addOverride("object_id", `\${count.index}`);
 child.addOverride("data", JSON.stringify({ id: `\${count.index}` }));
 
-serialize(app, { rules: [{ type: "restapi_object", key: "path" }], at: "apply" });
+// Without the rule, keylatch learns it from the first conflicts.
+if (!process.env.WITHOUT_RULE) {
+  serialize(app, { rules: [{ type: "restapi_object", key: "path" }], at: "apply" });
+}
 app.synth();

@@ -19,7 +19,8 @@ class Api(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.children: dict[str, bytes] = {}
         self.busy: set[str] = set()
-        self.writes = self.conflicts = self.most_parents_at_once = self.logins = 0
+        self.writes = self.conflicts = self.most_parents_at_once = self.logins = self.refused = 0
+        self.is_throttling = False
         self.refusals: dict[str, tuple[int, str]] = {}
         """The status and the error with which every write on a parent is answered."""
         self.mutex = threading.Lock()
@@ -38,6 +39,8 @@ class Handler(BaseHTTPRequestHandler):
             with self.server.mutex:
                 self.server.logins += 1
             return self.answer(200, None)
+        if self.server.is_throttling:
+            return self.answer(400, b'{"error": "Throttling: rate exceeded"}')
         child = self.server.children.get(self.path)
         self.answer(200 if child else 404, child)
 
@@ -45,7 +48,10 @@ class Handler(BaseHTTPRequestHandler):
         api, parent = self.server, self.path.split("/")[2]
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         with api.mutex:
+            if api.is_throttling:
+                return self.answer(400, b'{"error": "Throttling: rate exceeded"}')
             if parent in api.refusals:
+                api.refused += 1
                 status, error = api.refusals[parent]
                 return self.answer(status, json.dumps({"error": error}).encode())
             if parent in api.busy:

@@ -4,56 +4,16 @@ import json
 import os
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import four_by_ten
 from common import is_wanted, memory_of, row, timed
-from rig import KEYLATCH, TOOLS, WRAPPER, Rig, packed_mirror, serving, until
+from rig import KEYLATCH, TOOLS, WRAPPER, Rig, packed_mirror
 from servers import S3
-from stacks import APPLY, RULES, Stack, children, key_of, session_of
+from stacks import APPLY, session_of
 
 NULL_RULES = [{"type": "null_resource", "key": "triggers.parent"}]
-
-
-def four_by_ten(way, only_writes=False):
-    with serving() as api:
-        api.write_seconds = 0.5
-        rules = {"raise_parallelism": True, "rules": RULES} if way == "proxy" else None
-        stack = Stack(
-            new_rig(), api, "".join(children(10, parent, parent) for parent in "pqrs"), rules
-        )
-        if way == "chains":
-            # Edges cannot order the instances of a block, so here each child is a block of its own.
-            blocks = {
-                f"{p}{n}": {"path": key_of(p), "object_id": str(n), "data": f'{{"id": "{n}"}}'}
-                for p in "pqrs"
-                for n in range(10)
-            }
-            stack.write("")
-            (stack.path / "children.tf.json").write_text(
-                json.dumps({"resource": {"restapi_object": blocks}})
-            )
-            (stack.path / "rules.json").write_text(json.dumps(RULES))
-            stack.rig.run(
-                stack.path,
-                KEYLATCH,
-                "order",
-                "children.tf.json",
-                "--rules",
-                "rules.json",
-                "--write",
-            )
-        start, apply = (
-            time.perf_counter(),
-            stack.start(*APPLY, *["-parallelism=1"] * (way == "serial")),
-        )
-        output = ThreadPoolExecutor(1).submit(stack.rig.finish, apply)
-        until(lambda: api.busy)
-        writing = timed(lambda: until(lambda: api.writes == 40))
-        output.result()
-        assert api.conflicts == 0
-        return writing if only_writes else time.perf_counter() - start
 
 
 def nulls(count):
@@ -172,27 +132,7 @@ def alone(where, workload, unit, run, most, rounds, **options):
 
 with tempfile.TemporaryDirectory() as base, S3() as s3:
     mirror = packed_mirror(Path(base, "mirror"))
-    ways = {"keylatch": "proxy", "`serialize`'s chains": "chains", "`-parallelism=1`": "serial"}
-    runs = {name: partial(four_by_ten, way) for name, way in ways.items()}
-    row(
-        "Terraform",
-        "4 parents of 10 children, ideal 5 s",
-        "s",
-        runs,
-        {"at most": 5.5},
-        3,
-        on_page=True,
-    )
-
-    alone(
-        "Terraform",
-        "the same, from the first write to the last",
-        "s",
-        partial(four_by_ten, "proxy", True),
-        5.5,
-        3,
-        on_page=True,
-    )
+    four_by_ten.rows(new_rig)
 
     one, many = nulls(1), nulls(300)
     alone(

@@ -16,7 +16,7 @@ WAYS = {
 
 def main(home):
     print("\nA loop of modules makes 5 children on each of 4 parents. A write takes 0.3 s, and the")
-    print("API answers 409 to a second write on one parent.\n")
+    print("API answers 409 to a second write on one parent. There is no keylatch.json.\n")
     print(f"{'':<32}{'409s':>6}{'created':>11}{'wall time':>11}")
     rig = Rig(home, packed_mirror(home / "mirror"))
     stack = rig.copy_example("module-loop")
@@ -32,14 +32,14 @@ def main(home):
                 f"  {way:<30}{api.conflicts:>6}{len(api.children):>5} of 20{seconds:>9.2f} s",
                 flush=True,
             )
-            created.append(len(api.children) == 20 and api.conflicts == 0)
+            created.append(apply.returncode == 0 and len(api.children) == 20)
         (stack / "terraform.tfstate").unlink()
     print("\nWhat keylatch said:\n")
     for line in output.splitlines():
         if line.startswith("keylatch:"):
             print(f"  {line}")
     if created != [False, True, True]:
-        sys.exit("expected 409s from the plain apply, and none from the others")
+        sys.exit("expected the plain apply to fail, and the others to make all 20")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def test_the_npm_package_locks_an_apply(stack, api, rig):
 
 def test_the_hcl_example(rig, api, module_loop):
     rig.run(module_loop, WRAPPER, *APPLY, TF_VAR_api_url=api.url)
-    assert (api.conflicts, api.writes) == (0, 20)
+    assert api.writes == len(api.children) == 20
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from relay import Relay
+from rig import Rig, packed_mirror
 from servers import SERVERS
 
 
@@ -68,3 +69,19 @@ def start():
             return process
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def mirror(tmp_path_factory):
+    return packed_mirror(tmp_path_factory.mktemp("mirror"))
+
+
+@pytest.fixture
+def runner(tmp_path, mirror):
+    """Each has a home, and so a lock directory, of its own."""
+
+    def runner(name):
+        (tmp_path / name).mkdir()
+        return Rig(tmp_path / name, mirror)
+
+    return runner

@@ -6,27 +6,11 @@ import sys
 
 import keylatch
 import pytest
-from rig import KEYLATCH, NODE_MODULES, Rig, packed_mirror, serving, until
+from rig import KEYLATCH, NODE_MODULES, serving, until
 from servers import PASSWORD
 from stacks import APPLY, RULES, Stack, child, children, key_of, read_until
 
 on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def mirror(tmp_path_factory):
-    return packed_mirror(tmp_path_factory.mktemp("mirror"))
-
-
-@pytest.fixture
-def runner(tmp_path, mirror):
-    """Each has a home, and so a lock directory, of its own."""
-
-    def runner(name):
-        (tmp_path / name).mkdir()
-        return Rig(tmp_path / name, mirror)
-
-    return runner
 
 
 def waiters(locks):

@@ -53,7 +53,13 @@ impl Census {
         }
     }
 
-    fn distinct_keys(&self, rule: &LearnedRule, path: &str) -> usize {
+    /// Whether a rule would let any two changes run side by side.
+    pub fn varies(&self, rule: &LearnedRule) -> bool {
+        self.distinct_keys(rule) > 1
+    }
+
+    fn distinct_keys(&self, rule: &LearnedRule) -> usize {
+        let Some(path) = &rule.path else { return 1 };
         let values = self.0.get(&rule.type_name).and_then(|paths| paths.get(path));
         let keys: HashSet<&str> =
             values.into_iter().flatten().map(|value| rule.part_of(value)).collect();
@@ -61,14 +67,14 @@ impl Census {
     }
 }
 
-/// The best rule under which `refused` and one of its rivals would share a key. A value that they have
-/// in common comes first, then the whole type, and last all the types of the provider.
-pub(super) fn best(
+/// The rules under which `refused` and one of its rivals would share a key, with the best one last. If
+/// they have no value in common, that is the whole type, or else all the types of the provider.
+pub(super) fn ranked(
     refused: &Facts,
     rivals: &[&Facts],
     error: &str,
     census: &Census,
-) -> Option<Candidate> {
+) -> Vec<Candidate> {
     let mut pairs = BTreeSet::new();
     for rival in rivals {
         for own in &refused.values {
@@ -77,10 +83,13 @@ pub(super) fn best(
             );
         }
     }
+    if pairs.is_empty() {
+        return Vec::from_iter(widest(refused, rivals));
+    }
     let error = error.to_lowercase();
     let candidates = pairs.into_iter().map(|(own, rivals, key)| {
         let path = own.path.as_deref().unwrap_or_default();
-        let distinct_values = census.distinct_keys(&own, path);
+        let distinct_values = census.distinct_keys(&own);
         let rank = Rank {
             varies: distinct_values > 1,
             is_named_in_error: is_named(key, &error),
@@ -92,7 +101,9 @@ pub(super) fn best(
         };
         Candidate { own, rivals, rank }
     });
-    candidates.max_by(|one, other| one.rank.cmp(&other.rank)).or_else(|| widest(refused, rivals))
+    let mut candidates = Vec::from_iter(candidates);
+    candidates.sort_by(|one, other| one.rank.cmp(&other.rank));
+    candidates
 }
 
 fn widest(refused: &Facts, rivals: &[&Facts]) -> Option<Candidate> {

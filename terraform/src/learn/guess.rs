@@ -110,8 +110,8 @@ impl Guess {
         self.rules.iter().any(|rule| rule.covers(type_name))
     }
 
-    /// Adopts the rule for a change that was refused, and the rule for its rival. Returns the new ones.
-    pub fn adopt(&mut self, own: LearnedRule, rivals: LearnedRule) -> Vec<LearnedRule> {
+    /// Adopts the rule for a change that was refused, and the rule for its rival.
+    pub fn adopt(&mut self, own: LearnedRule, rivals: LearnedRule) {
         // A rule that did not stop the conflicts was probably a decoy, and makes way for the next.
         // If it is needed after all, the type has two parents, and both rules stay.
         if !self.rules.contains(&own) && !self.given_up.contains(&own) {
@@ -121,13 +121,10 @@ impl Guess {
             let replaced = Vec::from_iter(self.rules.extract_if(.., is_replaced));
             self.given_up.extend(replaced);
         }
-        let mut added = Vec::new();
         for rule in [own, rivals] {
             if !self.rules.contains(&rule) {
-                self.rules.push(rule.clone());
-                added.push(rule);
+                self.rules.push(rule);
             }
         }
-        added
     }
 }

@@ -5,12 +5,13 @@
 //!
 //! A conflict that is caused outside this command climbs that ladder too, and would leave everything
 //! running one at a time. So each step after the first is a trial. If the change is still refused with
-//! no candidate left, the rules go back to what they were before the trial.
+//! no candidate left, the rules go back to what they were before the trial. They go
+//! back once more if it gets through with everything taking turns, since the outsider may just have left.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::candidates::{self, Census};
+use super::candidates::{self, Candidate, Census};
 use super::facts::Facts;
 use super::guess::{Guess, LearnedRule};
 use crate::schedule::CallId;
@@ -21,8 +22,8 @@ const MOST_RIVALS: usize = 32;
 /// What a conflict means for the change that had it.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// Resend it in turn, under its keys. The list has the rules that this conflict has taught.
-    InTurn(Vec<LearnedRule>),
+    /// Resend it in turn, under its keys.
+    InTurn,
     /// No rule would help. Resend it after a pause. `has_rival` is whether any other change was at work.
     Outside { has_rival: bool },
 }
@@ -37,6 +38,8 @@ pub struct Learner {
     /// Rises whenever the rules change.
     version: u64,
     trial: Option<Trial>,
+    has_doubted_a_trial: bool,
+    early_choice: Option<EarlyChoice>,
     /// The changes whose trial has failed. They, and those that share a key with them, teach nothing
     /// until one of them succeeds.
     blocked: BTreeSet<CallId>,
@@ -67,11 +70,35 @@ struct Trial {
     before: Guess,
 }
 
+/// A choice that was made while no candidate's value had varied, so that a parent and a constant
+/// setting looked alike. It is made again as soon as one of them does vary.
+struct EarlyChoice {
+    before: Guess,
+    /// The best one, which was adopted, is last.
+    candidates: Vec<Candidate>,
+}
+
 impl Learner {
     /// Notes a change that Terraform has asked for.
     pub fn arrive(&mut self, id: CallId, facts: Arc<Facts>) {
         self.census.count(&facts);
         self.changes.insert(id, Change { facts, was_outside: false });
+        self.choose_again();
+    }
+
+    fn choose_again(&mut self) {
+        let Some(choice) = &self.early_choice else { return };
+        let mut best_first = choice.candidates.iter().rev();
+        let Some(best) = best_first.find(|each| self.census.varies(&each.own)) else { return };
+        let mut guess = choice.before.clone();
+        guess.adopt(best.own.clone(), best.rivals.clone());
+        self.go_over_to(guess);
+    }
+
+    fn go_over_to(&mut self, guess: Guess) {
+        self.guess = guess;
+        self.version += 1;
+        self.early_choice = None;
     }
 
     /// The keys that the learned rules give a change now.
@@ -115,17 +142,29 @@ impl Learner {
 
     /// Notes that a change is over, however it ended.
     pub fn leave(&mut self, id: CallId) {
-        self.flights.remove(&id);
+        let got_through = self.flights.remove(&id).is_some();
         self.changes.remove(&id);
-        self.trial.take_if(|trial| trial.owner == id);
+        let trial = self.trial.take_if(|trial| trial.owner == id);
+        if let Some(trial) = trial.filter(|trial| got_through && self.is_doubtful(trial)) {
+            self.has_doubted_a_trial = true;
+            self.go_over_to(trial.before);
+        }
         if self.blocked.contains(&id) {
             self.blocked.clear();
         }
     }
 
+    /// Whether a trial has ended with everything taking turns, where there had been several keys.
+    fn is_doubtful(&self, trial: &Trial) -> bool {
+        let varies = |rule: &LearnedRule| self.census.varies(rule);
+        !self.has_doubted_a_trial
+            && trial.before.rules.iter().any(varies)
+            && !self.guess.rules.iter().all(varies)
+    }
+
     /// Learns from a change that has come back as a conflict.
     pub fn conflict(&mut self, id: CallId, error: &str) -> Verdict {
-        let Some(flight) = self.flights.remove(&id) else { return Verdict::InTurn(Vec::new()) };
+        let Some(flight) = self.flights.remove(&id) else { return Verdict::InTurn };
         let verdict = self.judge(id, &flight, error);
         if let Some(change) = self.changes.get_mut(&id) {
             change.was_outside = matches!(verdict, Verdict::Outside { .. });
@@ -138,7 +177,7 @@ impl Learner {
         let shares_a_key = |facts: &Facts| !self.guess.keys_of(facts).is_disjoint(&keys);
         // It, or its rival, was sent under an older guess, so it says nothing about this one.
         if keys != flight.keys || flight.rivals.iter().any(|rival| shares_a_key(&rival.facts)) {
-            return Verdict::InTurn(Vec::new());
+            return Verdict::InTurn;
         }
         let outside =
             Verdict::Outside { has_rival: flight.rivals.iter().any(|rival| !rival.was_outside) };
@@ -149,19 +188,23 @@ impl Learner {
 
         let facts = &self.changes[&id].facts;
         let rivals = Vec::from_iter(flight.rivals.iter().map(|rival| &*rival.facts));
-        let Some(candidate) = candidates::best(facts, &rivals, error, &self.census) else {
+        let candidates = candidates::ranked(facts, &rivals, error, &self.census);
+        let Some(best) = candidates.last() else {
             if let Some(trial) = self.trial.take_if(|trial| trial.owner == id) {
-                self.guess = trial.before;
-                self.version += 1;
+                self.go_over_to(trial.before);
                 self.blocked.insert(id);
             }
             return outside;
         };
-        if self.guess.covers(&facts.type_name) || !candidate.rank.is_promising() {
+        if self.guess.covers(&facts.type_name) || !best.rank.is_promising() {
             self.trial.get_or_insert_with(|| Trial { owner: id, before: self.guess.clone() });
         }
+        let before = self.guess.clone();
+        self.guess.adopt(best.own.clone(), best.rivals.clone());
         self.version += 1;
-        Verdict::InTurn(self.guess.adopt(candidate.own, candidate.rivals))
+        let is_early = !self.census.varies(&best.own);
+        self.early_choice = is_early.then_some(EarlyChoice { before, candidates });
+        Verdict::InTurn
     }
 
     fn as_rival(&self, id: CallId) -> Rival {

@@ -111,7 +111,7 @@ async fn send_until_accepted(
             }
             // The others learn from this conflict even if this change cannot be sent again.
             Meaning::Conflict => match learning.conflict(&ticket, &error) {
-                Verdict::InTurn(_) => Next::InTurn,
+                Verdict::InTurn => Next::InTurn,
                 Verdict::Outside { has_rival }
                     if has_rival || resends.is_within(learning.resend_for) =>
                 {

@@ -25,6 +25,8 @@ pub struct Learning {
 
 struct State {
     learner: Learner,
+    /// The version of the rules that the schedule has.
+    applied_version: u64,
     /// The keys that written rules give each change. Learned keys are only ever added to them.
     written: HashMap<CallId, Keys>,
     /// By the providers' numbers.
@@ -50,6 +52,7 @@ impl Drop for Enrolment<'_> {
         let mut state = lock(&self.learning.state);
         state.learner.leave(self.id);
         state.written.remove(&self.id);
+        self.learning.apply_new_rules(&mut state);
     }
 }
 
@@ -57,6 +60,7 @@ impl Learning {
     pub fn new(settings: &LearningSettings, providers: usize, turns: Turns, tally: Tally) -> Self {
         let state = State {
             learner: Learner::default(),
+            applied_version: 0,
             written: HashMap::new(),
             paces: vec![Pace::default(); providers],
         };
@@ -81,6 +85,7 @@ impl Learning {
             self.turns.join(provider, with_learned(&written, state.learner.keys_for(&facts)));
         state.learner.arrive(ticket.id, facts);
         state.written.insert(ticket.id, written);
+        self.apply_new_rules(&mut state);
         let enrolment = Enrolment { learning: self, id: ticket.id };
         (ticket, enrolment)
     }
@@ -104,17 +109,9 @@ impl Learning {
     /// Learns from a conflict, and gives every change the keys that follow.
     pub fn conflict(&self, ticket: &Ticket, error: &str) -> Verdict {
         let mut state = lock(&self.state);
-        let version = state.learner.version();
         let verdict = state.learner.conflict(ticket.id, error);
         debug(format_args!("change {} met a conflict: {verdict:?}", ticket.id));
-        if state.learner.version() != version {
-            self.apply_rules(&state);
-        }
-        if let Verdict::InTurn(new_rules) = &verdict {
-            for rule in new_rules {
-                self.tally.say_once(format!("learned from a conflict that {}", rule.describe()));
-            }
-        }
+        self.apply_new_rules(&mut state);
         verdict
     }
 
@@ -148,7 +145,14 @@ impl Learning {
         self.turns.change(|schedule| schedule.limit_provider(provider, pace.throttle.slots()));
     }
 
-    fn apply_rules(&self, state: &State) {
+    fn apply_new_rules(&self, state: &mut State) {
+        if state.applied_version == state.learner.version() {
+            return;
+        }
+        state.applied_version = state.learner.version();
+        for rule in state.learner.rules() {
+            self.tally.say_once(format!("learned from a conflict that {}", rule.describe()));
+        }
         self.turns.change(|schedule| {
             for (id, written) in &state.written {
                 let keys = with_learned(written, state.learner.keys_of(*id));

@@ -1,5 +1,7 @@
 //! Prints one line of JSON for each row. `../main.py` says what the fields mean.
 
+mod learning;
+
 use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
 use std::pin::Pin;
@@ -40,7 +42,7 @@ fn row(workload: &str, unit: &str, targets: serde_json::Value, contestants: &[Co
     }
     println!(
         "{}",
-        json!({ "where": "Rust", "workload": workload, "unit": unit, "samples": samples, "targets": targets, "on_page": unit == "ns" })
+        json!({ "where": "Rust", "workload": workload, "unit": unit, "samples": samples, "targets": targets, "on_page": unit != "times" })
     );
 }
 
@@ -125,6 +127,11 @@ fn main() {
         json!({ "lockable": 3 }),
     );
     blocking("one hot key, 4 threads, empty body", 4, &vec![key(0); 40_000], 1, json!({}));
+    for changes in [200, 2000] {
+        let workload = format!("learning, for each of {changes} changes");
+        let run = || learning::microseconds_per_change(changes);
+        row(&workload, "µs", json!({ "at most": 1000 }), &[("keylatch", &run)]);
+    }
     row(
         "growth: 100,000 waiters against 10,000",
         "times",
