@@ -139,6 +139,19 @@ impl Pool {
         lock(&self.connections).iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// The process of a configured connection that has no call now. The calls that set a process up
+    /// change nothing in it, so it can answer those of a new connection. That one then starts its own
+    /// process only after its twin from the last phase has stopped, which halves the peak of memory.
+    fn process_at_rest(&self) -> Option<Arc<Process>> {
+        self.live_connections().into_iter().find_map(|connection| {
+            let history = lock(&connection.history);
+            if history.configuration.is_none() || !history.has_worked || !history.is_idle() {
+                return None;
+            }
+            connection.process.try_lock().ok()?.clone()
+        })
+    }
+
     /// Takes the process away from each idle connection whose phase `is_over`.
     fn stop_idle(&self, is_over: impl Fn(&History) -> bool) {
         for connection in self.live_connections() {
@@ -202,25 +215,37 @@ impl Connection {
 
     /// The process for a call, which is started if need be. The call is noted if it sets the process up.
     pub async fn process_for(&self, call: &Call) -> Result<Arc<Process>, Failure> {
-        let process = self.find_or_start(&mut *self.process.lock().await).await?;
-        if SET_UP.contains(&call.method()) {
-            lock(&self.history).set_up.push(call.clone());
+        let mut current = self.process.lock().await;
+        if !SET_UP.contains(&call.method()) {
+            return self.find_or_start(&mut current).await;
         }
+        let process = match current.clone().or_else(|| self.pool.process_at_rest()) {
+            Some(process) => process,
+            None => self.find_or_start(&mut current).await?,
+        };
+        lock(&self.history).set_up.push(call.clone());
         Ok(process)
     }
 
     pub async fn configure(&self, call: Call) -> Result<WholeReply, Failure> {
         let mut current = self.process.lock().await;
-        let process = self.find_or_start(&mut current).await?;
         let message = call.message();
-        lock(&self.history).configuration = Some(call.clone());
-        self.pool.stop_idle(|other| {
-            let may_be_last_phase = other.has_worked && !other.has_made_changes;
-            may_be_last_phase
+        let is_last_phase = |other: &History| {
+            other.has_worked
+                && !other.has_made_changes
                 && other.has_configuration(&message)
                 && other.is_silent_since(self.opened)
-        });
-        let reply = process.ask(call).await;
+        };
+        // From here on, an older twin that is called again waits for this process.
+        lock(&self.history).configuration = Some(call.clone());
+        self.pool.stop_idle(is_last_phase);
+        let reply = match &*current {
+            Some(process) => process.ask(call).await,
+            None => match self.start_unconfigured().await {
+                Ok(process) => current.insert(Arc::new(process)).ask(call).await,
+                Err(failure) => Err(failure),
+            },
+        };
         if !reply.as_ref().is_ok_and(is_accepted) {
             lock(&self.history).configuration = None;
         }
@@ -262,6 +287,17 @@ impl Connection {
 
     /// A new process, brought to where the connection's last one was.
     async fn start(&self) -> Result<Process, Failure> {
+        let process = self.start_unconfigured().await?;
+        let configuration = lock(&self.history).configuration.clone();
+        if let Some(call) = configuration
+            && !is_accepted(&process.ask(call).await?)
+        {
+            return Err(Failure::ConfigurationRefused);
+        }
+        Ok(process)
+    }
+
+    async fn start_unconfigured(&self) -> Result<Process, Failure> {
         let Pool { context, client, provider, spare, .. } = &*self.pool;
         let spare = lock(spare).take();
         let process = match spare {
@@ -271,12 +307,6 @@ impl Connection {
         let set_up = lock(&self.history).set_up.clone();
         for call in set_up {
             process.ask(call).await?;
-        }
-        let configuration = lock(&self.history).configuration.clone();
-        if let Some(call) = configuration
-            && !is_accepted(&process.ask(call).await?)
-        {
-            return Err(Failure::ConfigurationRefused);
         }
         Ok(process)
     }
