@@ -89,7 +89,7 @@ test-node: lib/index.mjs
 	for node in node20 node24; do \
 		bin=$$(scripts/tool.sh $$node) && $$bin/node --test bindings-node/tests/*.test.mjs || exit; done
 
-test-runtimes: $(TESTS_JS)
+test-runtimes: $(TESTS_JS) $(EXAMPLES_JS)
 	bin=$$(scripts/tool.sh chromium) && CHROMIUM=$$bin/chromium node --test tests/runtimes/*.test.mjs
 	node --test tests/consumers/*.test.mjs
 
@@ -107,7 +107,7 @@ test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS) 
 	$(BIN)/pytest tests/e2e
 
 test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
-	for tool in postgresql pgbouncer; do scripts/tool.sh $$tool || exit; done
+	for tool in postgresql pgbouncer minio; do scripts/tool.sh $$tool || exit; done
 	$(BIN)/pytest tests/remote
 
 soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.complete

@@ -1,4 +1,7 @@
-"""Breaks a copy of the core in one way after another. The named suite must then fail."""
+"""Breaks a copy of the core, or of the stores' client, in one way after another.
+
+The named suite must then fail.
+"""
 
 import os
 import shutil
@@ -51,13 +54,19 @@ MUTANTS = [
         "Answer::Granted(_), _",
     ),
     ("directory", "backend/replay.rs", "limit: record.limit, ", ""),
+    ("simulation", "backend.rs", "(self.link.clock)() >= deadline", "deadline.is_zero()"),
+    ("simulation", "retry.rs", "_ if self.has_reached_store => false,", ""),
+    ("simulation", "session.rs", "(Some(ids), Some(_)) =>", "(Some(ids), Some(_)) if false =>"),
 ]
 
 
 def cargo(suite: str, *args: str) -> int:
     env = {**os.environ, "RUSTFLAGS": "--cfg loom" if "loom" in suite else ""}
     target = ROOT / "target" / ("mutants-loom" if "loom" in suite else "mutants")
-    command = ["cargo", "test", "-p", "keylatch", "--test", suite, "--target-dir", str(target)]
+    tests = ["-p", "keylatch", "--test", suite]
+    if suite == "simulation":
+        tests = ["-p", "keylatch-remote", "--lib", suite]
+    command = ["cargo", "test", *tests, "--target-dir", str(target)]
     return subprocess.run([*command, *args], cwd=COPY, env=env, capture_output=True).returncode
 
 
@@ -71,7 +80,7 @@ def main() -> None:
             sys.exit(f"{suite} fails with no mutant, so it would seem to catch them all")
     survivors = 0
     for suite, file, right, wrong in MUTANTS:
-        path = COPY / "core/src" / file
+        path = COPY / ("remote/src" if suite == "simulation" else "core/src") / file
         source = path.read_text()
         path.write_text(source.replace(right, wrong, 1))
         if right not in source or cargo(suite, "--no-run") != 0:

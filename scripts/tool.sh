@@ -41,6 +41,7 @@ case $name in
   terragrunt) from_conda --no-deps terragrunt=1.0.6 ;;
   more-providers) from_conda --no-deps terraform-provider-postgresql=1.26.0 terraform-provider-local=2.9.0 ;;
   aws-provider) from_conda terraform-provider-aws=5.100.0 ;;
+  minio) from_conda minio-server ;;
   redis) from_conda redis-server ;;
   rust-cross) from_conda rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0 rust-std-x86_64-pc-windows-msvc=1.96.0 ;;
   old-glibc) from_conda gcc_linux-64=13 sysroot_linux-64=2.28 ;;

@@ -28,6 +28,9 @@ pub enum Command {
     /// List the keys that are held or waited for
     #[command(after_help = "Example:\n  keylatch status --json")]
     Status(Status),
+    /// End the holds on a key in a store. The holders hear of it as a loss
+    #[command(after_help = "Example:\n  keylatch unlock sg-1")]
+    Unlock(Unlock),
     /// Make resources that share a parent take turns in terraform apply
     #[command(after_help = "Example:\n  keylatch order main.tf.json --rules rules.json --write")]
     Order(Order),
@@ -49,7 +52,7 @@ pub struct PlaceFlags {
     /// The lock directory [default: $KEYLATCH_DIR, or ~/.keylatch/locks]
     #[arg(long)]
     pub dir: Option<PathBuf>,
-    /// A store to lock in instead: postgres://, s3://, az:// or file:// [default: $KEYLATCH_URL, or url in keylatch.json]
+    /// A store to lock in instead: postgres://, s3://, az://, gs:// or file:// [default: $KEYLATCH_URL, or url in keylatch.json]
     #[arg(long, conflicts_with = "dir")]
     pub url: Option<String>,
 }
@@ -90,6 +93,16 @@ pub struct Status {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Unlock {
+    #[command(flatten)]
+    pub place: PlaceFlags,
+    /// Do not ask first
+    #[arg(long)]
+    pub yes: bool,
+    pub key: String,
 }
 
 #[derive(Args)]

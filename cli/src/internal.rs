@@ -13,7 +13,13 @@ pub fn is_command(name: &str) -> bool {
 pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
     match name {
         "helper" => {
-            keylatch::raw::serve_helper(io::stdin(), io::stdout(), keylatch_remote::backend)
+            let on_loss = crate::child::prepare_helper();
+            keylatch::raw::serve_helper(
+                io::stdin(),
+                io::stdout(),
+                keylatch_remote::backend,
+                on_loss,
+            );
         }
         // For the AWS CDK adapter of the Python package, which runs inside jsii's Node.
         "adapter" => print(keylatch_order::handle(&io::read_to_string(io::stdin())?))?,

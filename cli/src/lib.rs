@@ -16,6 +16,7 @@ mod order;
 mod run;
 mod status;
 mod terraform;
+mod unlock;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -55,6 +56,7 @@ fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
     match command {
         Command::Run(args) => run::main(&args),
         Command::Status(args) => status::main(&args),
+        Command::Unlock(args) => unlock::main(&args),
         Command::Order(args) => order::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Cache(args) => cache::main(args),

@@ -25,6 +25,7 @@ const TIMED_OUT: i32 = 75;
 /// The table to lock in, and what a loan needs to know of it.
 struct Opened {
     locks: Locks,
+    helper: Option<Arc<Helper>>,
     place_name: String,
     /// Where a loan's folder goes. Whoever can reach a lock directory can reach a folder in it.
     loan_parent: PathBuf,
@@ -44,7 +45,8 @@ pub fn main(args: &Run) -> Result<i32, Failure> {
     command.envs(guard.fence().map(|fence| (FENCE.name, fence.to_string())));
     command.envs(loan.as_ref().map(Loan::variable));
     let on_loss = if args.kill_on_loss { OnLoss::Kill } else { OnLoss::Interrupt };
-    let status = child::supervise(&mut command, Some(Hold::new(&guard, on_loss)))?;
+    let status =
+        child::supervise(&mut command, Some(Hold::new(&guard, on_loss, opened.helper.as_deref())))?;
 
     if let Some(loan) = loan {
         wait_for_borrowers(&loan, args)?;
@@ -52,6 +54,7 @@ pub fn main(args: &Run) -> Result<i32, Failure> {
     guard.check().map_err(|error| Failure { code: LOST, message: error.to_string() })?;
     // Mirroring a signal ends this process at once, so the keys must be released first.
     drop(guard);
+    opened.locks.wait_for_releases();
     drop(opened);
     Ok(child::mirror(status))
 }
@@ -62,6 +65,7 @@ fn open(args: &Run) -> Result<Opened, Failure> {
             let path = prepare_directory(path.as_deref())?;
             Ok(Opened {
                 locks: Locks::in_directory(&path)?,
+                helper: None,
                 place_name: directory_name(&path),
                 loan_parent: path,
             })
@@ -69,8 +73,14 @@ fn open(args: &Run) -> Result<Opened, Failure> {
         Place::Store(url) => {
             let place_name = keylatch_remote::place_name(&url)?;
             let settings = HelperSettings { program: child::own_program(), url, ttl: args.ttl };
-            let locks = Locks::with_backend(Arc::new(Helper::new(&settings)));
-            Ok(Opened { locks, place_name, loan_parent: std::env::temp_dir() })
+            let helper = Arc::new(Helper::new(&settings));
+            let locks = Locks::with_backend(helper.clone());
+            Ok(Opened {
+                locks,
+                helper: Some(helper),
+                place_name,
+                loan_parent: std::env::temp_dir(),
+            })
         }
     }
 }

@@ -1,9 +1,10 @@
 //! `keylatch status`. It creates nothing.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use keylatch::raw::{Directory, find_directory};
-use keylatch::{ClaimInfo, Locks};
+use keylatch::{ClaimInfo, KeyInfo, Locks};
 use keylatch_config::Place;
 use serde_json::{Value, json};
 
@@ -11,24 +12,12 @@ use crate::args::Status;
 use crate::output::{Failure, note, print};
 
 pub fn main(args: &Status) -> Result<i32, Failure> {
-    let (locks, name) = match args.place.resolve()? {
-        Place::Directory(path) => {
-            let path = std::path::absolute(find_directory(path.as_deref())?.0)?;
-            let absence =
-                if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
-            (Locks::with_backend(Arc::new(Directory::new(&path))), format!("{path:?}{absence}"))
-        }
-        Place::Store(url) => (
-            keylatch_remote::connect(&url, keylatch_remote::DEFAULT_TTL)?,
-            keylatch_remote::describe(&url),
-        ),
+    let keys = match args.place.resolve()? {
+        Place::Directory(path) => in_directory(path.as_deref())?,
+        Place::Store(url) => in_store(&url)?,
     };
-    let keys = locks.try_snapshot()?;
-    note(format_args!("looked in {name}"));
     if args.json {
-        let claims = |claims: &[ClaimInfo]| -> Value { claims.iter().map(to_json).collect() };
-        let keys = keys.iter().map(|entry| json!({ "key": entry.key.to_string(), "holders": claims(&entry.holders), "waiters": claims(&entry.waiters) }));
-        print(format_args!("{:#}", Value::from_iter(keys)))?;
+        print(format_args!("{:#}", Value::from_iter(keys.iter().map(key_to_json))))?;
         return Ok(0);
     }
     if keys.is_empty() {
@@ -36,14 +25,53 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
     }
     for entry in keys {
         print(format_args!("{:?}", entry.key))?;
-        entry.holders.iter().try_for_each(|holder| print(format_args!("  held by {holder}")))?;
-        entry.waiters.iter().try_for_each(|waiter| print(format_args!("  awaited by {waiter}")))?;
+        for holder in &entry.holders {
+            print(format_args!("  held by {holder}"))?;
+        }
+        for waiter in &entry.waiters {
+            print(format_args!("  awaited by {waiter}"))?;
+        }
     }
     Ok(0)
 }
 
-fn to_json(claim: &ClaimInfo) -> Value {
-    let label = claim.label_bytes().map(String::from_utf8_lossy);
-    let (host, call_site, age) = (claim.host(), claim.call_site(), claim.age.as_secs_f64());
-    json!({ "pid": claim.pid, "host": host, "label": label, "limit": claim.limit, "age": age, "call_site": call_site })
+fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, Failure> {
+    let path = std::path::absolute(find_directory(path)?.0)?;
+    let keys = Locks::with_backend(Arc::new(Directory::new(&path))).try_snapshot()?;
+    let absence =
+        if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
+    note(format_args!("looked in {path:?}{absence}"));
+    Ok(keys)
+}
+
+fn in_store(url: &str) -> Result<Vec<KeyInfo>, Failure> {
+    let contents = keylatch_remote::inspect(url)?;
+    note(format_args!("looked in {}", keylatch_remote::describe(url)));
+    if !contents.pause.is_zero() {
+        let seconds = contents.pause.as_secs_f64().ceil();
+        note(format_args!(
+            "nothing is granted for {seconds} s more, since a crash or a failover may have lost holds"
+        ));
+    }
+    Ok(contents.keys)
+}
+
+fn key_to_json(entry: &KeyInfo) -> Value {
+    json!({
+        "key": entry.key.to_string(),
+        "holders": Value::from_iter(entry.holders.iter().map(claim_to_json)),
+        "waiters": Value::from_iter(entry.waiters.iter().map(claim_to_json)),
+    })
+}
+
+fn claim_to_json(claim: &ClaimInfo) -> Value {
+    json!({
+        "pid": claim.pid,
+        "host": claim.host(),
+        "job": claim.job(),
+        "label": claim.label_bytes().map(String::from_utf8_lossy),
+        "limit": claim.limit,
+        "age": claim.age.as_secs_f64(),
+        "call_site": claim.call_site(),
+    })
 }

@@ -36,6 +36,7 @@ mod platform;
 mod batch;
 mod scratch;
 mod state;
+mod wait;
 
 pub mod backend;
 
@@ -44,7 +45,6 @@ mod table;
 
 mod registry;
 mod timers;
-mod wait;
 
 mod api;
 #[doc(hidden)]

@@ -1,8 +1,9 @@
 //! What the language bindings and the commands are built on. Exempt from semantic versioning.
 
+pub use crate::backend::clock::{FLUSH_TIME, answer_time, lease_clock};
 pub use crate::backend::directory::{Directory, find_directory, prepare_directory};
 #[cfg(feature = "helper")]
-pub use crate::backend::helper::{Helper, HelperSettings, serve_helper};
+pub use crate::backend::helper::{Helper, HelperSettings, Ward, serve_helper};
 pub use crate::backend::link::HoldStatus;
 pub use crate::backend::loan::{Loan, Terms, directory_name, with_loans};
 pub use crate::batch::{Batch, BatchSettings};
@@ -15,6 +16,6 @@ pub use crate::platform::*;
 pub use crate::registry::SharedTable;
 pub use crate::scratch::Scratch;
 pub use crate::state::{Actor, HoldOptions, Limit, Revoked, Ticket, WaitOptions, Wakeups};
-pub use crate::table::{AcquireError, Acquisition, Progress, Settings, Table};
+pub use crate::table::{AcquireError, Acquisition, Errand, Progress, Settings, Table};
 pub use crate::timers::{CENTURY, Step, Timers, WARN_AFTER, check_ttl, finite};
 pub use crate::wait::Parker;

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::backend::clock::answer_time;
 use crate::backend::{BackendError, BackendErrorKind};
 use crate::state::{KeyInfo, Ticket};
 use crate::table::{AcquireError, Progress, Table};
@@ -15,9 +16,11 @@ pub const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// The default time after which a wait is reported.
 pub const WARN_AFTER: Duration = Duration::from_secs(60);
 
-/// A free key must not time out because its backend takes a moment to say so. Backends fail by
-/// themselves when their store is silent, so this is only for one that has stopped altogether.
-const FIRST_ANSWER: Duration = Duration::from_secs(30);
+/// A backend fails by itself when its store is silent. This much more is for one that has stopped.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// A warning waits this long for a backend's first answer, so that it can say who is in the way.
+const WARN_UNANSWERED_AFTER: Duration = Duration::from_secs(5);
 
 /// `span`, unless it is too long to tell from for ever.
 pub fn finite(span: Duration) -> Option<Duration> {
@@ -60,25 +63,25 @@ impl Timers {
             Progress::Waiting => true,
             Progress::Unanswered => false,
         };
-        let deadline =
-            self.timeout.map(|timeout| if is_answered { timeout } else { timeout + FIRST_ANSWER });
-        // The warning waits a little for the first answer, so that it can say who is in the way.
-        let warning =
-            self.warn_after.map(|after| if is_answered { after } else { after.max(FIRST_ANSWER) });
-        let warning = warning.filter(|warning| deadline.is_none_or(|deadline| *warning < deadline));
-        match warning.or(deadline) {
-            Some(due) if due <= waited && warning.is_some() => {
-                self.warn_after = None;
-                Step::Warn(table.claims_ahead(ticket))
-            }
-            Some(due) if due <= waited => Step::Failed(match is_answered {
-                true => AcquireError::Busy(table.claims_ahead(ticket)),
-                false => AcquireError::Backend(BackendError::new(
-                    BackendErrorKind::Unreachable,
-                    "the backend did not answer",
-                )),
-            }),
-            due => Step::Sleep { at_most: due.map(|due| due - waited), is_answered },
+        let mut deadline = self.timeout;
+        let mut warning = self.warn_after;
+        if !is_answered {
+            deadline = deadline.map(|timeout| answer_time(timeout) + SLACK);
+            warning = warning.map(|after| after.max(WARN_UNANSWERED_AFTER));
         }
+        let warning = warning.filter(|warning| deadline.is_none_or(|deadline| *warning < deadline));
+        let due = warning.or(deadline);
+        if due.is_none_or(|due| waited < due) {
+            return Step::Sleep { at_most: due.map(|due| due - waited), is_answered };
+        }
+        if warning.is_some() {
+            self.warn_after = None;
+            return Step::Warn(table.claims_ahead(ticket));
+        }
+        if is_answered {
+            return Step::Failed(AcquireError::Busy(table.claims_ahead(ticket)));
+        }
+        let error = BackendError::new(BackendErrorKind::Unreachable, "the backend did not answer");
+        Step::Failed(AcquireError::Backend(error))
     }
 }

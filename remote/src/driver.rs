@@ -1,270 +1,290 @@
-//! The [`Backend`] for a store: one thread that makes one call at a time, and never stops watching the
+//! The loop between a session and its store. It makes one call at a time, and never stops watching the
 //! lease while it does.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use keylatch::backend::{
-    Backend, BackendClaim, BackendError, BackendRequest, Listener, QueryReply, Replay,
-};
-use keylatch::{Key, KeyInfo};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use keylatch::Key;
+use keylatch::backend::{BackendRequest, Listener, QueryReply};
+use keylatch::raw::{FLUSH_TIME, answer_time};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
-use crate::clock::now;
-use crate::session::Session;
-use crate::store::{Store, StoredClaim, refused, unreachable};
+use crate::retry::{Failure, Retries, Verdict};
+use crate::session::{Publish, Session};
+use crate::store::{Store, replay};
 
 /// Timers stop while the machine is suspended, so none is set for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-/// How long the last releases may take. After that the lease frees the keys.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+/// Reads the time on which leases run.
+pub type Clock = fn() -> Duration;
 
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-
-enum Message {
+/// What a table asks of its driver. The numbers are the ids of claims.
+pub enum Message {
     Submit(u64, BackendRequest, Listener),
     KeepOnly(u64, Vec<Key>),
     Release(u64),
     Query(QueryReply),
+    Flush(Box<dyn FnOnce() + Send>),
     Close,
 }
 
-struct Remote {
-    messages: UnboundedSender<Message>,
-    last_id: AtomicU64,
-    thread: Option<JoinHandle<()>>,
-}
-
-pub fn start(store: impl Store, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
-    let cannot_start = |error| refused(format!("cannot start a thread for the store: {error}"));
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let (messages, inbox) = unbounded_channel();
-    let serve = move || {
-        let state =
-            State { session: Session::new(ttl), inbox, queries: Vec::new(), closing_since: None };
-        runtime.block_on(Driver { store, ttl, state, has_connected: false, retry: None }.run());
-        runtime.shutdown_background();
-    };
-    let thread =
-        std::thread::Builder::new().name("keylatch".into()).spawn(serve).map_err(cannot_start)?;
-    Ok(Arc::new(Remote { messages, last_id: AtomicU64::new(0), thread: Some(thread) }))
-}
-
-impl Backend for Remote {
-    fn submit(
-        &self,
-        request: BackendRequest,
-        listener: Listener,
-    ) -> Result<Box<dyn BackendClaim>, BackendError> {
-        let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        self.messages
-            .send(Message::Submit(id, request, listener))
-            .map_err(|_| unreachable("the store's thread has ended"))?;
-        Ok(Box::new(RemoteClaim { id, messages: self.messages.clone() }))
-    }
-
-    fn query(&self, reply: QueryReply) {
-        let _ = self.messages.send(Message::Query(reply));
-    }
-}
-
-impl Drop for Remote {
-    fn drop(&mut self) {
-        let _ = self.messages.send(Message::Close);
-        if let Some(thread) =
-            self.thread.take().filter(|thread| thread.thread().id() != std::thread::current().id())
-        {
-            let _ = thread.join();
-        }
-    }
-}
-
-struct RemoteClaim {
-    id: u64,
-    messages: UnboundedSender<Message>,
-}
-
-impl BackendClaim for RemoteClaim {
-    fn keep_only(&self, keys: &[Key]) {
-        let _ = self.messages.send(Message::KeepOnly(self.id, keys.to_vec()));
-    }
-}
-
-impl Drop for RemoteClaim {
-    fn drop(&mut self) {
-        let _ = self.messages.send(Message::Release(self.id));
-    }
-}
-
-struct Driver<S> {
+/// Runs one session against one store.
+pub struct Driver<S> {
     store: S,
     ttl: Duration,
+    retries: Retries,
     state: State,
-    has_connected: bool,
-    /// After a failure: when to try again, and how long that pause is.
-    retry: Option<(Duration, Duration)>,
 }
 
+/// All that goes on changing while a call is in flight.
 struct State {
+    clock: Clock,
     session: Session,
     inbox: UnboundedReceiver<Message>,
-    queries: Vec<QueryReply>,
-    closing_since: Option<Duration>,
+    /// Each with the time at which it stops being tried again.
+    queries: Vec<(Duration, QueryReply)>,
+    flushes: Vec<Flush>,
+    /// Once the table is closed, when to stop trying its last releases.
+    close_by: Option<Duration>,
+}
+
+/// Someone who waits for the releases so far.
+struct Flush {
+    /// The number of the first call that has them all.
+    sequence: u64,
+    give_up_at: Duration,
+    done: Box<dyn FnOnce() + Send>,
+}
+
+/// What ends a wait, besides its work and its time.
+#[derive(PartialEq)]
+enum Also {
+    Nothing,
+    AnyMessage,
 }
 
 impl<S: Store> Driver<S> {
-    async fn run(mut self) {
+    pub fn new(
+        store: S,
+        ttl: Duration,
+        clock: Clock,
+        inbox: UnboundedReceiver<Message>,
+        publish: Publish,
+    ) -> Self {
+        let state = State {
+            clock,
+            session: Session::new(ttl, publish),
+            inbox,
+            queries: Vec::new(),
+            flushes: Vec::new(),
+            close_by: None,
+        };
+        Self { store, ttl, retries: Retries::new(ttl), state }
+    }
+
+    pub async fn run(mut self) {
         let mut may_have_changed = false;
         while !self.state.is_closed() {
             while let Ok(message) = self.state.inbox.try_recv() {
                 self.state.receive(message);
             }
-            self.state.session.check_deadlines(now());
-            let retry_at = self.retry.map_or(Duration::ZERO, |(at, _)| at);
-            let write_at = self.state.session.next_write().map(|at| at.max(retry_at));
-            if write_at.is_some_and(|at| at <= now()) {
+            self.state.check_deadlines();
+            let now = self.state.now();
+            let write_at = self.state.session.next_write();
+            if let Some(next_try) = self.retries.next_try().filter(|at| *at > now) {
+                self.state
+                    .during(std::future::pending::<()>(), Some(next_try), Also::Nothing)
+                    .await;
+                may_have_changed = true;
+            } else if write_at.is_some_and(|at| at <= now) {
+                // A query must see all earlier calls, but must not wait for ever behind later ones.
+                let queries = std::mem::take(&mut self.state.queries);
                 self.write().await;
+                may_have_changed = false;
+                self.answer(queries).await;
             } else if !self.state.queries.is_empty() {
-                self.answer_queries().await;
-            } else if may_have_changed && !self.state.session.has_changes() {
+                let queries = std::mem::take(&mut self.state.queries);
+                self.answer(queries).await;
+            } else if may_have_changed && self.state.session.longest_wait(now).is_some() {
                 self.read().await;
+                may_have_changed = false;
             } else {
-                let (store, waited) = (&mut self.store, self.state.session.longest_wait(now()));
-                let changed = async {
-                    match waited {
-                        Some(_) if self.retry.is_some() => {
-                            sleep(retry_at.saturating_sub(now())).await
-                        }
-                        Some(waited) => store.changed(waited, self.ttl).await,
-                        None => std::future::pending().await,
-                    }
-                };
-                may_have_changed = self.state.during(changed, write_at, true).await.is_some();
-                continue;
+                may_have_changed = self.wait_for_news(write_at).await;
             }
-            may_have_changed = false;
         }
     }
 
+    /// Returns whether the store's claims may have changed.
+    async fn wait_for_news(&mut self, write_at: Option<Duration>) -> bool {
+        let waited = self.state.session.longest_wait(self.state.now());
+        let changed = async {
+            match waited {
+                Some(waited) => self.store.changed(waited, self.ttl).await,
+                None => std::future::pending().await,
+            }
+        };
+        self.state.during(changed, write_at, Also::AnyMessage).await.is_some()
+    }
+
     async fn write(&mut self) {
-        let (sent, give_up_at) = (now(), self.give_up_at());
+        let sent = self.state.now();
+        let give_up_at = self.give_up_at(sent);
         let call = self.state.session.next_call(sent);
-        let outcome = self.state.during(self.store.write(&call), give_up_at, false).await;
-        if let Ok(reply) = self.settle(outcome) {
-            self.state.session.written(&call, sent, &reply, now());
+        let outcome = self.state.during(self.store.write(&call), give_up_at, Also::Nothing).await;
+        if let Ok(reply) = self.settle(outcome, sent) {
+            self.state.session.written(&call, sent, &reply, self.state.now());
+            self.state.finish_flushes(|flush| flush.sequence <= call.sequence);
         }
     }
 
     async fn read(&mut self) {
-        let (id, watched, give_up_at) =
-            (self.state.session.id().to_owned(), self.state.session.watched(), self.give_up_at());
-        let outcome = self.state.during(self.store.read(&id, &watched), give_up_at, false).await;
-        if let Ok(reply) = self.settle(outcome) {
-            self.state.session.read(&reply, now());
+        let sent = self.state.now();
+        let give_up_at = self.give_up_at(sent);
+        let id = self.state.session.id().to_owned();
+        let watched = self.state.session.watched();
+        let read = self.store.read(&id, &watched);
+        let outcome = self.state.during(read, give_up_at, Also::Nothing).await;
+        if let Ok(reply) = self.settle(outcome, sent) {
+            self.state.session.read(&reply, self.state.now());
         }
     }
 
-    async fn answer_queries(&mut self) {
-        let (queries, give_up_at) = (std::mem::take(&mut self.state.queries), self.give_up_at());
-        let outcome = self.state.during(self.store.read_all(), give_up_at, false).await;
-        let keys = self.settle(outcome).and_then(|claims| snapshot(&claims));
-        queries.into_iter().for_each(|reply| reply(keys.clone()));
-    }
-
-    /// A silent connection must leave time to try another before the lease is lost.
-    fn give_up_at(&self) -> Option<Duration> {
-        let least =
-            if self.has_connected { Duration::from_millis(400) } else { Duration::from_secs(10) };
-        Some(now() + (self.ttl / 4).clamp(least, Duration::from_secs(15)))
-    }
-
-    /// `None` is a call that took too long.
-    fn settle<T>(&mut self, outcome: Option<Result<T, BackendError>>) -> Result<T, BackendError> {
-        let is_silent = outcome.is_none();
-        let outcome =
-            outcome.unwrap_or_else(|| Err(unreachable("the store did not answer in time")));
-        let Err(error) = &outcome else {
-            (self.has_connected, self.retry) = (true, None);
-            return outcome;
+    async fn answer(&mut self, mut queries: Vec<(Duration, QueryReply)>) {
+        if self.retries.next_try().is_some() && self.state.session.has_changes() {
+            // The earlier calls have not arrived yet. Only those queries go on that cannot wait.
+            let now = self.state.now();
+            self.state.queries.extend(queries.extract_if(.., |(until, _)| *until > now));
+        }
+        if queries.is_empty() {
+            return;
+        }
+        let sent = self.state.now();
+        let give_up_at = self.give_up_at(sent);
+        let outcome = self.state.during(self.store.read_all(), give_up_at, Also::Nothing).await;
+        let keys = match self.settle(outcome, sent) {
+            Ok(reply) => replay(&reply.claims).map(|mut replay| replay.snapshot()),
+            Err((failure, Verdict::GiveUp)) => Err(failure.error),
+            Err((failure, Verdict::KeepWaiting)) => {
+                let now = self.state.now();
+                self.state.queries.extend(queries.extract_if(.., |(until, _)| *until > now));
+                Err(failure.error)
+            }
         };
-        if is_silent {
-            self.store.reset();
-        } else if !self.has_connected {
-            // A wrong address is likelier than an outage, so the caller hears at once.
-            self.state.session.fail_waiters(error);
+        for (_, reply) in queries {
+            reply(keys.clone());
         }
-        self.state.session.failed(error.clone());
-        let pause = self
-            .retry
-            .map_or(FIRST_RETRY, |(_, pause)| 2 * pause)
-            .min(self.ttl / 20)
-            .min(Duration::from_secs(1));
-        self.retry = Some((now() + pause.mul_f64(0.5 + fastrand::f64() / 2.0), pause));
-        outcome
+    }
+
+    /// A silent connection must leave time to try another before the lease is lost. A first call may
+    /// also have to fetch credentials, or to create the store.
+    fn give_up_at(&self, sent: Duration) -> Option<Duration> {
+        let least = if self.retries.has_reached_store() {
+            Duration::from_millis(400)
+        } else {
+            Duration::from_secs(10)
+        };
+        Some(sent + (self.ttl / 4).clamp(least, Duration::from_secs(15)))
+    }
+
+    /// Applies the retry policy to a call's outcome. `None` is a call that took too long.
+    fn settle<T>(
+        &mut self,
+        outcome: Option<Result<T, Failure>>,
+        sent: Duration,
+    ) -> Result<T, (Failure, Verdict)> {
+        let failure = match outcome {
+            Some(Ok(reply)) => {
+                self.retries.succeeded();
+                return Ok(reply);
+            }
+            Some(Err(failure)) => failure,
+            None => {
+                self.store.reset();
+                Failure::silence()
+            }
+        };
+        let verdict = self.retries.failed(failure.cause, sent, self.state.now());
+        self.state.session.failed(failure.error.clone(), &verdict);
+        Err((failure, verdict))
     }
 }
 
 impl State {
+    fn now(&self) -> Duration {
+        (self.clock)()
+    }
+
     fn receive(&mut self, message: Message) {
+        let now = self.now();
         match message {
             Message::Submit(id, request, listener) => {
-                self.session.submit(id, request, listener, now())
+                self.session.submit(id, request, listener, now)
             }
             Message::KeepOnly(id, keys) => self.session.keep_only(id, keys),
             Message::Release(id) => self.session.release(id),
-            Message::Query(reply) => self.queries.push(reply),
+            Message::Query(reply) => self.queries.push((now + answer_time(Duration::ZERO), reply)),
+            Message::Flush(done) => {
+                let sequence = self.session.next_sequence();
+                self.flushes.push(Flush { sequence, give_up_at: now + FLUSH_TIME, done });
+            }
             Message::Close => {
                 self.session.release_all();
-                self.closing_since.get_or_insert_with(now);
+                self.close_by.get_or_insert(now + FLUSH_TIME);
             }
         }
     }
 
     fn is_closed(&self) -> bool {
-        self.closing_since
-            .is_some_and(|since| !self.session.can_flush() || now() > since + CLOSING_TIME)
+        self.close_by.is_some_and(|by| !self.session.can_flush() || self.now() >= by)
     }
 
-    /// Waits for `work`, while it takes messages and reports deadlines. `None` if `until` came first or,
-    /// while `is_idle`, if anything else happened.
+    /// Reports all that has run out of time. Returns when to call it again.
+    fn check_deadlines(&mut self) -> Option<Duration> {
+        let now = self.now();
+        let for_session = self.session.check_deadlines(now);
+        let is_flushed = !self.session.has_changes();
+        self.finish_flushes(|flush| is_flushed || flush.give_up_at <= now);
+        let for_flush = self.flushes.first().map(|flush| flush.give_up_at);
+        [for_session, for_flush, self.close_by].into_iter().flatten().min()
+    }
+
+    fn finish_flushes(&mut self, is_over: impl Fn(&Flush) -> bool) {
+        // They are in order of arrival, so those that are over come first.
+        let count = self.flushes.iter().take_while(|flush| is_over(flush)).count();
+        for flush in self.flushes.drain(..count) {
+            (flush.done)();
+        }
+    }
+
+    /// Waits for `work`, while it takes messages and reports deadlines. `None` if the wait ended first.
     async fn during<T>(
         &mut self,
         work: impl Future<Output = T>,
         until: Option<Duration>,
-        is_idle: bool,
+        also: Also,
     ) -> Option<T> {
         let mut work = pin!(work);
         loop {
-            let alarm = self.session.check_deadlines(now()).into_iter().chain(until).min();
-            let has_work = is_idle && self.session.has_changes() && until.is_none();
-            if has_work || self.is_closed() || until.is_some_and(|until| until <= now()) {
+            let alarm = self.check_deadlines().into_iter().chain(until).min();
+            let now = self.now();
+            let has_other_work = also == Also::AnyMessage && self.session.has_changes();
+            if has_other_work || self.is_closed() || until.is_some_and(|until| until <= now) {
                 return None;
             }
+            let pause = alarm.unwrap_or_default().saturating_sub(now).min(LONGEST_SLEEP);
             tokio::select! {
                 biased;
                 outcome = &mut work => return Some(outcome),
                 Some(message) = self.inbox.recv() => {
                     self.receive(message);
-                    if is_idle {
+                    if also == Also::AnyMessage {
                         return None;
                     }
                 }
-                () = sleep(alarm.unwrap_or_default().saturating_sub(now()).min(LONGEST_SLEEP)), if alarm.is_some() => {}
+                () = sleep(pause), if alarm.is_some() => {}
             }
         }
     }
-}
-
-fn snapshot(claims: &[StoredClaim]) -> Result<Vec<KeyInfo>, BackendError> {
-    let mut replay = Replay::default();
-    for claim in claims {
-        replay.push(claim.ticket, claim.decode()?);
-    }
-    Ok(replay.snapshot())
 }

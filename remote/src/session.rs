@@ -1,8 +1,4 @@
-//! One process's claims in a store, and its lease. It does no I/O, and time comes in as an argument.
-//!
-//! The store keeps a session for nine tenths of the `ttl` after it applied the session's last call. The
-//! session counts as lost here at two thirds of the `ttl` after that call was *sent*. So a holder that is
-//! cut off hears before anyone else can be granted, and a dead one's keys are free within the `ttl`.
+//! One process's claims in a store. It does no I/O, and time comes in as an argument.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
@@ -10,37 +6,42 @@ use std::time::Duration;
 
 use keylatch::Key;
 use keylatch::backend::{
-    BackendError, BackendErrorKind, BackendEvent, BackendRequest, ClaimRecord, Limit, Listener,
-    Replay,
+    BackendError, BackendEvent, BackendRequest, ClaimRecord, Limit, Listener, Replay,
 };
+use keylatch::raw::answer_time;
 
-use crate::store::{Call, MAX_CLAIMS, Record, Reply, refused, unreachable};
-
-/// However short a caller's timeout, the store gets this long to say whether the keys are free.
-const LEAST_ANSWER_TIME: Duration = Duration::from_secs(2);
-const TRY_ANSWER_TIME: Duration = Duration::from_secs(10);
-const MOST_ANSWER_TIME: Duration = Duration::from_secs(25);
+use crate::lease::Lease;
+use crate::retry::{Failure, Verdict};
+use crate::store::{Call, MAX_CLAIMS, Record, Reply, StoredClaim, refused};
 
 /// In bytes of keys.
 const MAX_REQUEST: usize = 1 << 20;
 
+/// Hears each new time at which the session's holds are lost.
+pub type Publish = Box<dyn Fn(Option<Duration>) + Send>;
+
+/// The claims of one table, and what the store is known to have of them.
 pub struct Session {
-    ttl: Duration,
-    host: String,
     id: String,
+    lease: Lease,
+    publish: Publish,
+    /// The number of the last call.
     sequence: u64,
-    /// When the last acknowledged call that renewed the lease was sent.
-    renewed: Option<Duration>,
     claims: BTreeMap<u64, Claim>,
-    /// The claims that the next call must add or shrink, and those that it must release.
+    /// The claims that the next call must add or shrink.
     unsent: BTreeSet<u64>,
+    /// The claims that the next call must release.
     released: BTreeSet<u64>,
     /// The claims that are not granted yet.
     watched: BTreeSet<u64>,
     /// The claims that the store had after the last acknowledged call.
     stored: BTreeSet<u64>,
+    /// For each timed claim that the store has not answered yet, when it fails.
+    answer_by: BTreeMap<u64, Duration>,
     /// When to write although nothing has changed: to remove a dead session, or after a pause.
     write_at: Option<Duration>,
+    /// When the store drops the session by itself, if it has heard none of the calls since the last add.
+    expires_at: Duration,
     last_error: Option<BackendError>,
     /// Whether a claim has failed for want of an answer, with no reply since.
     is_silent: bool,
@@ -50,7 +51,6 @@ struct Claim {
     request: BackendRequest,
     listener: Listener,
     submitted: Duration,
-    is_answered: bool,
     /// Whether a call that adds it has gone out, acknowledged or not.
     was_sent: bool,
 }
@@ -61,21 +61,20 @@ fn new_id() -> String {
 }
 
 impl Session {
-    pub fn new(ttl: Duration) -> Self {
-        let host = gethostname::gethostname().to_string_lossy().into_owned();
-        let (claims, unsent, released, watched, stored) = Default::default();
+    pub fn new(ttl: Duration, publish: Publish) -> Self {
         Self {
-            ttl,
-            host,
             id: new_id(),
+            lease: Lease::new(ttl),
+            publish,
             sequence: 0,
-            renewed: None,
-            claims,
-            unsent,
-            released,
-            watched,
-            stored,
+            claims: BTreeMap::new(),
+            unsent: BTreeSet::new(),
+            released: BTreeSet::new(),
+            watched: BTreeSet::new(),
+            stored: BTreeSet::new(),
+            answer_by: BTreeMap::new(),
             write_at: None,
+            expires_at: Duration::ZERO,
             last_error: None,
             is_silent: false,
         }
@@ -91,43 +90,48 @@ impl Session {
 
     /// How long the oldest waiter has waited, if there is one.
     pub fn longest_wait(&self, now: Duration) -> Option<Duration> {
-        Some(now.saturating_sub(self.claims[self.watched.first()?].submitted))
+        let oldest = &self.claims[self.watched.first()?];
+        Some(now.saturating_sub(oldest.submitted))
     }
 
     pub fn submit(&mut self, id: u64, request: BackendRequest, listener: Listener, now: Duration) {
-        if request.record.keys.iter().map(|key| key.as_bytes().len()).sum::<usize>() > MAX_REQUEST {
-            return listener(BackendEvent::Failed(refused(
-                "the keys of one request to a store can have 1 MiB in all",
-            )));
+        let size: usize = request.record.keys.iter().map(|key| key.as_bytes().len()).sum();
+        if size > MAX_REQUEST {
+            let error = refused("the keys of one request to a store can have 1 MiB in all");
+            return listener(BackendEvent::Failed(error));
         }
-        let is_stale = self.renewed.is_some_and(|renewed| now > renewed + self.ttl / 3);
-        if is_stale && self.claims.is_empty() && self.released.is_empty() {
+        if self.is_idle() && self.lease.is_stale(now) {
             self.start_again();
         }
-        self.claims.insert(
-            id,
-            Claim { request, listener, submitted: now, is_answered: false, was_sent: false },
-        );
+        if let Some(timeout) = request.timeout {
+            self.answer_by.insert(id, now + answer_time(timeout));
+        }
+        self.claims.insert(id, Claim { request, listener, submitted: now, was_sent: false });
         self.unsent.insert(id);
         self.watched.insert(id);
     }
 
     pub fn keep_only(&mut self, id: u64, keys: Vec<Key>) {
-        if let Some(claim) = self.claims.get_mut(&id).filter(|_| !self.watched.contains(&id)) {
+        if self.watched.contains(&id) {
+            return;
+        }
+        if let Some(claim) = self.claims.get_mut(&id) {
             claim.request.record.keys = keys;
             self.unsent.insert(id);
         }
     }
 
     pub fn release(&mut self, id: u64) {
-        self.end(id, None);
+        self.remove(id);
     }
 
     pub fn release_all(&mut self) {
-        Vec::from_iter(self.claims.keys().copied()).into_iter().for_each(|id| self.release(id));
+        for id in Vec::from_iter(self.claims.keys().copied()) {
+            self.remove(id);
+        }
     }
 
-    /// Whether there are releases that are worth waiting for before the process exits.
+    /// Whether there are changes that are worth waiting for.
     pub fn can_flush(&self) -> bool {
         self.has_changes() && !self.is_silent
     }
@@ -136,31 +140,44 @@ impl Session {
         !self.unsent.is_empty() || !self.released.is_empty()
     }
 
+    /// The number that the next call will have.
+    pub fn next_sequence(&self) -> u64 {
+        self.sequence + 1
+    }
+
     /// When the next call is due. An idle session makes none.
     pub fn next_write(&self) -> Option<Duration> {
         if self.has_changes() {
             return Some(Duration::ZERO);
         }
-        let heartbeat =
-            self.renewed.filter(|_| !self.claims.is_empty()).map(|renewed| renewed + self.ttl / 6);
-        heartbeat.into_iter().chain(self.write_at.filter(|_| !self.watched.is_empty())).min()
+        let heartbeat = self.lease.heartbeat_at().filter(|_| !self.claims.is_empty());
+        let for_waiters = self.write_at.filter(|_| !self.watched.is_empty());
+        heartbeat.into_iter().chain(for_waiters).min()
     }
 
     pub fn next_call(&mut self, now: Duration) -> Call {
         self.sequence += 1;
-        let (mut add, mut shrink) = (Vec::new(), Vec::new());
+        let mut add = Vec::new();
+        let mut shrink = Vec::new();
         for id in &self.unsent {
             let Some(claim) = self.claims.get_mut(id) else { continue };
             claim.was_sent = true;
-            if self.watched.contains(id) { &mut add } else { &mut shrink }
-                .push((*id, Record::new(&claim.request.record, &self.host)));
+            let record = Record::new(&claim.request.record);
+            if self.watched.contains(id) {
+                add.push((*id, record));
+                self.expires_at = now + self.lease.time_in_store();
+            } else {
+                shrink.push((*id, record));
+            }
         }
-        let heartbeat_is_due = self.renewed.is_none_or(|renewed| now >= renewed + self.ttl / 6);
+        let heartbeat_is_due = self.lease.heartbeat_at().is_none_or(|due| now >= due);
         Call {
             session: self.id.clone(),
             sequence: self.sequence,
-            is_first: self.renewed.is_none(),
-            lease_ms: (self.ttl * 9 / 10).as_millis() as u64,
+            expected_claims: self.claims.len(),
+            expected_id_sum: self.claims.keys().sum(),
+            is_first: !self.lease.has_begun(),
+            lease_ms: self.lease.time_in_store().as_millis() as u64,
             renews: heartbeat_is_due || !add.is_empty(),
             release: self.released.iter().copied().collect(),
             shrink,
@@ -169,176 +186,207 @@ impl Session {
         }
     }
 
+    /// Takes the reply to a write that went out at `sent`.
     pub fn written(&mut self, call: &Call, sent: Duration, reply: &Reply, now: Duration) {
-        // The reply may have taken so long that the hold has been reported lost.
+        // The reply may have taken so long that the holds have been reported lost.
         self.check_deadlines(now);
         if call.session != self.id {
             return;
         }
+        self.note_stored(call, reply);
+        match (&reply.own_ids, reply.own_claims) {
+            (Some(ids), Some(_)) => self.agree_with(&ids.iter().copied().collect()),
+            (None, Some(count)) if count == self.stored.len() || reply.is_full => {}
+            _ => return self.lose("the store no longer has this session"),
+        }
+        if call.renews {
+            self.lease.renew(sent);
+        }
+        self.read(reply, now);
+    }
+
+    fn note_stored(&mut self, call: &Call, reply: &Reply) {
         for id in &call.release {
             self.released.remove(id);
             self.stored.remove(id);
         }
         for (id, record) in call.add.iter().chain(&call.shrink) {
-            // It may have shrunk again meanwhile.
-            if self
-                .claims
-                .get(id)
-                .is_none_or(|claim| claim.request.record.keys.len() == record.keys.len())
-            {
+            let has_shrunk_since =
+                |claim: &Claim| claim.request.record.keys.len() < record.keys.len();
+            if !self.claims.get(id).is_some_and(has_shrunk_since) {
                 self.unsent.remove(id);
             }
         }
         for (id, _) in &call.add {
-            match reply.is_full {
-                true => self.end(
-                    *id,
-                    Some(BackendEvent::Failed(refused(format!(
-                        "the store has {MAX_CLAIMS} claims, which is the most"
-                    )))),
-                ),
-                false => drop(self.stored.insert(*id)),
+            if reply.is_full {
+                let why = format!("the store has {MAX_CLAIMS} claims, which is the most");
+                self.end(*id, BackendEvent::Failed(refused(why)));
+            } else {
+                self.stored.insert(*id);
             }
         }
-        if call.renews {
-            self.renewed = Some(sent);
+    }
+
+    /// The store has other claims than were expected: after a crash, a failover or `keylatch unlock`.
+    fn agree_with(&mut self, in_store: &BTreeSet<u64>) {
+        for id in &self.stored - in_store {
+            if self.watched.contains(&id) {
+                self.unsent.insert(id);
+            } else {
+                self.end(id, BackendEvent::Lost("the store no longer has it".into()));
+            }
         }
-        match reply.own_claims {
-            // A refused call may have been applied once before.
-            Some(count) if count == self.stored.len() || reply.is_full => self.read(reply, now),
-            _ => self.lose("the store no longer has this session"),
+        for id in in_store.iter().filter(|id| !self.claims.contains_key(id)) {
+            self.released.insert(*id);
         }
+        self.stored.clone_from(in_store);
     }
 
     /// Grants what the reply allows, and tells the other waiters who is in their way.
     pub fn read(&mut self, reply: &Reply, now: Duration) {
         self.check_deadlines(now);
-        (self.last_error, self.is_silent) = (None, false);
-        let pause = Some(reply.paused_ms).filter(|ms| *ms > 0);
-        self.write_at = pause
-            .into_iter()
-            .chain(reply.expiry_in_ms)
-            .min()
-            .map(|ms| now + Duration::from_millis(ms + 1));
-        let own = reply
-            .claims
-            .iter()
-            .filter(|claim| claim.session == self.id && self.watched.contains(&claim.id));
-        let own = Vec::from_iter(own.filter(|claim| self.stored.contains(&claim.id)));
-        if own.is_empty() {
+        self.last_error = None;
+        self.is_silent = false;
+        self.plan_write(reply, now);
+        let is_own_waiter = |claim: &&StoredClaim| {
+            claim.session == self.id
+                && self.watched.contains(&claim.id)
+                && self.stored.contains(&claim.id)
+        };
+        let waiters = Vec::from_iter(reply.claims.iter().filter(is_own_waiter));
+        if waiters.is_empty() {
             return;
         }
         let mut replay = Replay::default();
-        if pause.is_some() {
-            let keys =
-                own.iter().flat_map(|claim| self.claims[&claim.id].request.record.keys.clone());
-            let mut unknown_holder = ClaimRecord::new(keys.collect(), Limit::EXCLUSIVE);
-            unknown_holder.label =
-                Some(b"any hold that the server forgot when it restarted"[..].into());
-            unknown_holder.pid = 0;
-            replay.push(0, unknown_holder);
+        if reply.paused_ms > 0 {
+            replay.push(0, self.unknown_holder(&waiters));
         }
         for claim in &reply.claims {
             match claim.decode() {
                 Ok(record) => drop(replay.push(claim.ticket, record)),
-                Err(error) => return self.failed(error),
+                Err(error) => return self.failed(error, &Verdict::GiveUp),
             }
         }
-        for stored in own {
-            let Some(claim) = self.claims.get_mut(&stored.id) else { continue };
-            claim.is_answered = true;
-            if replay.holds(&stored.ticket) {
-                self.watched.remove(&stored.id);
-                (claim.listener)(BackendEvent::Granted { fence: Some(stored.ticket) });
-            } else if claim.request.is_try() {
-                self.end(stored.id, Some(BackendEvent::Busy(replay.ahead_of(&stored.ticket))));
-            } else {
-                (claim.listener)(BackendEvent::Busy(replay.ahead_of(&stored.ticket)));
-            }
+        for waiter in waiters {
+            self.answer(waiter, &mut replay);
         }
     }
 
-    /// A store that may come back is tried again, for as long as each claim can afford.
-    pub fn failed(&mut self, error: BackendError) {
-        let is_final = error.kind() != BackendErrorKind::Unreachable;
-        if is_final {
-            self.fail_waiters(&error);
+    fn plan_write(&mut self, reply: &Reply, now: Duration) {
+        let pause = Some(reply.paused_ms).filter(|ms| *ms > 0);
+        let soonest = pause.into_iter().chain(reply.expiry_in_ms).min();
+        let due = soonest.map(|ms| now + Duration::from_millis(ms + 1));
+        let earlier = self.write_at.filter(|_| reply.is_partial);
+        self.write_at = due.into_iter().chain(earlier).min();
+    }
+
+    /// Stands in the way of every waiter while the store grants nothing.
+    fn unknown_holder(&self, waiters: &[&StoredClaim]) -> ClaimRecord {
+        let keys_of = |waiter: &&StoredClaim| self.claims[&waiter.id].request.record.keys.clone();
+        let mut holder =
+            ClaimRecord::new(waiters.iter().flat_map(keys_of).collect(), Limit::EXCLUSIVE);
+        holder.label = Some(b"any hold that the server lost in a crash or a failover"[..].into());
+        holder.pid = 0;
+        holder
+    }
+
+    fn answer(&mut self, waiter: &StoredClaim, replay: &mut Replay<u64>) {
+        let Some(claim) = self.claims.get(&waiter.id) else { return };
+        self.answer_by.remove(&waiter.id);
+        if replay.holds(&waiter.ticket) {
+            self.watched.remove(&waiter.id);
+            return (claim.listener)(BackendEvent::Granted { fence: Some(waiter.ticket) });
         }
-        // With no lease there is no deadline to end the releases, which the store may never have needed.
-        if self.claims.is_empty() && (is_final || self.renewed.is_none()) {
-            self.start_again();
+        let busy = BackendEvent::Busy(replay.ahead_of(&waiter.ticket));
+        if claim.request.is_try() {
+            self.end(waiter.id, busy);
+        } else {
+            (claim.listener)(busy);
+        }
+    }
+
+    /// Takes a call that has failed. The holders go on for as long as their lease does.
+    pub fn failed(&mut self, error: BackendError, verdict: &Verdict) {
+        if *verdict == Verdict::GiveUp {
+            for id in self.watched() {
+                self.end(id, BackendEvent::Failed(error.clone()));
+            }
+            if self.claims.is_empty() {
+                self.start_again();
+            }
         }
         self.last_error = Some(error);
     }
 
-    pub fn fail_waiters(&mut self, error: &BackendError) {
-        self.watched()
-            .into_iter()
-            .for_each(|id| self.end(id, Some(BackendEvent::Failed(error.clone()))));
-    }
-
-    /// Reports what has run out of time. Returns when to call it again.
+    /// Reports what has run out of time, and publishes the deadline. Returns when to call it again.
     pub fn check_deadlines(&mut self, now: Duration) -> Option<Duration> {
-        let silence = || unreachable("the store did not answer in time");
         if self.lost_at().is_some_and(|lost_at| now >= lost_at) {
-            match self.last_error.clone() {
-                Some(error) => {
-                    self.fail_waiters(&error);
-                    self.lose(&format!("its lease could not be renewed in time: {error}"));
-                }
-                None => self.lose("its lease could not be renewed in time"),
-            }
+            let cause = self.last_error.as_ref().map(|error| format!(": {error}"));
+            self.lose(&format!("its lease was not renewed in time{}", cause.unwrap_or_default()));
         }
-        let unanswered = self.watched.iter().filter(|id| !self.claims[id].is_answered);
-        let (late, due): (Vec<_>, Vec<_>) =
-            unanswered.map(|id| (*id, self.claims[id].answer_by())).partition(|(_, by)| *by <= now);
+        let late = Vec::from_iter(self.answer_by.extract_if(.., |_, by| *by <= now));
         for (id, _) in late {
-            self.is_silent = true;
-            self.end(
-                id,
-                Some(BackendEvent::Failed(self.last_error.clone().unwrap_or_else(silence))),
-            );
+            // A store that gives errors may still take the release.
+            self.is_silent = self.last_error.is_none();
+            let error = self.last_error.clone().unwrap_or_else(|| Failure::silence().error);
+            self.end(id, BackendEvent::Failed(error));
         }
-        due.into_iter().map(|(_, by)| by).chain(self.lost_at()).min()
+        (self.publish)(self.lease.lost_at().filter(|_| !self.claims.is_empty()));
+        self.answer_by.values().copied().chain(self.lost_at()).min()
     }
 
+    fn is_idle(&self) -> bool {
+        self.claims.is_empty() && self.released.is_empty()
+    }
+
+    /// When to give up on this session's id.
     fn lost_at(&self) -> Option<Duration> {
-        let is_idle = self.claims.is_empty() && self.released.is_empty();
-        self.renewed.filter(|_| !is_idle).map(|renewed| renewed + self.ttl * 2 / 3)
+        if self.is_idle() {
+            return None;
+        }
+        if self.claims.is_empty() && !self.lease.has_begun() {
+            // The store may have applied a first call that had no reply, so its release is worth trying.
+            return Some(self.expires_at);
+        }
+        self.lease.lost_at()
     }
 
     /// Tells the holders, and leaves their claims to expire, which gives them time to stop. The waiters
     /// queue again in a new session.
     fn lose(&mut self, why: &str) {
-        let holders =
-            Vec::from_iter(self.claims.keys().filter(|id| !self.watched.contains(id)).copied());
-        holders.into_iter().for_each(|id| self.end(id, Some(BackendEvent::Lost(why.into()))));
+        let holders = self.claims.keys().filter(|id| !self.watched.contains(id));
+        for id in Vec::from_iter(holders.copied()) {
+            self.end(id, BackendEvent::Lost(why.into()));
+        }
         self.start_again();
     }
 
     fn start_again(&mut self) {
-        (self.id, self.renewed, self.write_at) = (new_id(), None, None);
-        (self.released, self.stored, self.unsent) =
-            (BTreeSet::new(), BTreeSet::new(), self.watched.clone());
-        self.claims.values_mut().for_each(|claim| claim.was_sent = false);
+        self.id = new_id();
+        self.lease.end();
+        self.write_at = None;
+        self.released.clear();
+        self.stored.clear();
+        self.unsent.clone_from(&self.watched);
+        for claim in self.claims.values_mut() {
+            claim.was_sent = false;
+        }
     }
 
-    fn end(&mut self, id: u64, last_event: Option<BackendEvent>) {
-        let Some(claim) = self.claims.remove(&id) else { return };
+    fn end(&mut self, id: u64, last_event: BackendEvent) {
+        if let Some(claim) = self.remove(id) {
+            (claim.listener)(last_event);
+        }
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Claim> {
+        let claim = self.claims.remove(&id)?;
         self.unsent.remove(&id);
         self.watched.remove(&id);
-        self.released.extend(claim.was_sent.then_some(id));
-        last_event.into_iter().for_each(|event| (claim.listener)(event));
-    }
-}
-
-impl Claim {
-    fn answer_by(&self) -> Duration {
-        let patience = match self.request.timeout {
-            Some(Duration::ZERO) => TRY_ANSWER_TIME,
-            Some(timeout) => timeout.clamp(LEAST_ANSWER_TIME, MOST_ANSWER_TIME),
-            None => MOST_ANSWER_TIME,
-        };
-        self.submitted + patience
+        self.answer_by.remove(&id);
+        if claim.was_sent {
+            self.released.insert(id);
+        }
+        Some(claim)
     }
 }

@@ -1,44 +1,54 @@
-//! What an engine does: keep an ordered list of claims, each in a session that lives on a lease.
+//! What a store does: keep an ordered list of claims, each in a session that lives on a lease.
 
 use std::time::{Duration, SystemTime};
 
 use keylatch::Key;
-use keylatch::backend::{BackendError, BackendErrorKind, ClaimRecord, Limit};
+use keylatch::backend::{BackendError, BackendErrorKind, ClaimRecord, Limit, Replay};
 use serde::{Deserialize, Serialize};
 
-/// The version of the PostgreSQL schema, and of the object.
+use crate::retry::Failure;
+
+/// The version of the PostgreSQL schema, and of the object. It rises only if older clients cannot work.
 pub const VERSION: u64 = 1;
 
 /// The most claims in a store. Each call on object storage carries them all.
 pub const MAX_CLAIMS: usize = 16_384;
 
+/// A database or a bucket. Its caller makes one call at a time, and may drop any of them halfway.
 pub trait Store: Send + 'static {
     /// Applies `call` as one step, after all that came before it, and removes expired sessions.
-    fn write(&mut self, call: &Call) -> impl Future<Output = Result<Reply, BackendError>>;
+    fn write(&mut self, call: &Call) -> impl Future<Output = Result<Reply, Failure>>;
 
     /// What `write` would reply, without changing anything.
     fn read(
         &mut self,
         session: &str,
         watched: &[u64],
-    ) -> impl Future<Output = Result<Reply, BackendError>>;
+    ) -> impl Future<Output = Result<Reply, Failure>>;
 
-    /// The claims of every live session.
-    fn read_all(&mut self) -> impl Future<Output = Result<Vec<StoredClaim>, BackendError>>;
+    /// A reply with the claims of every live session.
+    fn read_all(&mut self) -> impl Future<Output = Result<Reply, Failure>>;
 
-    /// Returns when the claims of the last reply may have changed. The oldest waiter has `waited` so long.
+    /// Removes the claims with these tickets, whoever made them.
+    fn remove(&mut self, tickets: &[u64]) -> impl Future<Output = Result<(), Failure>>;
+
+    /// Returns when a waiter's claims may have changed. The oldest waiter has `waited` so long.
     fn changed(&mut self, waited: Duration, ttl: Duration) -> impl Future<Output = ()>;
 
     /// Drops a connection that has gone silent.
     fn reset(&mut self);
 }
 
-/// Each part can be repeated, so a lost reply is harmless; `sequence` makes a late request so too.
-#[derive(Serialize)]
+/// One write of a session. Each part can be repeated, so a lost reply is harmless.
+#[derive(Clone, Serialize)]
 pub struct Call {
     pub session: String,
-    /// The store ignores a call that is not the session's latest.
+    /// The store ignores a call that is not the session's latest, so a late request is harmless too.
     pub sequence: u64,
+    /// How many claims the session should have after this call, and the sum of their ids. Ids rise,
+    /// so a store that has lost calls cannot match both.
+    pub expected_claims: usize,
+    pub expected_id_sum: u64,
     /// Only a call that has this may create the session.
     pub is_first: bool,
     pub lease_ms: u64,
@@ -52,12 +62,26 @@ pub struct Call {
     pub watched: Vec<u64>,
 }
 
+impl Call {
+    /// Whether these are the ids of the claims that the session should have.
+    pub fn expects<'a>(&self, ids: impl ExactSizeIterator<Item = &'a u64>) -> bool {
+        ids.len() == self.expected_claims && ids.sum::<u64>() == self.expected_id_sum
+    }
+}
+
+/// What a store says of a session.
 #[derive(Default, Deserialize)]
 pub struct Reply {
     /// How many claims the session has; `None` if it has expired.
     pub own_claims: Option<usize>,
+    /// The ids of those claims, if they may not be the ones that the session expects.
+    #[serde(default)]
+    pub own_ids: Option<Vec<u64>>,
     /// At least the watched claims, and those that can hold them up, directly or through each other.
     pub claims: Vec<StoredClaim>,
+    /// Whether `claims` covers only the call's new claims, since the older waiters have no news.
+    #[serde(skip)]
+    pub is_partial: bool,
     /// When the first of their sessions expires. Only a write removes it.
     pub expiry_in_ms: Option<u64>,
     /// Nothing may be granted for this long.
@@ -66,6 +90,7 @@ pub struct Reply {
     pub is_full: bool,
 }
 
+/// A claim in a store's list.
 #[derive(Clone, Deserialize)]
 pub struct StoredClaim {
     /// Its place in the list, and its fence.
@@ -76,7 +101,7 @@ pub struct StoredClaim {
     pub record: Record,
 }
 
-/// A claim as both engines store it. This is a stored format. Text is UTF-8 in hex.
+/// A claim as every store keeps it. This is a stored format. Text is UTF-8 in hex.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub keys: Vec<String>,
@@ -87,46 +112,58 @@ pub struct Record {
     site: Option<String>,
     pid: u32,
     host: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
 }
 
 impl Record {
-    pub fn new(claim: &ClaimRecord, host: &str) -> Self {
+    pub fn new(claim: &ClaimRecord) -> Self {
         Self {
             keys: claim.keys.iter().map(|key| hex::encode(key.as_bytes())).collect(),
             limit: claim.limit.get(),
             label: claim.label.as_ref().map(hex::encode),
             site: claim.call_site.as_ref().map(hex::encode),
             pid: claim.pid,
-            host: host.into(),
+            host: claim.host.clone().unwrap_or_default(),
+            job: claim.job.clone(),
         }
+    }
+
+    fn decode(&self, age: Duration) -> Option<ClaimRecord> {
+        let mut keys = Vec::new();
+        for key in &self.keys {
+            keys.push(Key::new(&hex::decode(key).ok()?));
+        }
+        let text = |text: &Option<String>| Some(hex::decode(text.as_ref()?).ok()?.into());
+        let mut claim = ClaimRecord::new(keys, Limit::new(self.limit.into())?);
+        claim.label = text(&self.label);
+        claim.call_site = text(&self.site);
+        claim.pid = self.pid;
+        claim.host = Some(self.host.clone());
+        claim.job.clone_from(&self.job);
+        claim.since = SystemTime::now().checked_sub(age)?;
+        Some(claim)
     }
 }
 
 impl StoredClaim {
     pub fn decode(&self) -> Result<ClaimRecord, BackendError> {
-        let Record { keys, limit, label, site, pid, host } = &self.record;
-        let decode = || {
-            let keys = keys
-                .iter()
-                .map(|key| Some(Key::new(&hex::decode(key).ok()?)))
-                .collect::<Option<_>>()?;
-            let text = |text: &Option<String>| Some(hex::decode(text.as_ref()?).ok()?.into());
-            let mut claim = ClaimRecord::new(keys, Limit::new((*limit).into())?);
-            (claim.label, claim.call_site, claim.pid, claim.host) =
-                (text(label), text(site), *pid, Some(host.clone()));
-            claim.since = SystemTime::now().checked_sub(Duration::from_millis(self.age_ms))?;
-            Some(claim)
-        };
-        decode().ok_or_else(|| unsupported(format!("the store's claim {} is damaged", self.ticket)))
+        let claim = self.record.decode(Duration::from_millis(self.age_ms));
+        claim.ok_or_else(|| unsupported(format!("the store's claim {} is damaged", self.ticket)))
     }
+}
+
+/// Works out who holds. The result knows each claim by its ticket.
+pub fn replay(claims: &[StoredClaim]) -> Result<Replay<u64>, BackendError> {
+    let mut replay = Replay::default();
+    for claim in claims {
+        replay.push(claim.ticket, claim.decode()?);
+    }
+    Ok(replay)
 }
 
 pub fn refused(why: impl Into<String>) -> BackendError {
     BackendError::new(BackendErrorKind::Refused, why)
-}
-
-pub fn unreachable(why: impl Into<String>) -> BackendError {
-    BackendError::new(BackendErrorKind::Unreachable, why)
 }
 
 pub fn unsupported(why: impl Into<String>) -> BackendError {
@@ -134,24 +171,26 @@ pub fn unsupported(why: impl Into<String>) -> BackendError {
 }
 
 pub fn check_version(what: &str, found: u64) -> Result<(), BackendError> {
-    match found {
-        VERSION => Ok(()),
-        _ => Err(unsupported(format!(
-            "{what} is version {found}, and this keylatch knows version {VERSION}; upgrade keylatch"
-        ))),
+    if found == VERSION {
+        return Ok(());
     }
+    Err(unsupported(format!(
+        "{what} is version {found}, and this keylatch knows version {VERSION}; upgrade keylatch"
+    )))
 }
 
 /// An error with its causes, each said once.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
-    let causes =
-        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        if !text.contains(&cause.to_string()) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }
 
-/// A variable that is set and not empty.
+/// A variable that is set and not empty. CI leaves a missing secret set and empty.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

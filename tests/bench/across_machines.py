@@ -1,7 +1,9 @@
 """PostgreSQL and S3 on loopback, from Python, beside other locks that span machines."""
 
+import asyncio
 import contextlib
 import os
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import keylatch
 from common import memory_of, row
+from front import Front
 from lock_server import hand_over, loop, servers
 from relay import Relay
 from rig import until
@@ -78,6 +81,39 @@ def on_postgres(stack):
         {"at most": 2},
         5,
     )
+
+    async def among_waiters():
+        async def cycle(key):
+            async with locks.lock(key):
+                pass
+
+        async def cost():
+            times = []
+            for _ in range(200):
+                start = time.perf_counter()
+                await cycle("free")
+                times.append(time.perf_counter() - start)
+            return statistics.median(times)
+
+        locks, keys = keylatch.Locks.connect(url), [f"k{number}" for number in range(2000)]
+        alone = await cost()
+        async with keylatch.Locks.connect(url, ttl=61).lock(keys):
+            waiting = asyncio.gather(*map(cycle, keys))
+            while sum(len(entry.waiters) for entry in await locks.snapshot_async()) < len(keys):
+                pass
+            crowded = await cost()
+        await waiting
+        return crowded / alone
+
+    row(
+        "PostgreSQL",
+        "a lock beside 2,000 waiters, against none",
+        "times",
+        {"keylatch": lambda: asyncio.run(among_waiters())},
+        {"at most": 2},
+        3,
+        on_page=True,
+    )
     row(
         "PostgreSQL",
         "the helper's memory",
@@ -96,20 +132,21 @@ def helper_memory(process):
 def on_s3(stack):
     s3 = stack.enter_context(S3())
     store = s3.new_store()
-    os.environ.update(store.env())
+    front = stack.enter_context(Front(s3.port))
+    os.environ.update(store.env(front.port))
     url = os.environ["KEYLATCH_URL"]
     [client] = stack.enter_context(servers(1, *SERVER, "keylatch", url))
 
     def requests():
-        # One at a time, with a pause, so that no release shares a write with the next claim.
-        before = s3.requests()
+        loop([client], 1)
+        before = len(front.requests)
         for _ in range(20):
             loop([client], 1)
             time.sleep(0.05)
-        return (s3.requests() - before) / 20
+        return (len(front.requests) - before) / 20
 
     row(
-        "S3 (moto)",
+        "S3 (MinIO)",
         "an uncontended lock and release",
         "requests",
         {"keylatch": requests},
@@ -117,7 +154,7 @@ def on_s3(stack):
         1,
     )
     row(
-        "S3 (moto)",
+        "S3 (MinIO)",
         "the helper's memory",
         "MB",
         {"keylatch": partial(helper_memory, client)},
@@ -144,7 +181,7 @@ def on_s3(stack):
             )
 
     row(
-        "S3 (moto)",
+        "S3 (MinIO)",
         "32 clients on a link of 60 ms: those that lost a hold",
         "clients",
         {"keylatch": lost_holds},

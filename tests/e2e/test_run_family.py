@@ -7,7 +7,7 @@ import sys
 import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, WRAPPER, until
-from stacks import APPLY, Stack, children, read_until, key_of, read_until, session_of
+from stacks import APPLY, Stack, children, key_of, read_until, session_of
 
 RUN = f"{KEYLATCH} run"
 # Works for as long as the file is there.

@@ -24,7 +24,9 @@ def server():
 def use(monkeypatch, tmp_path):
     """Sets variables, in an environment that has none of the user's own."""
     for name in [
-        name for name in os.environ if name.startswith(("AWS_", "AZURE_", "PG", "KEYLATCH_"))
+        name
+        for name in os.environ
+        if name.startswith(("AWS_", "AZURE_", "ARM_", "GOOGLE_", "PG", "KEYLATCH_"))
     ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -25,6 +25,7 @@ FAULTS = [
     "kill_app",
     "kill_runner",
     "pause",
+    "pause_helper",
     "black_hole",
     "lose_replies",
     "delay_requests",
@@ -84,6 +85,12 @@ class Run(contextlib.ExitStack):
             client.process.send_signal(signal.SIGSTOP)
             sleep(self.rng.uniform(0.2, 1.2) * TTL)
             client.process.send_signal(signal.SIGCONT)
+        elif fault == "pause_helper":
+            client.start_long_hold()
+            [helper] = set(session_of(client.process)) - {client.process.pid}
+            os.kill(helper, signal.SIGSTOP)
+            sleep(1.5 * TTL)
+            os.kill(helper, signal.SIGCONT)
         elif fault == "restart":
             getattr(self.store.server, "control", lambda _: None)("restart")
             for each in self.clients:

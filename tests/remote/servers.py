@@ -9,17 +9,20 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from email.utils import formatdate
 from functools import cache
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import boto3
 import psycopg2
+from fake_gcs import TOKEN, FakeGcs
+from front import Front
 from rig import NODE_MODULES, ROOT, until
 
 PASSWORD = "dummy-password"
+S3_USER = "dummy"
 AZURE_KEY = base64.b64encode(b"dummy-key").decode()
 NAMES = (f"store{number}" for number in itertools.count())
 
@@ -40,6 +43,11 @@ def free_port():
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def answers(url):
+    with contextlib.suppress(OSError), urlopen(url):
+        return True
 
 
 @contextlib.contextmanager
@@ -70,44 +78,23 @@ class Store:
 
 
 class Postgres(contextlib.ExitStack):
-    def __init__(self, tls=False):
+    def __init__(self, tls=None, standby_of=None, options=""):
+        """`tls` is the file of a certificate, with its key beside it."""
         super().__init__()
         self.folder, self.port = self.enter_context(unprivileged_folder()), free_port()
-        (self.folder / "password").write_text(PASSWORD)
-        self.run(
-            tool("postgresql") / "initdb",
-            "-U",
-            "admin",
-            "-A",
-            "scram-sha-256",
-            "--pwfile=password",
-            "--no-sync",
-            "data",
-        )
-        self.options = f"-p {self.port} -h 127.0.0.1 -k '' -N 200"
+        if standby_of:
+            primary = standby_of.env("postgres", standby_of.port)["KEYLATCH_URL"]
+            program = (tool("postgresql") / "initdb").resolve().with_name("pg_basebackup")
+            self.run(program, "-d", primary, "-RNcfast", "-Ddata")
+        else:
+            (self.folder / "password").write_text(PASSWORD)
+            flags = "-Uadmin", "-Ascram-sha-256", "--pwfile=password", "--no-sync"
+            self.run(tool("postgresql") / "initdb", *flags, "data")
+        self.options = f"-p {self.port} -h 127.0.0.1 -k '' -N 200 {options}"
         if tls:
-            self.certificate = self.folder / "data/server.crt"
-            subject = [
-                "-subj",
-                "/CN=localhost",
-                "-addext",
-                "subjectAltName=DNS:localhost",
-                "-addext",
-                "basicConstraints=critical,CA:FALSE",
-            ]
-            self.run(
-                "openssl",
-                "req",
-                "-x509",
-                "-newkey",
-                "rsa:2048",
-                "-nodes",
-                *subject,
-                "-keyout",
-                "data/server.key",
-                "-out",
-                self.certificate,
-            )
+            for suffix in ".crt", ".key":
+                copy = shutil.copy(tls.with_suffix(suffix), self.folder / f"data/server{suffix}")
+                shutil.chown(copy, self.folder.stat().st_uid)
             self.options += " -l"
         self.control("start")
         self.callback(self.control, "stop")
@@ -118,19 +105,10 @@ class Postgres(contextlib.ExitStack):
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def control(self, action):
-        self.run(
-            tool("postgresql") / "pg_ctl",
-            action,
-            "-D",
-            "data",
-            "-l",
-            "log",
-            "-m",
-            "immediate",
-            "-o",
-            self.options,
-        )
+    def control(self, action, mode="immediate"):
+        """An immediate stop is a crash."""
+        flags = "-Ddata", "-llog", "-m", mode, "-o", self.options
+        self.run(tool("postgresql") / "pg_ctl", action, *flags)
 
     def connect(self, database="postgres"):
         connection = psycopg2.connect(self.env(database, self.port)["KEYLATCH_URL"])
@@ -180,25 +158,28 @@ class PgBouncer(contextlib.ExitStack):
 
 
 class S3(contextlib.ExitStack):
+    """MinIO. `client` is boto3's."""
+
     def __init__(self):
         super().__init__()
-        moto = running(
-            sys.executable, Path(__file__).with_name("fake_s3.py"), stdout=subprocess.PIPE
-        )
-        self.port = int(self.enter_context(moto).stdout.readline())
-
-    def http(self, method, path, body=None):
-        headers = {"Content-Type": "application/json", "Authorization": "AWS dummy:dummy"}
-        with urlopen(
-            Request(f"http://127.0.0.1:{self.port}/{path}", body, headers, method=method)
-        ) as response:
-            return response.read()
-
-    def requests(self):
-        return int(self.http("GET", "_requests"))
+        self.port, folder = free_port(), self.enter_context(tempfile.TemporaryDirectory())
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": folder,
+            "MINIO_ROOT_USER": S3_USER,
+            "MINIO_ROOT_PASSWORD": PASSWORD,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+        }
+        command = tool("minio") / "minio", "server", f"--address=127.0.0.1:{self.port}"
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.enter_context(running(*command, f"{folder}/data", env=env, **quiet))
+        url = f"http://127.0.0.1:{self.port}"
+        until(lambda: answers(f"{url}/minio/health/cluster"))
+        self.client = boto3.Session(S3_USER, PASSWORD).client("s3", "us-east-1", endpoint_url=url)
 
     def new_store(self, prefix=""):
-        self.http("PUT", name := prefix + next(NAMES))
+        self.client.create_bucket(Bucket=(name := prefix + next(NAMES)))
         return Store(self, name)
 
     def env(self, name, port):
@@ -206,7 +187,7 @@ class S3(contextlib.ExitStack):
             "KEYLATCH_URL": f"s3://{name}/locks",
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_ALLOW_HTTP": "true",
-            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_ACCESS_KEY_ID": S3_USER,
             "AWS_SECRET_ACCESS_KEY": PASSWORD,
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
@@ -270,4 +251,22 @@ class Azurite(contextlib.ExitStack):
         return {"KEYLATCH_URL": f"az://{name}/locks", "AZURE_STORAGE_CONNECTION_STRING": connection}
 
 
-SERVERS = {"postgres": Postgres, "pgbouncer": PgBouncer, "s3": S3, "azure": Azurite}
+class Gcs(contextlib.ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.fake = FakeGcs()
+        self.port = self.enter_context(Front(answer=self.fake.answer)).port
+
+    def new_store(self):
+        self.fake.buckets.add(name := next(NAMES))
+        return Store(self, name)
+
+    def env(self, name, port):
+        return {
+            "KEYLATCH_URL": f"gs://{name}/locks",
+            "GOOGLE_STORAGE_CUSTOM_ENDPOINT": f"http://127.0.0.1:{port}/storage/v1/",
+            "GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN,
+        }
+
+
+SERVERS = {"postgres": Postgres, "pgbouncer": PgBouncer, "s3": S3, "azure": Azurite, "gcs": Gcs}

@@ -13,7 +13,9 @@ from test_scenarios import SCENARIOS, play
 def test_the_backend_conforms(store, use):
     use({"KEYLATCH_CONFORMANCE": 1})
     # The same packages as in `make test-rust`, so that nothing is built twice.
-    packages = [f"--package=keylatch{name}" for name in ("", "-order", "-terraform", "-remote")]
+    packages = [
+        f"--package=keylatch{name}" for name in ("", "-config", "-order", "-terraform", "-remote")
+    ]
     subprocess.run(
         ["cargo", "test", *packages, "--all-features", "--test=conformance"], cwd=ROOT, check=True
     )

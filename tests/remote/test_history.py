@@ -6,7 +6,11 @@ pytestmark = pytest.mark.timeout(400)
 
 # The right code of `keylatch.apply`, the wrong code, and what the checker must then find.
 BROKEN = {
-    "short lease": ("expires = moment + lease", "expires = moment + lease / 20", {"overlap"}),
+    "short lease": (
+        "expires = moment + own_lease",
+        "expires = moment + own_lease / 20",
+        {"overlap"},
+    ),
     "early tickets": (
         "greatest(common.last_ticket + 1, (extract(epoch FROM moment) * 1000000)::bigint)",
         "extract(epoch FROM moment) * 1000000 - ((entry -> 0)::int % 10 = 0)::int * 1000000",

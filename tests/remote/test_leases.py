@@ -11,6 +11,7 @@ import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, until
 from stacks import read_until, session_of
+from test_settings import OBJECT, on_postgres
 
 TTL = 3
 HOLDER = """
@@ -87,6 +88,68 @@ def test_an_app_hears_that_its_helper_died_and_the_lease_frees_its_keys(store, s
         assert holder.communicate("\n")[0].split() == ["True", "KEYLATCH_LOCK_LOST"]
 
 
+@on_postgres
+def test_an_app_knows_its_deadline_while_its_helper_is_stopped(store, start):
+    holder = start(sys.executable, "-c", HOLDER, str(TTL))
+    holder.stdout.readline()
+    os.kill(helper := helper_of(holder), signal.SIGSTOP)
+    with keylatch.Locks.connect().lock("k"):
+        holder.stdin.write("\n")
+        holder.stdin.flush()
+        assert read_until(holder, "LOST").split() == ["True", "KEYLATCH_LOCK_LOST"]
+    os.kill(helper, signal.SIGKILL)
+
+
+@on_postgres
+def test_a_timeout_holds_while_the_helper_is_stopped(store, start):
+    code = """import keylatch
+locks = keylatch.Locks.connect()
+print(locks.snapshot(), flush=True)
+input()
+locks.acquire("k", timeout=0.1)"""
+    app = start(sys.executable, "-c", code)
+    app.stdout.readline()
+    os.kill(helper := helper_of(app), signal.SIGSTOP)
+    print(file=app.stdin, flush=True)
+    read_until(app, "LockBackendError: the backend did not answer")
+    os.kill(helper, signal.SIGKILL)
+
+
+@on_postgres
+def test_a_hold_outlasts_sigterm_to_the_helper(store, start):
+    holder = start(sys.executable, "-c", HOLDER, str(TTL))
+    holder.stdout.readline()
+    os.kill(helper_of(holder), signal.SIGTERM)
+    with pytest.raises(keylatch.LockTimeoutError):
+        keylatch.Locks.connect().acquire("k", timeout=TTL)
+    assert holder.communicate("\n")[0] == "False\n"
+
+
+@on_postgres
+def test_the_command_of_a_killed_run_is_told_of_a_later_loss(store, relay, start):
+    command = sys.executable, "-c", LISTENER
+    run = start(KEYLATCH, "run", f"--ttl={TTL}", "k", "--", *command, **store.env(relay.port))
+    run.stdout.readline()
+    until(lambda: any(each.endswith(" witness ") for each in session_of(run).values()))
+    # A round trip to the store lets the helper hear of the command first.
+    keylatch.Locks.connect().snapshot()
+    run.kill()
+    relay.cut()
+    assert run.stdout.readline() == "interrupted\n"
+
+
+@on_postgres
+def test_a_waiter_that_is_cut_off_for_longer_than_its_lease_queues_again(store, relay, start):
+    locks = keylatch.Locks.connect()
+    with locks.lock("k"):
+        waiter = start(KEYLATCH, "run", "--ttl=2", "k", "--", "true", **store.env(relay.port))
+        read_until(waiter, "waiting for")
+        relay.cut()
+        until(lambda: not locks.snapshot()[0].waiters)
+        relay.heal()
+    assert waiter.wait() == 0
+
+
 def test_an_async_body_is_cancelled_and_the_table_works_again(store, relay, use):
     use(store.env(relay.port))
     locks = keylatch.Locks.connect(ttl=TTL)
@@ -124,7 +187,7 @@ def test_a_javascript_body_is_aborted(store, relay, start):
     assert node.returncode == 0
 
 
-@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+@on_postgres
 @pytest.mark.parametrize("kills", [False, True])
 def test_a_command_is_interrupted_once(store, relay, start, kills):
     flags = ["--kill-on-loss"] * kills
@@ -149,8 +212,8 @@ def test_a_command_is_interrupted_once(store, relay, start, kills):
     assert run.returncode == 76
 
 
-@pytest.mark.parametrize("store", ["postgres"], indirect=True)
-def test_a_hold_survives_a_restart_of_the_server(store):
+@on_postgres
+def test_a_hold_survives_a_crash_of_the_server(store):
     locks = keylatch.Locks.connect(ttl=8)
     with locks.lock("k") as guard:
         store.server.control("restart")
@@ -160,11 +223,13 @@ def test_a_hold_survives_a_restart_of_the_server(store):
             assert locks.locked("k") and not guard.lost
 
 
-@pytest.mark.parametrize("store", ["s3"], indirect=True)
+# MinIO takes a conditional write to a missing object, so there a holder just puts the object back.
+@pytest.mark.parametrize("store", ["gcs"], indirect=True)
 def test_when_the_object_is_deleted_holders_are_lost_and_fences_rise(store):
     locks = keylatch.Locks.connect(ttl=TTL)
     guard = locks.acquire("k")
-    store.server.http("DELETE", f"{store.name}/locks/keylatch.locks.json")
+    with store.server.fake.mutex:
+        store.server.fake.objects.clear()
     until(lambda: guard.lost)
     guard.release()
     with locks.lock("k") as again:
@@ -179,5 +244,5 @@ def test_fences_rise_when_the_object_is_made_again_within_one_second(store):
     for _ in range(4):
         done = subprocess.check_output([KEYLATCH, "run", "k", "--", "printenv", "KEYLATCH_FENCE"])
         fences.append(int(done))
-        store.server.http("DELETE", f"{store.name}/locks/keylatch.locks.json")
+        store.server.client.delete_object(Bucket=store.name, Key=OBJECT)
     assert fences == sorted(set(fences))

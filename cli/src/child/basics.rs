@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use keylatch::Guard;
+use keylatch::raw::{Helper, Ward};
 
 use crate::output::{Failure, note};
 
@@ -26,11 +27,20 @@ pub struct Hold<'a> {
     pub(super) guard: &'a Guard<'a>,
     /// `None` once the loss has been acted on.
     on_loss: Option<OnLoss>,
+    /// What renews the keys, if they are in a store.
+    helper: Option<&'a Helper>,
 }
 
 impl<'a> Hold<'a> {
-    pub fn new(guard: &'a Guard<'a>, on_loss: OnLoss) -> Self {
-        Self { guard, on_loss: Some(on_loss) }
+    pub fn new(guard: &'a Guard<'a>, on_loss: OnLoss, helper: Option<&'a Helper>) -> Self {
+        Self { guard, on_loss: Some(on_loss), helper }
+    }
+
+    /// If this process is killed, the helper must act on a loss in its place.
+    pub(super) fn started(&self, pid: u32) {
+        if let Some(helper) = self.helper {
+            helper.entrust(Ward { pid, is_killed_on_loss: self.on_loss == Some(OnLoss::Kill) });
+        }
     }
 
     /// What to do to the command, the first time that this sees its keys lost.

@@ -46,6 +46,12 @@ impl Family {
         Self { command, signalled: HashSet::new(), terminated: HashSet::new() }
     }
 
+    /// The family of a command that is not our child. If another process has its id by now, that is
+    /// almost surely in another session, and so no member.
+    pub fn of_orphan(command: Pid) -> Self {
+        Self { signalled: HashSet::from([command]), ..Self::of(getpid()) }
+    }
+
     /// Sends a signal to every member. `witness` is a child of ours that is no member.
     pub fn signal_all(&mut self, signal: Signal, witness: Option<Pid>) {
         // Children first, so that a keylatch among them finds that its own witness got the signal.

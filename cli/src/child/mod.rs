@@ -15,6 +15,8 @@ mod windows;
 
 pub use basics::{Hold, NOT_FOUND, OnLoss, find_program, own_program};
 #[cfg(unix)]
-pub use unix::{exec, exec_tied, mirror, supervise, survive_file_size_limit, was_killed};
+pub use unix::{
+    exec, exec_tied, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed,
+};
 #[cfg(windows)]
-pub use windows::{exec, mirror, supervise, survive_file_size_limit, was_killed};
+pub use windows::{exec, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use keylatch::raw::Ward;
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -25,6 +26,21 @@ const REPORT_FAMILY_AFTER: Duration = Duration::from_secs(2);
 /// Turns that limit into an error from the write. Unlike ignoring the signal, this is not inherited.
 pub fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)));
+}
+
+/// Makes this process outlast a signal to its whole job, since its app may still be cleaning up.
+/// Returns the function that stops a command whose keys are lost after its `keylatch run` was killed.
+pub fn prepare_helper() -> impl Fn(Ward) + Send + Sync {
+    for signal in STOPS {
+        let _ = signal_hook::flag::register(signal.as_raw(), Arc::new(AtomicBool::new(false)));
+    }
+    let app = getppid();
+    move |ward| {
+        let signal = if ward.is_killed_on_loss { Signal::KILL } else { Signal::INT };
+        if let Some(command) = Pid::from_raw(ward.pid as i32).filter(|_| getppid() != app) {
+            Family::of_orphan(command).signal_all(signal, None);
+        }
+    }
 }
 
 /// Replaces this process with the command.
@@ -52,6 +68,7 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     let child = command.spawn().map_err(|error| not_started(command, &error))?;
     let signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
     if let Some(hold) = &hold {
+        hold.started(child.id());
         // Only to wake the loop.
         hold.guard.on_loss(|| _ = kill_process(getpid(), Signal::CHILD));
     }

@@ -10,6 +10,11 @@ const CHECK_EVERY: Duration = Duration::from_millis(20);
 
 pub fn survive_file_size_limit() {}
 
+/// A helper on Windows gets no signals, and no command inherits its keys.
+pub fn prepare_helper() -> impl Fn(keylatch::raw::Ward) + Send + Sync {
+    |_| ()
+}
+
 pub fn exec(command: &mut Command) -> Result<i32, Failure> {
     supervise(command, None).map(mirror)
 }
@@ -19,6 +24,9 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     // The console sends Ctrl-C to the command too; this process only has to outlive it.
     let _ = ctrlc::set_handler(|| ());
     let mut child = command.spawn().map_err(|error| not_started(command, &error))?;
+    if let Some(hold) = &hold {
+        hold.started(child.id());
+    }
     // Only a hold in a store can be lost, and only such a hold has a fence.
     if let Some(mut hold) = hold.filter(|hold| hold.guard.fence().is_some()) {
         while child.try_wait()?.is_none() {

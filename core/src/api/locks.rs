@@ -132,6 +132,12 @@ impl Locks {
     pub fn try_snapshot(&self) -> Result<Vec<KeyInfo>, Error> {
         Ok(self.table.snapshot()?)
     }
+
+    /// Blocks until the guards that have been dropped are released in the store, for 5 seconds at most.
+    /// Dropping a guard only starts its release.
+    pub fn wait_for_releases(&self) {
+        self.table.flush();
+    }
 }
 
 impl Default for Locks {

@@ -87,7 +87,8 @@ impl<'a, 'k> Request<'a, 'k> {
         LockFuture::new(self.options)
     }
 
-    /// Tells `listener` who is in the way once the wait has lasted `after`. For keylatch's commands.
+    /// Tells `listener` who is in the way once the wait has lasted `after`, and again every minute.
+    /// For keylatch's commands.
     #[doc(hidden)]
     pub fn on_slow(self, after: Duration, listener: OnSlow<'k>) -> Self {
         Self {

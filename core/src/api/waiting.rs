@@ -12,6 +12,9 @@ use crate::state::{Actor, HoldOptions, WaitOptions};
 use crate::table::Acquisition;
 use crate::timers::{Step, Timers};
 
+/// How often a command says again who is in its way.
+const REPEAT_EVERY: Duration = Duration::from_secs(60);
+
 pub(super) struct Waiting<'a> {
     /// Not handed out yet. Dropping it withdraws the wait, or passes on the grant.
     guard: Guard<'a>,
@@ -54,7 +57,10 @@ impl<'a> Waiting<'a> {
                 Step::Granted => return Ok(Break(())),
                 Step::Failed(error) => return Err(options.error(error)),
                 Step::Warn(ahead) => match options.on_slow {
-                    Some(listener) => listener(waited, &ahead),
+                    Some(listener) => {
+                        listener(waited, &ahead);
+                        self.timers.warn_after = Some(waited + REPEAT_EVERY);
+                    }
                     None => Trace::slow(&options.keys, waited, &ahead),
                 },
                 Step::Sleep { at_most, .. } => {

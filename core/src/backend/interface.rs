@@ -20,13 +20,34 @@ pub trait Backend: Send + Sync {
 
     /// Calls `reply` once, with every key that is held or waited for. It sees all earlier calls.
     fn query(&self, reply: QueryReply);
+
+    /// Calls `done` once all earlier releases have taken effect, or after a few seconds.
+    fn flush(&self, done: Box<dyn FnOnce() + Send>) {
+        done();
+    }
+
+    /// Ends a connection that the next call would open again. Its holds are lost. This may wait.
+    fn close(&self) {}
+
+    /// Tells `listener` of each new deadline, before any grant that depends on it. For the helper.
+    #[doc(hidden)]
+    fn watch_lease(&self, _listener: LeaseListener) {}
 }
 
 /// A submitted claim. Dropping it releases the hold or withdraws the wait.
 pub trait BackendClaim: Send + Sync {
     /// Releases all keys of a granted claim but these.
     fn keep_only(&self, keys: &[Key]);
+
+    /// Why a granted claim is lost by now, if it is. Its event may still be on its way.
+    fn loss(&self) -> Option<String> {
+        None
+    }
 }
+
+/// Receives the time at which a backend's holds are lost unless they are renewed.
+#[doc(hidden)]
+pub type LeaseListener = Box<dyn Fn(Option<Duration>) + Send + Sync>;
 
 /// Receives one claim's events, in order. A backend calls it with none of its own locks held.
 pub type Listener = Arc<dyn Fn(BackendEvent) + Send + Sync>;
@@ -74,6 +95,8 @@ pub struct ClaimRecord {
     pub pid: u32,
     /// Its machine, where that can be another.
     pub host: Option<String>,
+    /// Its CI job and commit, where the environment names them.
+    pub job: Option<String>,
     /// When it began to wait, or to hold if the backend records that.
     pub since: SystemTime,
 }
@@ -82,7 +105,7 @@ impl ClaimRecord {
     /// A claim of this process, made now.
     pub fn new(keys: Vec<Key>, limit: Limit) -> Self {
         let (pid, since) = (std::process::id(), SystemTime::now());
-        Self { keys, limit, label: None, call_site: None, pid, host: None, since }
+        Self { keys, limit, label: None, call_site: None, pid, host: None, job: None, since }
     }
 }
 

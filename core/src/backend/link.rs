@@ -132,8 +132,9 @@ impl BackendLink {
     pub fn status(&self, ticket: &Ticket) -> HoldStatus {
         let mut all = HoldStatus::default();
         for id in ticket.own().first().into_iter().chain(ticket.reentered()) {
-            if let Answer::Granted(HoldStatus { fence, lost }) = self.answer_for(*id) {
-                all = HoldStatus { fence: all.fence.max(fence), lost: all.lost.or(lost) };
+            if let Some(status) = self.hold_for(*id).and_then(|hold| hold.status()) {
+                all.fence = all.fence.max(status.fence);
+                all.lost = all.lost.or(status.lost);
             }
         }
         all
@@ -147,21 +148,8 @@ impl BackendLink {
         }
     }
 
-    /// The backend's claims, followed by those that still wait in this process. It blocks.
-    pub fn snapshot(&self, here: Vec<KeyInfo>) -> Result<Vec<KeyInfo>, BackendError> {
-        let (reply, replies) = std::sync::mpsc::channel();
-        self.backend.query(Box::new(move |keys| drop(reply.send(keys))));
-        let silent =
-            |_| BackendError::new(BackendErrorKind::Unreachable, "the backend did not answer");
-        let there = replies.recv().map_err(silent)??;
-        let mut keys: HashMap<_, _> =
-            there.into_iter().map(|entry| (entry.key.clone(), entry)).collect();
-        for KeyInfo { key, waiters, .. } in
-            here.into_iter().filter(|entry| !entry.waiters.is_empty())
-        {
-            keys.entry(key.clone()).or_insert_with(|| KeyInfo::empty(key)).waiters.extend(waiters);
-        }
-        Ok(keys.into_values().collect())
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
     fn hold_for(&self, id: ClaimId) -> Option<Arc<BackendHold>> {
@@ -181,6 +169,17 @@ impl Notify for BackendHold {
 }
 
 impl BackendHold {
+    /// `None` until it is granted. The claim is asked too, since the news of a loss can be late.
+    fn status(&self) -> Option<HoldStatus> {
+        let claim = self.submission.lock().claim.clone();
+        let loss = claim.and_then(|claim| claim.loss());
+        let Answer::Granted(status) = &mut self.answers.lock().latest else { return None };
+        if status.lost.is_none() {
+            status.lost = loss;
+        }
+        Some(status.clone())
+    }
+
     fn submit_when_ready(&self, change: impl FnOnce(&mut Submission)) {
         let mut submission = self.submission.lock();
         change(&mut submission);

@@ -4,6 +4,7 @@
 //! holds follows from that list, by the same rules as in memory: [`Replay`] works it out. Give one to
 //! [`Locks::with_backend`](crate::Locks::with_backend).
 
+pub(crate) mod clock;
 mod interface;
 mod replay;
 
@@ -16,6 +17,6 @@ pub(crate) mod loan;
 pub use crate::state::Limit;
 pub use interface::{
     Backend, BackendClaim, BackendError, BackendErrorKind, BackendEvent, BackendRequest,
-    ClaimRecord, Listener, QueryReply,
+    ClaimRecord, LeaseListener, Listener, QueryReply,
 };
 pub use replay::Replay;

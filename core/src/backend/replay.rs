@@ -167,6 +167,7 @@ impl<Id: Ord + Clone> Replay<Id> {
             let record = &self.claims[&self.ids[&number]].record;
             (claim.label, claim.call_site) = (record.label.clone(), record.call_site.clone());
             (claim.pid, claim.host) = (Some(record.pid), record.host.clone());
+            claim.job.clone_from(&record.job);
             claim.age = record.since.elapsed().unwrap_or_default();
         }
         keys

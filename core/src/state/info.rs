@@ -28,6 +28,7 @@ pub struct ClaimInfo {
     pub(crate) label: Option<Box<[u8]>>,
     pub(crate) call_site: Option<Box<[u8]>>,
     pub(crate) host: Option<String>,
+    pub(crate) job: Option<String>,
     /// The most holders that it accepts; `None` if it is shared.
     pub limit: Option<u32>,
     /// Who has to run for it to be released.
@@ -68,6 +69,7 @@ impl ClaimInfo {
             label: details.and_then(|details| details.label.clone()),
             call_site: details.and_then(|details| details.call_site.clone()),
             host: None,
+            job: None,
             limit: (claim.limit != Limit::SHARED).then_some(claim.limit.get()),
             owner: claim.owner,
             pid: None,
@@ -88,6 +90,11 @@ impl ClaimInfo {
     /// Its machine, if it is a claim in a store.
     pub fn host(&self) -> Option<&str> {
         self.host.as_deref()
+    }
+
+    /// Its CI job and commit, if it is a claim in a store that was made in CI.
+    pub fn job(&self) -> Option<&str> {
+        self.job.as_deref()
     }
 
     #[doc(hidden)]
@@ -115,6 +122,9 @@ impl fmt::Display for ClaimInfo {
         }
         if let Some(host) = &self.host {
             write!(f, " on {}", host.escape_debug())?;
+        }
+        if let Some(job) = &self.job {
+            write!(f, " ({})", job.escape_debug())?;
         }
         if let Some(site) = self.call_site() {
             write!(f, " at {}", site.escape_debug())?;

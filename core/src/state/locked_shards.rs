@@ -147,7 +147,9 @@ impl<'a, 's> LockedShards<'a, 's> {
         for id in &reentered {
             if let Some(outer) = self.holder_mut(*id) {
                 outer.reentries += 1;
-                outer.has_unowned_reentry |= hold.owner == Owner::NOBODY;
+                // A hold that was passed on may outlast its owner's use of it.
+                let was_passed = hold.reenters.contains(&id.actor());
+                outer.has_unowned_reentry |= hold.owner == Owner::NOBODY || was_passed;
             }
             ids.push(*id);
         }
@@ -161,8 +163,10 @@ impl<'a, 's> LockedShards<'a, 's> {
         }
         let state = self.shard(key.hash).find(key)?;
         let candidates = state.holders.iter().filter(|holder| {
-            let actor = holder.owner.task.or(holder.owner.thread);
-            holder.limit <= hold.limit && actor.is_some_and(|actor| hold.reenters.contains(&actor))
+            let owner = holder.owner.task.or(holder.owner.thread);
+            let is_callers = owner.is_some_and(|owner| hold.reenters.contains(&owner));
+            let was_passed = hold.reenters.contains(&state.id_of(holder).actor());
+            holder.limit <= hold.limit && (is_callers || was_passed)
         });
         Some(state.id_of(candidates.last()?))
     }

@@ -1,5 +1,6 @@
 //! Where a claim is, and the ticket that takes a request's claims off again.
 
+use std::num::NonZeroU64;
 use std::slice;
 
 use crate::platform::SHARDS;
@@ -22,6 +23,11 @@ impl ClaimId {
     /// A number for its key that no other shard uses.
     pub fn unique_key(self) -> u64 {
         self.key * SHARDS as u64 + shard_of(self.hash) as u64
+    }
+
+    /// An actor that stands for the claim itself, whoever owns it. No host's actors have this bit.
+    pub fn actor(self) -> NonZeroU64 {
+        NonZeroU64::new(1 << 61 | self.unique()).unwrap_or(NonZeroU64::MAX)
     }
 
     /// A number for the claim that no other shard uses.
@@ -56,6 +62,11 @@ impl Ticket {
             ([id], 1) => Self::one(*id),
             _ => Self(Claims::Many { all: all.into(), own }),
         }
+    }
+
+    /// A request that re-enters these actors shares this hold, from any thread or task.
+    pub fn claim_actors(&self) -> Vec<NonZeroU64> {
+        self.all().iter().map(|id| id.actor()).collect()
     }
 
     /// Its claim, if it has one of its own and no other.

@@ -1,8 +1,9 @@
 //! Questions that change nothing.
 
+use std::collections::BTreeMap;
+
 use super::acquire::AcquireError;
 use super::shards::{EVERY_SHARD, Table, mask_of};
-use crate::backend::BackendError;
 use crate::backend::link::{Answer, HoldStatus};
 use crate::callback::Callback;
 use crate::state::{Actor, KeyInfo, Ticket};
@@ -71,25 +72,6 @@ impl Table {
         self.read(EVERY_SHARD, |shards| shards.waits_for_other_threads(thread))
     }
 
-    /// With a backend it blocks until that has answered.
-    pub fn is_locked(&self, key: &[u8]) -> Result<bool, BackendError> {
-        if self.has_backend() {
-            return Ok(self
-                .snapshot()?
-                .iter()
-                .any(|entry| entry.key.as_bytes() == key && !entry.holders.is_empty()));
-        }
-        let key = self.hash(key);
-        Ok(self.shard(key.hash).is_held(key))
-    }
-
-    /// Every live key, sorted by its bytes. With a backend it blocks until that has answered.
-    pub fn snapshot(&self) -> Result<Vec<KeyInfo>, BackendError> {
-        let here = self.local_snapshot();
-        let Some(link) = self.link() else { return Ok(here) };
-        link.snapshot(here).map(sorted)
-    }
-
     /// Whether this process has no request.
     pub fn is_idle(&self) -> bool {
         self.read(EVERY_SHARD, |shards| shards.is_idle())
@@ -97,15 +79,20 @@ impl Table {
 
     /// This process's requests alone.
     pub fn local_snapshot(&self) -> Vec<KeyInfo> {
-        sorted(self.read(EVERY_SHARD, |shards| shards.snapshot()))
+        let mut keys = self.read(EVERY_SHARD, |shards| shards.snapshot());
+        keys.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        keys
     }
 }
 
-/// A heap sorts in a fraction of the code that `sort` would add to the WASM build.
-fn sorted(keys: Vec<KeyInfo>) -> Vec<KeyInfo> {
-    let mut heap = std::collections::BinaryHeap::new();
-    (0..)
-        .zip(&keys)
-        .for_each(|(index, entry): (usize, _)| heap.push(std::cmp::Reverse((&entry.key, index))));
-    std::iter::from_fn(|| Some(keys[heap.pop()?.0.1].clone())).collect()
+/// A backend's claims, followed by those that still wait in this process.
+pub(super) fn merge(there: Vec<KeyInfo>, here: Vec<KeyInfo>) -> Vec<KeyInfo> {
+    let mut keys = BTreeMap::from_iter(there.into_iter().map(|entry| (entry.key.clone(), entry)));
+    for KeyInfo { key, waiters, .. } in here {
+        if !waiters.is_empty() {
+            let entry = keys.entry(key.clone()).or_insert_with(|| KeyInfo::empty(key));
+            entry.waiters.extend(waiters);
+        }
+    }
+    keys.into_values().collect()
 }

@@ -7,10 +7,12 @@
 //! None of the host's code runs under a shard lock: callbacks are run and dropped after it is released.
 
 mod acquire;
+mod errand;
 mod inspect;
 mod release;
 mod shards;
 
 pub use acquire::{AcquireError, Acquisition};
+pub use errand::Errand;
 pub use inspect::Progress;
 pub use shards::{Settings, Table};

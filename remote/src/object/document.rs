@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Call, MAX_CLAIMS, Record, StoredClaim, VERSION};
+use crate::store::{Call, MAX_CLAIMS, Record, Reply, StoredClaim, VERSION};
 
 /// The server gives times in whole seconds, so an event may be this much later than its time says.
 pub const PRECISION_MS: u64 = 1000;
@@ -20,6 +20,7 @@ pub struct Document {
     pub sessions: BTreeMap<String, Session>,
 }
 
+/// One process, and its claims by their ids.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
     pub sequence: u64,
@@ -65,19 +66,15 @@ impl Document {
         self.last_ticket = self.last_ticket.max(earliest_ms * 1000);
         for session in self.sessions.values_mut() {
             session.renewed.get_or_insert(modified_ms);
-            session
-                .claims
-                .values_mut()
-                .for_each(|claim| _ = claim.since.get_or_insert(modified_ms));
+            for claim in session.claims.values_mut() {
+                claim.since.get_or_insert(modified_ms);
+            }
         }
     }
 
-    /// Returns whether it was too full to add the call's claims.
-    pub fn apply(&mut self, call: &Call) -> bool {
+    /// Returns the parts of the reply that only a write has: `is_full` and `own_ids`.
+    pub fn apply(&mut self, call: &Call) -> Reply {
         self.nonce = format!("{}-{}-{:016x}", call.session, call.sequence, fastrand::u64(..));
-        let is_full = self.sessions.values().map(Session::claim_count).sum::<usize>()
-            + call.add.len()
-            > MAX_CLAIMS;
         if call.is_first {
             let new = Session {
                 sequence: 0,
@@ -87,21 +84,37 @@ impl Document {
             };
             self.sessions.entry(call.session.clone()).or_insert(new);
         }
-        let Some(session) = self.sessions.get_mut(&call.session) else { return is_full };
-        (session.sequence, session.renewed) = (call.sequence, None);
-        call.release.iter().for_each(|id| drop(session.claims.remove(id)));
+        let all_claims: usize = self.sessions.values().map(Session::claim_count).sum();
+        let Some(session) = self.sessions.get_mut(&call.session) else { return Reply::default() };
+        let others_claims = all_claims - session.claim_count();
+        session.sequence = call.sequence;
+        session.renewed = None;
+        for id in &call.release {
+            session.claims.remove(id);
+        }
         for (id, record) in &call.shrink {
             session.claims.entry(*id).and_modify(|claim| claim.record = record.clone());
         }
-        for (id, record) in call.add.iter().filter(|_| !is_full) {
+        // A call that is repeated has added its claims already.
+        let new =
+            Vec::from_iter(call.add.iter().filter(|(id, _)| !session.claims.contains_key(id)));
+        let is_full = others_claims + session.claim_count() + new.len() > MAX_CLAIMS;
+        for (id, record) in new.into_iter().filter(|_| !is_full) {
             self.last_ticket += 1;
-            session.claims.entry(*id).or_insert(Claim {
-                ticket: self.last_ticket,
-                since: None,
-                record: record.clone(),
-            });
+            let claim = Claim { ticket: self.last_ticket, since: None, record: record.clone() };
+            session.claims.insert(*id, claim);
         }
-        is_full
+        let is_unexpected = !call.expects(session.claims.keys());
+        let own_ids = is_unexpected.then(|| session.claims.keys().copied().collect());
+        Reply { is_full, own_ids, ..Reply::default() }
+    }
+
+    /// Removes claims against their sessions' will.
+    pub fn remove(&mut self, tickets: &[u64]) {
+        self.nonce = format!("removal-{:016x}", fastrand::u64(..));
+        for session in self.sessions.values_mut() {
+            session.claims.retain(|_, claim| !tickets.contains(&claim.ticket));
+        }
     }
 
     /// In order. `now_ms` is only for their ages.

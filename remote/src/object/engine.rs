@@ -1,269 +1,215 @@
-//! Reading the object, and replacing it only if nobody else has meanwhile.
+//! The [`Store`] on object storage: read the object, change it, and write it back unless it has changed.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use keylatch::backend::BackendError;
-use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
+use object_store::{PutMode, UpdateVersion};
 use serde::Deserialize;
 use tokio::time::sleep;
 use url::Url;
 
-use super::document::{Document, PRECISION_MS};
-use super::{azure, s3};
-use crate::store::{
-    Call, Reply, Store, StoredClaim, check_version, refused, unreachable, unsupported, with_causes,
-};
+use super::bucket::Bucket;
+use super::crowd::Crowd;
+use super::document::{Document, PRECISION_MS, Session};
+use crate::retry::{Cause, Failure};
+use crate::store::{Call, Reply, Store, StoredClaim, check_version, refused, unsupported};
 
-const FILE_NAME: &str = "keylatch.locks.json";
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
+/// A list of claims in a bucket.
 pub struct Object {
-    client: Arc<dyn ObjectStore>,
-    path: Path,
-    /// What to call it in a message.
-    name: String,
-    /// The endpoint or the account, if the settings name one.
-    service: String,
+    bucket: Bucket,
+    crowd: Crowd,
     /// The version that was last read or written.
     known: Option<Version>,
-    /// When each session's sequence number was first seen. A lease later it has expired, whatever the
-    /// server's clock says.
-    seen: HashMap<String, (u64, Instant)>,
     honours_conditions: bool,
-    /// The ETag of a new object, and when this process first saw it.
-    new_object: Option<(Option<String>, Instant)>,
+    /// The tag of a new object, and when this process first saw it.
+    new_object: Option<(UpdateVersion, Instant)>,
 }
 
+/// The object at one moment.
 struct Version {
     document: Document,
-    e_tag: Option<String>,
+    tag: UpdateVersion,
     /// The server's time is at least this.
     modified_ms: u64,
 }
 
 impl Object {
     pub fn new(url: &Url) -> Result<Self, BackendError> {
-        let scheme = url.scheme();
-        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
-            return Err(refused(format!(
-                "an {scheme}:// URL has only a bucket and a prefix; credentials come from the environment"
-            )));
-        }
-        let bucket = url.host_str().ok_or_else(|| {
-            refused(format!("the URL names no bucket, as in {scheme}://team-state/keylatch"))
-        })?;
-        let prefix = Path::from_url_path(url.path()).map_err(|error| refused(error.to_string()))?;
-        // A call is repeated by reading again, never by sending the same write twice.
-        let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
-        let client = if scheme == "s3" {
-            s3::client(bucket, no_retries)
-        } else {
-            azure::client(bucket, no_retries)
-        };
-        let path = prefix.join(FILE_NAME);
-        let name = format!("{scheme}://{bucket}/{path}");
-        let (client, service) =
-            client.map_err(|why| refused(format!("cannot lock in {name}: {why}")))?;
         Ok(Self {
-            client,
-            path,
-            name,
-            service,
+            bucket: Bucket::new(url)?,
+            crowd: Crowd::default(),
             known: None,
-            seen: HashMap::new(),
             honours_conditions: false,
             new_object: None,
         })
     }
 
-    /// The object, and the service that has it. Two services can have buckets of one name.
     pub fn place_name(&self) -> String {
-        format!("{} at {}", self.name, self.service)
+        self.bucket.place_name()
     }
 
-    async fn get(&mut self) -> Result<Option<Version>, BackendError> {
+    async fn get(&mut self) -> Result<Option<Version>, Failure> {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
         }
-        let result = match self.client.get(&self.path).await {
-            Err(error @ Error::NotFound { .. }) if !lacks_bucket(&error) => return Ok(None),
-            result => result.map_err(|error| self.explain(&error))?,
-        };
-        let (e_tag, modified_ms) =
-            (result.meta.e_tag.clone(), result.meta.last_modified.timestamp_millis().max(0) as u64);
-        let bytes = result.bytes().await.map_err(|error| self.explain(&error))?;
-        let damaged = |error| {
-            unsupported(format!("{} is not a list of keylatch's claims: {error}", self.name))
-        };
-        check_version(
-            &self.name,
-            serde_json::from_slice::<Header>(&bytes).map_err(damaged)?.version,
-        )?;
-        let mut document: Document = serde_json::from_slice(&bytes).map_err(damaged)?;
-        document.stamp(modified_ms);
-        self.seen.retain(|id, (sequence, _)| {
-            document.sessions.get(id).is_some_and(|session| session.sequence == *sequence)
-        });
-        for (id, session) in &document.sessions {
-            self.seen.entry(id.clone()).or_insert_with(|| (session.sequence, Instant::now()));
-        }
-        Ok(Some(Version { document, e_tag, modified_ms }))
+        let Some(content) = self.bucket.get().await? else { return Ok(None) };
+        let name = &self.bucket.name;
+        let damaged =
+            |error| unsupported(format!("{name} is not a list of keylatch's claims: {error}"));
+        let header: Header = serde_json::from_slice(&content.bytes).map_err(damaged)?;
+        check_version(name, header.version)?;
+        let mut document: Document = serde_json::from_slice(&content.bytes).map_err(damaged)?;
+        document.stamp(content.modified_ms);
+        self.crowd.observe(&document);
+        Ok(Some(Version { document, tag: content.tag, modified_ms: content.modified_ms }))
     }
 
-    /// The new ETag, or `None` if the condition did not hold.
+    /// The new tag, or `None` if the condition did not hold.
     async fn put(
-        &self,
+        &mut self,
         document: &Document,
         mode: PutMode,
-    ) -> Result<Option<Option<String>>, BackendError> {
+    ) -> Result<Option<UpdateVersion>, Failure> {
         let body = serde_json::to_vec(document).map_err(|error| refused(error.to_string()))?;
-        match self.client.put_opts(&self.path, body.into(), mode.into()).await {
-            Ok(result) => Ok(Some(result.e_tag)),
-            Err(error) if lacks_bucket(&error) => Err(self.explain(&error)),
-            Err(
-                Error::Precondition { .. } | Error::AlreadyExists { .. } | Error::NotFound { .. },
-            ) => Ok(None),
-            Err(error) => Err(self.explain(&error)),
-        }
+        self.bucket.put(body.into(), mode).await
     }
 
     /// The current version. It creates the object if need be, and checks once that the store can lock.
-    async fn prepare(&mut self) -> Result<Version, BackendError> {
-        let (version, is_new) = match self.get().await? {
-            Some(version) => (version, false),
-            None => {
-                self.put(&Document::empty(), PutMode::Create).await?;
-                (
-                    self.get().await?.ok_or_else(|| {
-                        unreachable(format!("{} could not be created", self.name))
-                    })?,
-                    true,
-                )
-            }
+    async fn get_or_create(&mut self) -> Result<Version, Failure> {
+        let version = match self.get().await? {
+            Some(version) => version,
+            None => self.create().await?,
         };
-        // Some stores accept a conditional write and ignore its condition.
-        let stale = if_match(Some("\"00000000000000000000000000000000\"".into()));
-        for mode in [(!self.honours_conditions).then_some(stale), is_new.then_some(PutMode::Create)]
-            .into_iter()
-            .flatten()
-        {
-            if self.put(&version.document, mode).await?.is_some() {
-                return Err(unsupported(format!(
-                    "cannot lock in {}: this store ignores conditional writes",
-                    self.name
-                )));
-            }
+        if !self.honours_conditions {
+            let e_tag = Some("\"00000000000000000000000000000000\"".into());
+            let stale = UpdateVersion { e_tag, version: Some("1".into()) };
+            self.check_refuses(&version.document, PutMode::Update(stale)).await?;
+            self.honours_conditions = true;
         }
-        self.honours_conditions = true;
         Ok(version)
+    }
+
+    async fn create(&mut self) -> Result<Version, Failure> {
+        self.put(&Document::empty(), PutMode::Create).await?;
+        let Some(version) = self.get().await? else {
+            return Err(Failure::new(
+                Cause::NoConnection,
+                format!("{} could not be created", self.bucket.name),
+            ));
+        };
+        self.check_refuses(&version.document, PutMode::Create).await?;
+        Ok(version)
+    }
+
+    /// Some stores accept a conditional write and ignore its condition.
+    async fn check_refuses(
+        &mut self,
+        document: &Document,
+        false_condition: PutMode,
+    ) -> Result<(), Failure> {
+        if self.put(document, false_condition).await?.is_none() {
+            return Ok(());
+        }
+        let name = &self.bucket.name;
+        Err(unsupported(format!("cannot lock in {name}: this store ignores conditional writes"))
+            .into())
     }
 
     /// Waits until the second in which a new object was created is over. The wait is remembered, so
     /// a call that is given up and made again does not start it afresh.
     async fn outwait_creation(&mut self, version: &Version) {
-        self.new_object.take_if(|(e_tag, _)| *e_tag != version.e_tag);
+        self.new_object.take_if(|(tag, _)| *tag != version.tag);
         let (_, first_seen) =
-            self.new_object.get_or_insert_with(|| (version.e_tag.clone(), Instant::now()));
+            self.new_object.get_or_insert_with(|| (version.tag.clone(), Instant::now()));
         sleep(Duration::from_millis(PRECISION_MS).saturating_sub(first_seen.elapsed())).await;
     }
 
-    /// How long each session has left.
-    fn time_left<'a>(
-        &'a self,
-        version: &'a Version,
-    ) -> impl Iterator<Item = (&'a String, Duration)> {
-        version.document.sessions.iter().map(|(id, session)| {
-            let silent_for = self
-                .seen
-                .get(id)
-                .filter(|(sequence, _)| *sequence == session.sequence)
-                .map(|(_, since)| since.elapsed());
-            let left = Duration::from_millis(session.lease_ms)
-                .saturating_sub(silent_for.unwrap_or_default());
-            (id, if session.has_expired_by(version.modified_ms) { Duration::ZERO } else { left })
-        })
+    /// Writes a call once. `None` if someone else wrote first.
+    async fn try_write(&mut self, call: &Call) -> Result<Option<Reply>, Failure> {
+        let may_be_current = self.honours_conditions && self.crowd.rivals(&call.session) == 0;
+        let mut version = match self.known.take() {
+            Some(version) if may_be_current => version,
+            _ => self.get_or_create().await?,
+        };
+        if version.document.is_new() {
+            self.outwait_creation(&version).await;
+        }
+        self.remove_expired(&mut version);
+        let Reply { is_full, own_ids, .. } = version.document.apply(call);
+        let sent = Instant::now();
+        let Some(tag) = self.put(&version.document, PutMode::Update(version.tag)).await? else {
+            return Ok(None);
+        };
+        self.crowd.wrote(sent);
+        version.tag = tag;
+        let reply = self.reply(&version, &call.session, &call.watched);
+        self.known = Some(version);
+        Ok(Some(Reply { is_full, own_ids, ..reply }))
+    }
+
+    async fn write_in_turn(&mut self, call: &Call) -> Result<Reply, Failure> {
+        for lost_races in 0_u32.. {
+            let start = Instant::now();
+            if let Some(reply) = self.try_write(call).await? {
+                return Ok(reply);
+            }
+            // The first lost race may only mean that what was known was old.
+            let spread = lost_races.min(1 + self.crowd.rivals(&call.session) / 4);
+            sleep((spread * start.elapsed()).mul_f64(fastrand::f64())).await;
+        }
+        Err(Failure::silence())
+    }
+
+    fn time_left(&self, version: &Version, id: &str, session: &Session) -> Duration {
+        if session.has_expired_by(version.modified_ms) {
+            return Duration::ZERO;
+        }
+        Duration::from_millis(session.lease_ms)
+            .saturating_sub(self.crowd.silent_for(id, session.sequence))
     }
 
     fn remove_expired(&self, version: &mut Version) {
-        let expired = HashSet::<String>::from_iter(
-            self.time_left(version).filter(|(_, left)| left.is_zero()).map(|(id, _)| id.clone()),
-        );
-        version.document.sessions.retain(|id, _| !expired.contains(id));
+        let mut sessions = std::mem::take(&mut version.document.sessions);
+        sessions.retain(|id, session| !self.time_left(version, id, session).is_zero());
+        version.document.sessions = sessions;
     }
 
     fn reply(&self, version: &Version, session: &str, watched: &[u64]) -> Reply {
-        let own_claims =
-            version.document.sessions.get(session).map(|session| session.claim_count());
-        if watched.is_empty() {
-            return Reply { own_claims, ..Reply::default() };
-        }
-        // Newest first, since only an earlier claim can hold up a later one.
-        let (mut claims, mut keys) = (version.document.claims(now_ms()), HashSet::new());
-        let watched = HashSet::<&u64>::from_iter(watched);
-        claims.reverse();
-        claims.retain(|claim| {
-            let matters = (claim.session == session && watched.contains(&claim.id))
-                || claim.record.keys.iter().any(|key| keys.contains(key));
-            keys.extend(claim.record.keys.iter().filter(|_| matters).cloned());
-            matters
-        });
-        claims.reverse();
-        let others = HashSet::<&String>::from_iter(
-            claims.iter().map(|claim| &claim.session).filter(|id| *id != session),
-        );
-        let expiry = self
-            .time_left(version)
-            .filter(|(id, _)| others.contains(id))
-            .map(|(_, left)| left)
-            .min();
+        let sessions = &version.document.sessions;
+        let claims = claims_that_matter(&version.document, session, watched);
+        let others = claims.iter().map(|claim| &claim.session).filter(|id| *id != session);
+        let expiry = others.map(|id| self.time_left(version, id, &sessions[id])).min();
         Reply {
-            own_claims,
+            own_claims: sessions.get(session).map(Session::claim_count),
             expiry_in_ms: expiry.map(|left| left.as_millis() as u64),
             claims,
             ..Reply::default()
         }
     }
+}
 
-    fn explain(&self, error: &Error) -> BackendError {
-        // A query can hold a signature.
-        let cause = with_causes(error);
-        let words = cause.split_whitespace().map(|word| {
-            if word.contains("://") { word.split('?').next().unwrap_or(word) } else { word }
-        });
-        // An error's body can repeat the request that was signed, with its token.
-        let cause = Vec::from_iter(words).join(" ");
-        let message = format!(
-            "cannot lock in {}: {}",
-            self.name,
-            cause.split("</Message>").next().unwrap_or_default()
-        );
-        match error {
-            _ if message.contains("501 Not Implemented") => {
-                unsupported(format!("{message}; the store needs conditional writes"))
-            }
-            Error::Generic { .. }
-                if !["400 Bad Request", "BadScheme", "redirect", "credential"]
-                    .iter()
-                    .any(|sign| message.contains(sign)) =>
-            {
-                unreachable(message)
-            }
-            _ => refused(message),
+/// The watched claims, and the earlier ones that can hold them up, directly or through each other.
+fn claims_that_matter(document: &Document, session: &str, watched: &[u64]) -> Vec<StoredClaim> {
+    if watched.is_empty() {
+        return Vec::new();
+    }
+    let watched = HashSet::<&u64>::from_iter(watched);
+    let mut keys = HashSet::new();
+    let mut claims = Vec::new();
+    for claim in document.claims(now_ms()).into_iter().rev() {
+        let is_watched = claim.session == session && watched.contains(&claim.id);
+        if is_watched || claim.record.keys.iter().any(|key| keys.contains(key)) {
+            keys.extend(claim.record.keys.iter().cloned());
+            claims.push(claim);
         }
     }
-}
-
-fn lacks_bucket(error: &Error) -> bool {
-    ["NoSuchBucket", "ContainerNotFound"].iter().any(|code| with_causes(error).contains(code))
-}
-
-fn if_match(e_tag: Option<String>) -> PutMode {
-    PutMode::Update(UpdateVersion { e_tag, version: None })
+    claims.reverse();
+    claims
 }
 
 fn now_ms() -> u64 {
@@ -271,73 +217,47 @@ fn now_ms() -> u64 {
 }
 
 impl Store for Object {
-    async fn write(&mut self, call: &Call) -> Result<Reply, BackendError> {
-        let (mut conflicts, mut has_read_time) = (0, false);
-        loop {
-            let start = Instant::now();
-            let mut version = match self.known.take().filter(|_| self.honours_conditions) {
-                Some(version) => version,
-                None => self.prepare().await?,
-            };
-            if version.document.is_new() {
-                self.outwait_creation(&version).await;
-            }
-            self.remove_expired(&mut version);
-            let is_full = version.document.apply(call);
-            let Some(e_tag) = self.put(&version.document, if_match(version.e_tag.take())).await?
-            else {
-                // The first conflict may only mean that what was known was old.
-                sleep(
-                    start
-                        .elapsed()
-                        .mul_f64(fastrand::f64() * f64::from((1 << conflicts.min(4)) - 1)),
-                )
-                .await;
-                conflicts += 1;
-                continue;
-            };
-            version.e_tag = e_tag;
-            let reply = Reply { is_full, ..self.reply(&version, &call.session, &call.watched) };
-            self.known = Some(version);
-            // Only a write shows the server's time, and by that a holder in the way may be long dead.
-            if reply.expiry_in_ms.is_some()
-                && !call.add.is_empty()
-                && !std::mem::replace(&mut has_read_time, true)
-            {
-                let later = self.read(&call.session, &call.watched).await?;
-                if later.expiry_in_ms == Some(0) {
-                    continue;
-                }
-                return Ok(Reply { is_full, ..later });
-            }
+    async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
+        let longest_pause = SLOWEST_POLL.min(Duration::from_millis(call.lease_ms) / 20);
+        sleep(self.crowd.pause_before_write(&call.session).min(longest_pause)).await;
+        let reply = self.write_in_turn(call).await?;
+        if reply.expiry_in_ms.is_none() || call.add.is_empty() {
             return Ok(reply);
         }
+        // Only a write shows the server's time, and by that a holder in the way may be long dead.
+        let later = self.read(&call.session, &call.watched).await?;
+        let Reply { is_full, own_ids, .. } = reply;
+        let later =
+            if later.expiry_in_ms == Some(0) { self.write_in_turn(call).await? } else { later };
+        Ok(Reply { is_full, own_ids: later.own_ids.clone().or(own_ids), ..later })
     }
 
-    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, BackendError> {
+    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
         self.known = self.get().await?;
-        Ok(self
-            .known
-            .as_ref()
-            .map(|version| self.reply(version, session, watched))
-            .unwrap_or_default())
+        let Some(version) = &self.known else { return Ok(Reply::default()) };
+        Ok(self.reply(version, session, watched))
     }
 
-    async fn read_all(&mut self) -> Result<Vec<StoredClaim>, BackendError> {
-        let Some(mut version) = self.get().await? else { return Ok(Vec::new()) };
+    async fn read_all(&mut self) -> Result<Reply, Failure> {
+        let Some(mut version) = self.get().await? else { return Ok(Reply::default()) };
         // Nobody may have written since a holder died. This machine's clock is good enough to report by.
         version.modified_ms = version.modified_ms.max(now_ms());
         self.remove_expired(&mut version);
-        Ok(version.document.claims(now_ms()))
+        Ok(Reply { claims: version.document.claims(now_ms()), ..Reply::default() })
+    }
+
+    async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
+        let Some(mut version) = self.get().await? else { return Ok(()) };
+        version.document.remove(tickets);
+        match self.put(&version.document, PutMode::Update(version.tag)).await? {
+            Some(_) => Ok(()),
+            None => Err(Failure::new(Cause::Busy, format!("{} keeps changing", self.bucket.name))),
+        }
     }
 
     async fn changed(&mut self, waited: Duration, ttl: Duration) {
-        sleep(
-            (waited / 8)
-                .clamp(FIRST_POLL, SLOWEST_POLL.min(ttl / 20))
-                .mul_f64(0.75 + fastrand::f64() / 4.0),
-        )
-        .await;
+        let interval = (waited / 8).clamp(FIRST_POLL, SLOWEST_POLL.min(ttl / 20));
+        sleep(interval.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
     }
 
     fn reset(&mut self) {

@@ -1,8 +1,20 @@
-//! The engine on object storage: the whole list is one object, changed with `If-Match`, and polled.
+//! A store on object storage. The whole list is one object, which is replaced only if nobody else has
+//! replaced it meanwhile. Waiters poll it.
+
+// Each group imports only from the groups above it.
+mod crowd;
+mod document;
+mod http;
+mod settings;
+
+mod credentials;
 
 mod azure;
-mod document;
-mod engine;
+mod google;
 mod s3;
+
+mod bucket;
+
+mod engine;
 
 pub use engine::Object;

@@ -1,246 +1,289 @@
-//! Each call is one unnamed statement, which a pooler in transaction mode can carry.
+//! The [`Store`] on PostgreSQL. Each call is one unnamed statement, which a pooler in transaction mode
+//! can carry.
 
-use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use keylatch::backend::BackendError;
 use serde::Deserialize;
-use tokio::sync::mpsc::{Receiver, channel};
-use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout_at};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client};
-use url::Url;
+use tokio_postgres::{Error, Row};
 
+use super::connection::{Connection, explain};
+use super::schema::{REVISION, migration};
 use super::settings::Settings;
 use super::waiters::Waiters;
-use crate::store::{
-    Call, Reply, Store, StoredClaim, check_version, refused, unreachable, unsupported, with_causes,
-};
-
-/// Creating it races even with `IF NOT EXISTS`. This runs as one transaction.
-const CREATE_SCHEMA: &str = concat!(
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SELECT pg_advisory_xact_lock(hashtext('keylatch schema'));
-    DO $create$ BEGIN
-    IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'keylatch' AND tablename = 'state') THEN RETURN; END IF;
-    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'keylatch') THEN CREATE SCHEMA keylatch; END IF;",
-    include_str!("schema.sql"),
-    "END $create$"
-);
+use crate::retry::{Cause, Failure};
+use crate::store::{Call, Reply, Store, check_version, refused, unsupported};
 
 /// The shortest and the longest time between two reads: without notifications, and with them.
 const POLLS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
 const FALLBACK_POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
+/// A wait this long is worth a second connection, to find out whether it needs to poll.
+const TEST_NOTIFICATIONS_AFTER: Duration = Duration::from_millis(500);
+
+/// Up to this many older waiters, it costs little to ask about them with every write.
+const FEW_WAITERS: usize = 16;
+
+type Arguments<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+/// A database that is connected on first use, and again after a failure.
 pub struct Postgres {
-    settings: Settings,
+    settings: Arc<Settings>,
     connection: Option<Connection>,
-    /// `None` if nothing waits.
-    waiters: Option<Waiters>,
+    next_server: usize,
+    /// Whether the schema is up to date, or this user may not bring it up to date.
+    is_prepared: bool,
+    /// What is in the way of the session's waiters, from the last full reply and the partial ones since.
+    waiters: Vec<Waiters>,
+    has_news: bool,
+    /// The last call that asked about every waiter: when it ended, and how long it took.
+    last_look: Instant,
+    look_time: Duration,
 }
-
-struct Connection {
-    client: Client,
-    task: AbortHandle,
-    notifications: Receiver<String>,
-    is_listening: bool,
-    /// A pooler drops notifications, so they count only once one has arrived.
-    was_notified: bool,
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 impl Postgres {
-    pub fn new(url: &Url) -> Result<Self, BackendError> {
-        Ok(Self { settings: Settings::new(url)?, connection: None, waiters: None })
+    pub fn new(url: &str) -> Result<Self, BackendError> {
+        let settings = Settings::new(url).map_err(|error| refused(error.to_string()))?;
+        Ok(Self {
+            settings: Arc::new(settings),
+            connection: None,
+            next_server: 0,
+            is_prepared: false,
+            waiters: Vec::new(),
+            has_news: false,
+            last_look: Instant::now(),
+            look_time: Duration::ZERO,
+        })
     }
 
     /// The server and the database, which together are one store.
     pub fn place_name(&self) -> String {
-        format!("{}/{}", self.settings.name, self.settings.config.get_dbname().unwrap_or_default())
+        format!("{}/{}", self.settings.name, self.settings.database)
     }
 
-    async fn connect(&mut self) -> Result<&mut Connection, tokio_postgres::Error> {
-        let connection =
-            match self.connection.take().filter(|connection| !connection.client.is_closed()) {
-                Some(connection) => connection,
-                None => {
-                    let (client, mut connection) =
-                        self.settings.config.connect(self.settings.tls.clone()).await?;
-                    let (sender, notifications) = channel(1024);
-                    let task = tokio::spawn(async move {
-                        while let Some(Ok(message)) =
-                            poll_fn(|cx| connection.poll_message(cx)).await
-                        {
-                            if let AsyncMessage::Notification(notification) = message {
-                                // An idle client reads none. A waiter that misses one still polls.
-                                let _ = sender.try_send(notification.payload().to_owned());
-                            }
-                        }
-                    });
-                    Connection {
-                        client,
-                        task: task.abort_handle(),
-                        notifications,
-                        is_listening: false,
-                        was_notified: false,
-                    }
-                }
-            };
+    fn schema_name(&self) -> String {
+        format!("the schema keylatch on {}", self.settings.name)
+    }
+
+    async fn connect(&mut self) -> Result<&mut Connection, Failure> {
+        let connection = match self.connection.take().filter(|open| !open.client.is_closed()) {
+            Some(connection) => connection,
+            None => {
+                // Notifications may have been missed meanwhile.
+                self.has_news = true;
+                Connection::open(&self.settings, &mut self.next_server).await?
+            }
+        };
         Ok(self.connection.insert(connection))
     }
 
-    /// `None` if there is no schema yet.
-    async fn ask(
+    /// A connection to a node that has turned read-only is dropped, so that the next finds the new primary.
+    fn failure(&mut self, error: &Error) -> Failure {
+        let failure = explain(&self.settings, error);
+        if failure.cause == Cause::NoConnection {
+            self.connection = None;
+        }
+        failure
+    }
+
+    /// `None` if the schema, or the function in it, is not there.
+    async fn query(
         &mut self,
         sql: &str,
-        parameters: Parameters<'_>,
-    ) -> Result<Option<Reply>, BackendError> {
+        arguments: Arguments<'_>,
+    ) -> Result<Option<Vec<Row>>, Failure> {
+        let missing = [
+            SqlState::INVALID_SCHEMA_NAME,
+            SqlState::UNDEFINED_FUNCTION,
+            SqlState::UNDEFINED_TABLE,
+        ];
+        match self.connect().await?.client.query_typed(sql, arguments).await {
+            Ok(rows) => Ok(Some(rows)),
+            Err(error) if error.code().is_some_and(|code| missing.contains(code)) => Ok(None),
+            Err(error) => Err(self.failure(&error)),
+        }
+    }
+
+    /// Runs a statement whose result is JSON. `None` if there is no schema.
+    async fn ask<T: for<'a> Deserialize<'a>>(
+        &mut self,
+        sql: &str,
+        arguments: Arguments<'_>,
+    ) -> Result<Option<T>, Failure> {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
         }
-        let rows = async {
-            let connection = self.connect().await?;
-            if !connection.is_listening {
-                // Through a pooler it fails or does nothing, and waiters poll.
-                let _ = connection.client.batch_execute("LISTEN keylatch").await;
-                connection.is_listening = true;
-            }
-            connection.client.query_typed(sql, parameters).await
-        };
-        let rows = match rows.await {
-            Err(error)
-                if [SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_FUNCTION]
-                    .iter()
-                    .any(|code| error.code() == Some(code)) =>
-            {
-                return Ok(None);
-            }
-            rows => rows.map_err(|error| self.explain(&error))?,
-        };
+        let Some(rows) = self.query(sql, arguments).await? else { return Ok(None) };
         let text: &str = rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or_default();
-        let damaged = |error| {
-            unsupported(format!(
-                "the schema keylatch on {} is damaged: {error}",
-                self.settings.name
-            ))
-        };
+        let damaged = |error| unsupported(format!("{} is damaged: {error}", self.schema_name()));
         let header: Header = serde_json::from_str(text).map_err(damaged)?;
-        check_version(&format!("the schema keylatch on {}", self.settings.name), header.version)?;
-        serde_json::from_str(text).map(Some).map_err(damaged)
+        check_version(&self.schema_name(), header.version)?;
+        Ok(Some(serde_json::from_str(text).map_err(damaged)?))
     }
 
-    fn watch(&mut self, reply: Reply, session: &str) -> Reply {
-        // A reply with one claim has only the session's own, which holds.
-        self.waiters = (reply.claims.len() > 1).then(|| Waiters::new(&reply.claims, session));
-        reply
+    /// Zero if there is no schema. It fails if the schema is of a newer version.
+    async fn revision(&mut self) -> Result<u64, Failure> {
+        #[derive(Deserialize)]
+        struct State {
+            revision: Option<u64>,
+        }
+        let sql = "SELECT to_json(state)::text FROM keylatch.state";
+        let state: Option<State> = self.ask(sql, &[]).await?;
+        Ok(state.map_or(0, |state| state.revision.unwrap_or(1)))
     }
 
-    /// For a call whose reply will have all that the notifications so far could tell.
-    fn forget_news(&mut self) {
-        while self
-            .connection
-            .as_mut()
-            .is_some_and(|connection| connection.notifications.try_recv().is_ok())
-        {}
+    /// Creates the schema, or brings it up to date. A user who may not do that goes on with the schema
+    /// as it is, if that is safe.
+    async fn prepare(&mut self) -> Result<(), Failure> {
+        if self.is_prepared {
+            return Ok(());
+        }
+        let revision = self.revision().await?;
+        if revision < REVISION
+            && let Err(error) = self.connect().await?.client.batch_execute(&migration()).await
+        {
+            if revision == 0 || error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
+                return Err(self.failure(&error));
+            }
+            let commits = self.connect().await?.setting("synchronous_commit").await;
+            if commits.map_err(|error| self.failure(&error))? == "off" {
+                return Err(self.needs_owner("is not safe with synchronous_commit=off"));
+            }
+        }
+        self.is_prepared = true;
+        Ok(())
     }
 
-    /// Fails if a newer keylatch has made the schema, and its functions differ from ours.
-    async fn check_schema(&mut self) -> Result<(), BackendError> {
-        let version = async {
-            self.connect()
-                .await?
-                .client
-                .query_typed("SELECT version FROM keylatch.state", &[])
-                .await
-        };
-        match version.await.ok().and_then(|rows| rows.first()?.try_get::<_, i32>(0).ok()) {
-            Some(version) => check_version(
-                &format!("the schema keylatch on {}", self.settings.name),
-                version as u64,
-            ),
-            None => Ok(()),
+    fn needs_owner(&self, problem: &str) -> Failure {
+        let cure = "run `keylatch run KEY -- true` once as the schema's owner";
+        refused(format!("{} is out of date, and {problem}; {cure}", self.schema_name())).into()
+    }
+
+    /// Takes in the notifications so far.
+    fn read_notifications(&mut self) {
+        while let Some(notification) =
+            self.connection.as_mut().and_then(Connection::waiting_notification)
+        {
+            self.hear(&notification);
         }
     }
 
-    fn explain(&self, error: &tokio_postgres::Error) -> BackendError {
-        let message = format!(
-            "cannot lock on {}: {}",
-            self.settings.name,
-            error.as_db_error().map_or_else(|| with_causes(error), |error| error.message().into())
-        );
-        // Connection trouble, a lack of resources, a shutdown, a rolled-back transaction, or a replica.
-        let may_pass = |code: &str| {
-            ["08", "53", "57", "40", "25006"].iter().any(|class| code.starts_with(class))
-        };
-        match error.code() {
-            Some(code) if !may_pass(code.code()) => refused(message),
-            _ => unreachable(message),
+    fn hear(&mut self, notification: &str) {
+        for waiters in &mut self.waiters {
+            self.has_news |= waiters.may_be_granted(notification);
         }
+    }
+
+    /// Whether a write can leave the older waiters out, so that its cost does not grow with them.
+    fn may_skip_waiters(&self, call: &Call) -> bool {
+        let has_changes = !call.add.is_empty() || !call.release.is_empty();
+        has_changes
+            && call.watched.len() > call.add.len() + FEW_WAITERS
+            && !self.has_news
+            && self.last_look.elapsed() < self.at_least(FALLBACK_POLLS[1])
+    }
+
+    /// Looking at thousands of waiters must take a small part of the time.
+    fn at_least(&self, interval: Duration) -> Duration {
+        interval.max(10 * self.look_time)
+    }
+
+    fn note_full_reply(&mut self, reply: &Reply, session: &str, asked: Instant) {
+        self.waiters = Vec::from_iter(Waiters::new(&reply.claims, session));
+        self.has_news = false;
+        self.last_look = Instant::now();
+        let is_large = reply.claims.len() > 10 * FEW_WAITERS;
+        self.look_time =
+            if is_large { asked.elapsed().min(FALLBACK_POLLS[1]) } else { Duration::ZERO };
     }
 }
 
 impl Store for Postgres {
-    async fn write(&mut self, call: &Call) -> Result<Reply, BackendError> {
-        const WRITE: &str = "CALL keylatch.write($1, NULL)";
-        let (session, call) = (&call.session, serde_json::to_string(call));
-        let call = call.map_err(|error| refused(error.to_string()))?;
-        self.forget_news();
-        if let Some(reply) = self.ask(WRITE, &[(&call, Type::TEXT)]).await? {
-            return Ok(self.watch(reply, session));
+    async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
+        self.prepare().await?;
+        self.read_notifications();
+        let is_partial = self.may_skip_waiters(call);
+        let text = if is_partial {
+            let watched = call.add.iter().map(|(id, _)| *id).collect();
+            serde_json::to_string(&Call { watched, ..call.clone() })
+        } else {
+            serde_json::to_string(call)
+        };
+        let text = text.map_err(|error| refused(error.to_string()))?;
+        let asked = Instant::now();
+        let reply = self.ask("CALL keylatch.write($1, NULL)", &[(&text, Type::TEXT)]).await?;
+        let Some::<Reply>(reply) = reply else {
+            self.is_prepared = false;
+            if self.revision().await? == 0 {
+                return Err(Failure::new(
+                    Cause::Busy,
+                    format!("{} was dropped", self.schema_name()),
+                ));
+            }
+            return Err(
+                unsupported(format!("{} is incomplete; drop it", self.schema_name())).into()
+            );
+        };
+        if is_partial {
+            self.waiters.extend(Waiters::new(&reply.claims, &call.session));
+        } else {
+            self.note_full_reply(&reply, &call.session, asked);
         }
-        self.check_schema().await?;
-        let created =
-            async { self.connect().await?.client.batch_execute(CREATE_SCHEMA).await }.await;
-        created.map_err(|error| self.explain(&error))?;
-        let reply = self.ask(WRITE, &[(&call, Type::TEXT)]).await?;
-        reply.map(|reply| self.watch(reply, session)).ok_or_else(|| {
-            unsupported(format!(
-                "the schema keylatch on {} lacks its functions; drop it",
-                self.settings.name
-            ))
-        })
+        Ok(Reply { is_partial, ..reply })
     }
 
-    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, BackendError> {
+    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
         let watched = Vec::from_iter(watched.iter().map(|id| *id as i64));
-        self.forget_news();
-        let parameters: Parameters = &[(&session, Type::TEXT), (&watched, Type::INT8_ARRAY)];
-        let reply = self.ask("SELECT keylatch.read($1, $2)::text", parameters).await?;
-        Ok(self.watch(reply.unwrap_or_default(), session))
+        self.read_notifications();
+        let asked = Instant::now();
+        let arguments: Arguments = &[(&session, Type::TEXT), (&watched, Type::INT8_ARRAY)];
+        let reply = self.ask("SELECT keylatch.read($1, $2)::text", arguments).await?;
+        let reply = reply.unwrap_or_default();
+        self.note_full_reply(&reply, session, asked);
+        Ok(reply)
     }
 
-    async fn read_all(&mut self) -> Result<Vec<StoredClaim>, BackendError> {
+    async fn read_all(&mut self) -> Result<Reply, Failure> {
         match self.ask("SELECT keylatch.read_all()::text", &[]).await? {
-            Some(reply) => Ok(reply.claims),
-            None => self.check_schema().await.map(|()| Vec::new()),
+            Some(reply) => Ok(reply),
+            None => self.revision().await.map(|_| Reply::default()),
+        }
+    }
+
+    async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
+        self.prepare().await?;
+        let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
+        match self.query("SELECT keylatch.remove($1)", &[(&tickets, Type::INT8_ARRAY)]).await? {
+            Some(_) => Ok(()),
+            None => Err(self.needs_owner("cannot end a hold")),
         }
     }
 
     /// Any role can notify, so a notification is only a reason to read.
     async fn changed(&mut self, waited: Duration, _: Duration) {
-        let Some(connection) = &mut self.connection else { return };
-        let [shortest, longest] = if connection.was_notified { FALLBACK_POLLS } else { POLLS };
-        let notified = async {
-            while let Some(ticket) = connection.notifications.recv().await {
-                connection.was_notified = true;
-                if self.waiters.as_mut().is_some_and(|waiters| waiters.may_be_granted(&ticket)) {
-                    return;
-                }
+        while !self.has_news {
+            let Some(connection) = &self.connection else { return };
+            let [shortest, longest] = if connection.was_notified { FALLBACK_POLLS } else { POLLS };
+            let next_look = self.last_look + self.at_least((waited / 4).clamp(shortest, longest));
+            let Some(connection) = &mut self.connection else { return };
+            if waited > TEST_NOTIFICATIONS_AFTER {
+                connection.test_notifications();
             }
-        };
-        let _ = tokio::time::timeout((waited / 4).clamp(shortest, longest), notified).await;
+            match timeout_at(next_look, connection.next_notification()).await {
+                Ok(Some(notification)) => self.hear(&notification),
+                Ok(None) | Err(_) => return,
+            }
+        }
     }
 
     fn reset(&mut self) {
-        self.connection = None;
+        if self.connection.take().is_some() {
+            self.next_server = (self.next_server + 1) % self.settings.servers.len();
+        }
     }
 }

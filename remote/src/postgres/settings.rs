@@ -1,180 +1,209 @@
-//! Connection settings, from where libpq takes them: the URL, then the `PG*` variables, then `.pgpass`.
+//! The servers to try, each with all that is needed to connect to it.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use keylatch::backend::BackendError;
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
-use tokio_postgres::config::{ChannelBinding, SslMode};
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use url::Url;
 
-use super::tls::{self, Verify};
-use crate::store::{refused, variable};
+use super::error::SettingsError;
+use super::parameters::{self, Parameters, user_file};
+use super::tls::{self, Trust, Verify};
+use crate::store::variable;
 
-/// Each parameter of a URL, and the variable that stands in for it.
-const PARAMETERS: [(&str, &str); 14] = [
-    ("host", "PGHOST"),
-    ("port", "PGPORT"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("dbname", "PGDATABASE"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-];
+/// With several hosts, a silent one must leave time for the next.
+const TIME_FOR_EACH_HOST: Duration = Duration::from_secs(2);
 
+/// One database, on one or more servers.
 pub struct Settings {
-    pub config: Config,
-    pub tls: MakeRustlsConnect,
-    /// What to call the database in a message.
+    pub servers: Vec<Server>,
+    pub database: String,
+    /// What to call the servers in a message.
     pub name: String,
 }
 
-impl Settings {
-    pub fn new(url: &Url) -> Result<Self, BackendError> {
-        let values = parameters(url)?;
-        let get = |name: &str| values.get(name).map(String::as_str);
-        let host = get("host").unwrap_or("localhost");
-        let port: u16 = get("port")
-            .unwrap_or("5432")
-            .parse()
-            .map_err(|_| refused("the port of PostgreSQL must be a number"))?;
-        let user = get("user")
-            .map(String::from)
-            .or_else(|| variable("USER"))
-            .or_else(|| variable("USERNAME"));
-        let user =
-            user.ok_or_else(|| refused("name a PostgreSQL user, in the URL or in PGUSER"))?;
-        let database = get("dbname").unwrap_or(&user);
+/// One host, and how to connect to it.
+pub struct Server {
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+    pub connect_timeout: Option<Duration>,
+}
 
-        let mut config = Config::new();
-        config
-            .host(host)
-            .port(port)
-            .user(&user)
-            .dbname(database)
-            .application_name(get("application_name").unwrap_or("keylatch"));
-        let from_file = || {
-            password_from_file(
-                get("passfile"),
-                [
-                    if host.starts_with('/') { "localhost" } else { host },
-                    &port.to_string(),
-                    database,
-                    &user,
-                ],
-            )
+/// The parameters, with the user and the database filled in.
+struct Given {
+    parameters: Parameters,
+    user: String,
+    database: String,
+}
+
+impl Settings {
+    pub fn new(url: &str) -> Result<Self, SettingsError> {
+        let given = Given::new(parameters::collect(url)?)?;
+        let hosts = given.list("host");
+        let addresses = given.list("hostaddr");
+        let count = hosts.len().max(addresses.len()).max(1);
+        let mut servers = Vec::new();
+        let mut names = Vec::new();
+        for index in 0..count {
+            let address = addresses.get(index).copied().filter(|address| !address.is_empty());
+            let host = hosts.get(index).copied().filter(|host| !host.is_empty());
+            let host = host.or(address).unwrap_or("localhost");
+            let port = given.port(index, count)?;
+            let mut server = given.server(host, address, port)?;
+            if count > 1 {
+                server.connect_timeout.get_or_insert(TIME_FOR_EACH_HOST);
+            }
+            servers.push(server);
+            names.push(format!("{}:{port}", host.escape_debug()));
+        }
+        let name = format!("PostgreSQL at {}", names.join(","));
+        Ok(Self { servers, database: given.database, name })
+    }
+}
+
+fn bad_value(name: &'static str, allowed: &'static str) -> SettingsError {
+    SettingsError::BadValue { name, allowed }
+}
+
+impl Given {
+    fn new(parameters: Parameters) -> Result<Self, SettingsError> {
+        let login = || variable("USER").or_else(|| variable("USERNAME"));
+        let user = parameters.get("user").cloned().or_else(login).ok_or(SettingsError::NoUser)?;
+        let database = parameters.get("dbname").unwrap_or(&user).clone();
+        let given = Self { parameters, user, database };
+        if matches!(given.get("target_session_attrs"), Some("read-only" | "standby")) {
+            return Err(bad_value("target_session_attrs", "one that allows the primary"));
+        }
+        if given.get("gssencmode") == Some("require") {
+            return Err(bad_value("gssencmode", "disable or prefer"));
+        }
+        Ok(given)
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
+    }
+
+    fn list(&self, name: &str) -> Vec<&str> {
+        self.get(name).map(|list| list.split(',').collect()).unwrap_or_default()
+    }
+
+    fn port(&self, index: usize, hosts: usize) -> Result<u16, SettingsError> {
+        let wrong = || bad_value("port", "a number, or a number for each host");
+        let port = match &self.list("port")[..] {
+            [] => "",
+            [for_all] => for_all,
+            ports if ports.len() == hosts => ports[index],
+            _ => return Err(wrong()),
         };
-        get("password")
-            .map(String::from)
-            .or_else(from_file)
-            .map(|password| config.password(password));
-        get("options").map(|options| config.options(options));
-        let timeout = get("connect_timeout")
-            .and_then(|seconds| seconds.parse().ok())
-            .filter(|seconds| *seconds > 0);
-        timeout.map(|seconds| config.connect_timeout(std::time::Duration::from_secs(seconds)));
-        config.channel_binding(match get("channel_binding") {
+        if port.is_empty() { Ok(5432) } else { port.parse().map_err(|_| wrong()) }
+    }
+
+    fn server(
+        &self,
+        host: &str,
+        address: Option<&str>,
+        port: u16,
+    ) -> Result<Server, SettingsError> {
+        let mut config = Config::new();
+        config.host(host).port(port).user(&self.user).dbname(&self.database);
+        config.application_name(self.get("application_name").unwrap_or("keylatch"));
+        if let Some(address) = address {
+            config.hostaddr(address.parse().map_err(|_| bad_value("hostaddr", "an IP address"))?);
+        }
+        if let Some(password) = self.password(host, port) {
+            config.password(password);
+        }
+        if let Some(options) = self.get("options") {
+            config.options(options);
+        }
+        config.channel_binding(match self.get("channel_binding") {
             Some("require") => ChannelBinding::Require,
             Some("disable") => ChannelBinding::Disable,
-            _ => ChannelBinding::Prefer,
+            None | Some("prefer") => ChannelBinding::Prefer,
+            _ => return Err(bad_value("channel_binding", "disable, prefer or require")),
         });
-
-        let is_local = host.starts_with('/')
-            || host == "localhost"
-            || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        let roots = get("sslrootcert");
-        let (mode, verify) =
-            match get("sslmode").unwrap_or(if is_local { "prefer" } else { "verify-full" }) {
-                _ if host.starts_with('/') => (SslMode::Disable, Verify::Nothing),
-                "disable" => (SslMode::Disable, Verify::Nothing),
-                "allow" | "prefer" => (SslMode::Prefer, Verify::Nothing),
-                "require" if roots.is_none() => (SslMode::Require, Verify::Nothing),
-                "require" | "verify-ca" => (SslMode::Require, Verify::Issuer),
-                "verify-full" => (SslMode::Require, Verify::IssuerAndName),
-                _ => {
-                    return Err(refused(
-                        "sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
-                    ));
-                }
-            };
-        config.ssl_mode(mode);
-        let tls =
-            tls::connector(verify, roots, get("sslcert").zip(get("sslkey"))).map_err(refused)?;
-        Ok(Self { config, tls, name: format!("PostgreSQL at {}:{port}", host.escape_debug()) })
-    }
-}
-
-fn parameters(url: &Url) -> Result<HashMap<String, String>, BackendError> {
-    // A `/`, `?` or `#` in a password cuts the URL short there, and the rest must not be shown.
-    if url.fragment().is_some()
-        || (url.password().is_none()
-            && url[url::Position::BeforePath..].contains('@')
-            && url.username().is_empty()
-            && url.port().is_some())
-    {
-        return Err(refused(
-            "the PostgreSQL URL cannot be read; percent-encode any / ? # or @ in its password",
-        ));
-    }
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let port = url.port().map(|port| port.to_string()).unwrap_or_default();
-    let parts = [
-        ("host", url.host_str().unwrap_or_default().trim_matches(['[', ']'])),
-        ("port", &port),
-        ("user", url.username()),
-        ("password", url.password().unwrap_or_default()),
-        ("dbname", url.path().trim_start_matches('/')),
-    ];
-    // Not `query_pairs`, which would read a `+` as a space.
-    let query = url
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    let mut values: HashMap<_, _> = PARAMETERS
-        .iter()
-        .filter_map(|(name, source)| Some((name.to_string(), variable(source)?)))
-        .collect();
-    for (name, value) in parts.into_iter().chain(query).filter(|(_, value)| !value.is_empty()) {
-        if !PARAMETERS.iter().any(|(known, _)| *known == name) {
-            let known = PARAMETERS.map(|(known, _)| known).join(", ");
-            return Err(refused(format!(
-                "the PostgreSQL URL has a parameter that keylatch does not know; use {known}"
-            )));
+        if self.get("sslnegotiation") == Some("direct") {
+            config.ssl_negotiation(SslNegotiation::Direct);
         }
-        values.insert(name.into(), decode(value));
+        let (mode, trust) = self.security(address.unwrap_or(host))?;
+        config.ssl_mode(mode);
+        let seconds = self.get("connect_timeout").and_then(|seconds| seconds.parse().ok());
+        Ok(Server {
+            config,
+            tls: tls::connector(&trust, self.identity())?,
+            connect_timeout: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs),
+        })
     }
-    Ok(values)
-}
 
-/// Each line is `host:port:database:user:password`. `*` matches anything, and `\` escapes.
-fn password_from_file(path: Option<&str>, wanted: [&str; 4]) -> Option<String> {
-    let default = || match cfg!(windows) {
-        true => Some(PathBuf::from(variable("APPDATA")?).join("postgresql/pgpass.conf")),
-        false => Some(std::env::home_dir()?.join(".pgpass")),
-    };
-    let text = std::fs::read_to_string(path.map(PathBuf::from).or_else(default)?).ok()?;
-    text.trim_start_matches('\u{feff}').lines().find_map(|line| {
-        let (mut fields, mut characters) = (vec![String::new()], line.chars());
-        while let Some(character) = characters.next() {
-            match character {
-                ':' => fields.push(String::new()),
-                '\\' => fields.last_mut()?.extend(characters.next()),
-                other => fields.last_mut()?.push(other),
+    /// Unlike libpq, it verifies a server off loopback unless it is told not to.
+    fn security(&self, host: &str) -> Result<(SslMode, Trust), SettingsError> {
+        let wants_system = self.get("sslrootcert") == Some("system");
+        let roots = self.file("sslrootcert", ".postgresql/root.crt").filter(|_| !wants_system);
+        let is_loopback = host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let is_local = (host == "localhost" || is_loopback) && !wants_system;
+        let default_mode = if is_local { "prefer" } else { "verify-full" };
+        let (mode, verify) = match self.get("sslmode").unwrap_or(default_mode) {
+            _ if host.starts_with('/') => (SslMode::Disable, Verify::Nothing),
+            "disable" => (SslMode::Disable, Verify::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, Verify::Nothing),
+            "require" if roots.is_none() && !wants_system => (SslMode::Require, Verify::Nothing),
+            "require" | "verify-ca" => (SslMode::Require, Verify::Issuer),
+            "verify-full" => (SslMode::Require, Verify::IssuerAndName),
+            _ => {
+                let modes = "disable, allow, prefer, require, verify-ca or verify-full";
+                return Err(bad_value("sslmode", modes));
+            }
+        };
+        let has_said_nothing = self.get("sslmode").is_none() && self.get("sslrootcert").is_none();
+        Ok((mode, Trust { verify, has_system_roots: roots.is_none() || has_said_nothing, roots }))
+    }
+
+    /// The files of the client's certificate and its key.
+    fn identity(&self) -> Option<(PathBuf, PathBuf)> {
+        let certificate = self.file("sslcert", ".postgresql/postgresql.crt")?;
+        Some((certificate, self.file("sslkey", ".postgresql/postgresql.key")?))
+    }
+
+    /// The file that a parameter names, or else the user's default one if that exists.
+    fn file(&self, name: &str, default: &str) -> Option<PathBuf> {
+        let existing = || user_file(default).filter(|path| path.is_file());
+        self.get(name).map(PathBuf::from).or_else(existing)
+    }
+
+    fn password(&self, host: &str, port: u16) -> Option<String> {
+        if let Some(password) = self.get("password") {
+            return Some(password.into());
+        }
+        let text = std::fs::read_to_string(self.file("passfile", ".pgpass")?).ok()?;
+        let host = if host.starts_with('/') { "localhost" } else { host };
+        let wanted = [host, &port.to_string(), &self.database, &self.user];
+        for line in text.trim_start_matches('\u{feff}').lines() {
+            let fields = fields_of(line);
+            if fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted)
+                && let Some(password) = fields.get(4)
+            {
+                return Some(password.clone());
             }
         }
-        let matches =
-            fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
-        fields.get(4).filter(|_| matches).cloned()
-    })
+        None
+    }
+}
+
+/// A line of a password file is `host:port:database:user:password`, and `\` escapes.
+fn fields_of(line: &str) -> Vec<String> {
+    let mut fields = Vec::new();
+    let mut field = String::new();
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            ':' => fields.push(std::mem::take(&mut field)),
+            '\\' => field.extend(characters.next()),
+            other => field.push(other),
+        }
+    }
+    fields.push(field);
+    fields
 }

@@ -101,9 +101,7 @@ impl Holds {
                 Ok(Some(Guards::new()))
             }
             Err(error @ (Error::Unavailable(_) | Error::Backend(_))) => {
-                if self.is_due("") {
-                    note(format_args!("changes wait until their keys can be held again: {error}"));
-                }
+                self.report_outage(&error);
                 ticket.free_slot();
                 sleep(RETRY_AFTER).await;
                 Ok(None)
@@ -122,6 +120,9 @@ impl Holds {
             if !due.is_empty() {
                 let locks = asking.locks.clone();
                 let snapshot = tokio::task::spawn_blocking(move || locks.try_snapshot()).await;
+                if let Ok(Err(error)) = &snapshot {
+                    self.report_outage(error);
+                }
                 for entry in snapshot.into_iter().flatten().flatten() {
                     if due.contains(&&entry.key.to_string()) {
                         note(format_args!(
@@ -132,6 +133,12 @@ impl Holds {
                 }
             }
             sleep(REPORT_EVERY).await;
+        }
+    }
+
+    fn report_outage(&self, error: &Error) {
+        if self.is_due("") {
+            note(format_args!("changes wait until their keys can be held again: {error}"));
         }
     }
 

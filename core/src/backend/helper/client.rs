@@ -1,23 +1,26 @@
-//! The app's end of the pipe.
+//! The [`Backend`] that an app uses to reach its helper.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::io;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::messages::{FromHelper, ToHelper, VERSION, read_all, write_all};
+use super::connection::Connection;
+use super::messages::{ToHelper, VERSION, Ward};
+use super::process;
+use crate::backend::clock::{FLUSH_TIME, answer_time};
 use crate::backend::interface::{
-    Backend, BackendClaim, BackendError, BackendErrorKind, BackendEvent, BackendRequest, Listener,
-    QueryReply,
+    Backend, BackendClaim, BackendError, BackendErrorKind, BackendRequest, Listener, QueryReply,
 };
-use crate::fork::UnsharedFile;
 use crate::key::Key;
 use crate::platform::lock;
 
+/// How long a table that is dropped waits for its helper. The helper goes on trying after that.
+const DROP_TIME: Duration = Duration::from_secs(1);
+
+/// The helper gives up by itself. This much more is for a helper that has stopped.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// What a helper is started with.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct HelperSettings {
     /// The `keylatch` executable.
@@ -26,31 +29,11 @@ pub struct HelperSettings {
     pub ttl: Duration,
 }
 
-/// It starts the helper on first use, and again if that has died. Dropping it waits for the helper to
-/// release everything and end.
+/// A store, reached through a helper process. It starts the helper on first use, and again if that has
+/// died or was closed.
 pub struct Helper {
     settings: HelperSettings,
     current: Mutex<Option<Arc<Connection>>>,
-}
-
-struct Connection {
-    outgoing: Sender<ToHelper>,
-    /// `None` once the helper has ended.
-    open: Mutex<Option<Open>>,
-    has_ended: Condvar,
-}
-
-#[derive(Default)]
-struct Open {
-    last_id: u64,
-    listeners: HashMap<u64, Listener>,
-    queries: HashMap<u64, QueryReply>,
-}
-
-const ENDED: &str = "keylatch's helper process has ended";
-
-fn ended() -> BackendError {
-    BackendError::new(BackendErrorKind::Unreachable, ENDED)
 }
 
 impl Helper {
@@ -58,104 +41,42 @@ impl Helper {
         Self { settings: settings.clone(), current: Mutex::default() }
     }
 
+    /// Names the command that the helper must stop if this process dies and its keys are then lost.
+    pub fn entrust(&self, ward: Ward) {
+        if let Some(connection) = &*lock(&self.current) {
+            connection.send(ToHelper::Entrust(ward));
+        }
+    }
+
     fn connection(&self) -> Result<Arc<Connection>, BackendError> {
         let mut current = lock(&self.current);
-        if let Some(connection) =
-            current.as_ref().filter(|connection| lock(&connection.open).is_some())
-        {
+        if let Some(connection) = current.as_ref().filter(|connection| !connection.has_ended()) {
             return Ok(connection.clone());
         }
-        let started = start(&self.settings).map_err(|error| {
+        let HelperSettings { program, url, ttl } = &self.settings;
+        let started = process::start(program);
+        let opened = started.and_then(|(child, pipe)| Connection::open(child, pipe, *ttl));
+        let connection = opened.map_err(|error| {
             let why = format!(
-                "cannot start {:?}, which reaches the store: {error}; reinstall keylatch",
-                self.settings.program
+                "cannot start {program:?}, which reaches the store: {error}; reinstall keylatch"
             );
             BackendError::new(BackendErrorKind::Refused, why)
-        });
-        Ok(current.insert(started?).clone())
+        })?;
+        connection.send(ToHelper::Open { version: VERSION.into(), url: url.clone(), ttl: *ttl });
+        Ok(current.insert(connection).clone())
     }
-}
 
-fn start(HelperSettings { program, url, ttl }: &HelperSettings) -> io::Result<Arc<Connection>> {
-    let mut input = None;
-    // A forked child must not keep the pipe open, or the helper would not see its app die.
-    let pipe = UnsharedFile::open(|| {
-        let (reader, writer) = io::pipe()?;
-        input = Some(reader);
-        Ok(into_file(writer))
-    })?;
-    let mut command = Command::new(program);
-    command.arg("helper").stdin(input.map_or_else(Stdio::null, Stdio::from)).stdout(Stdio::piped());
-    // Ctrl-C is for the app, which may go on holding while it cleans up.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    #[cfg(windows)]
-    {
-        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
-        std::os::windows::process::CommandExt::creation_flags(
-            &mut command,
-            CREATE_NEW_PROCESS_GROUP,
-        );
-    }
-    let child = command.spawn()?;
-    pipe.share_if_asked()?;
-
-    let (outgoing, messages) = channel();
-    let _ = outgoing.send(ToHelper::Open { version: VERSION.into(), url: url.clone(), ttl: *ttl });
-    let connection = Arc::new(Connection {
-        outgoing,
-        open: Mutex::new(Some(Open::default())),
-        has_ended: Condvar::new(),
-    });
-    let (thread, receiver) =
-        (|| std::thread::Builder::new().name("keylatch".into()), connection.clone());
-    thread().spawn(move || write_all(&*pipe, messages))?;
-    thread().spawn(move || receiver.receive(child))?;
-    Ok(connection)
-}
-
-#[cfg(unix)]
-fn into_file(pipe: io::PipeWriter) -> File {
-    std::os::fd::OwnedFd::from(pipe).into()
-}
-
-#[cfg(windows)]
-fn into_file(pipe: io::PipeWriter) -> File {
-    std::os::windows::io::OwnedHandle::from(pipe).into()
-}
-
-impl Connection {
-    fn receive(&self, mut child: Child) {
-        for message in child.stdout.take().into_iter().flat_map(read_all) {
-            match message {
-                FromHelper::Event(id, event) => {
-                    let listener =
-                        lock(&self.open).as_ref().and_then(|open| open.listeners.get(&id).cloned());
-                    listener.into_iter().for_each(|listener| listener(event.clone()));
-                }
-                FromHelper::Claims(id, claims) => {
-                    let reply = lock(&self.open).as_mut().and_then(|open| open.queries.remove(&id));
-                    if let Some(reply) = reply {
-                        reply(claims);
-                    }
-                }
-            }
+    fn close_within(&self, patience: Duration) {
+        let connection = lock(&self.current).take();
+        if let Some(connection) = connection {
+            connection.close(patience);
         }
-        let Open { listeners, queries, .. } = lock(&self.open).take().unwrap_or_default();
-        self.has_ended.notify_all();
-        listeners.into_values().for_each(|listener| listener(BackendEvent::Lost(ENDED.into())));
-        queries.into_values().for_each(|reply| reply(Err(ended())));
-        let _ = child.kill();
-        let _ = child.wait();
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        if let Some(connection) = lock(&self.current).take() {
-            let _ = connection.outgoing.send(ToHelper::Close);
-            drop(connection.has_ended.wait_while(lock(&connection.open), |open| open.is_some()));
-        }
+        self.close_within(DROP_TIME);
     }
 }
 
@@ -166,27 +87,26 @@ impl Backend for Helper {
         listener: Listener,
     ) -> Result<Box<dyn BackendClaim>, BackendError> {
         let connection = self.connection()?;
-        let mut open = lock(&connection.open);
-        let Open { last_id, listeners, .. } = open.as_mut().ok_or_else(ended)?;
-        *last_id += 1;
-        listeners.insert(*last_id, listener);
-        let _ = connection.outgoing.send(ToHelper::Submit(*last_id, request));
-        Ok(Box::new(HelperClaim { id: *last_id, connection: connection.clone() }))
+        let id = connection.add_claim(listener)?;
+        connection.send(ToHelper::Submit(id, request));
+        Ok(Box::new(HelperClaim { id, connection }))
     }
 
     fn query(&self, reply: QueryReply) {
-        let connection = match self.connection() {
-            Ok(connection) => connection,
-            Err(error) => return reply(Err(error)),
-        };
-        let mut open = lock(&connection.open);
-        let Some(Open { last_id, queries, .. }) = open.as_mut() else {
-            drop(open);
-            return reply(Err(ended()));
-        };
-        *last_id += 1;
-        queries.insert(*last_id, reply);
-        let _ = connection.outgoing.send(ToHelper::Query(*last_id));
+        let patience = answer_time(Duration::ZERO) + SLACK;
+        match self.connection() {
+            Ok(connection) => connection.ask(ToHelper::Query, patience, reply),
+            Err(error) => reply(Err(error)),
+        }
+    }
+
+    fn flush(&self, done: Box<dyn FnOnce() + Send>) {
+        let Some(connection) = lock(&self.current).clone() else { return done() };
+        connection.ask(ToHelper::Flush, FLUSH_TIME, Box::new(|_| done()));
+    }
+
+    fn close(&self) {
+        self.close_within(FLUSH_TIME);
     }
 }
 
@@ -197,14 +117,17 @@ struct HelperClaim {
 
 impl BackendClaim for HelperClaim {
     fn keep_only(&self, keys: &[Key]) {
-        let _ = self.connection.outgoing.send(ToHelper::KeepOnly(self.id, keys.to_vec()));
+        self.connection.send(ToHelper::KeepOnly(self.id, keys.to_vec()));
+    }
+
+    fn loss(&self) -> Option<String> {
+        self.connection.loss_of(self.id)
     }
 }
 
 impl Drop for HelperClaim {
     fn drop(&mut self) {
-        let _ = self.connection.outgoing.send(ToHelper::Release(self.id));
-        let _listener =
-            lock(&self.connection.open).as_mut().and_then(|open| open.listeners.remove(&self.id));
+        self.connection.send(ToHelper::Release(self.id));
+        self.connection.remove_claim(self.id);
     }
 }

@@ -11,6 +11,7 @@ use crate::backend::interface::{BackendError, BackendEvent, BackendRequest};
 use crate::key::Key;
 use crate::state::KeyInfo;
 
+/// A message from the app. The numbers are the ids of claims and questions.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToHelper {
     /// The first message. The URL comes this way because others can see a process's arguments.
@@ -23,14 +24,28 @@ pub(super) enum ToHelper {
     KeepOnly(u64, Vec<Key>),
     Release(u64),
     Query(u64),
+    Flush(u64),
+    Entrust(Ward),
     /// For when others have inherited the pipe, so that it does not close.
     Close,
 }
 
+/// A message from the helper.
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromHelper {
     Event(u64, BackendEvent),
-    Claims(u64, Result<Vec<KeyInfo>, BackendError>),
+    /// When the holds are lost unless there is more news, on the lease clock.
+    GoodUntil(Option<Duration>),
+    /// The answer to a query. That to a flush has no keys.
+    Answer(u64, Result<Vec<KeyInfo>, BackendError>),
+}
+
+/// A command that goes on with its app's keys if the app is killed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Ward {
+    pub pid: u32,
+    /// Whether a loss kills it. Otherwise it is interrupted.
+    pub is_killed_on_loss: bool,
 }
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -12,7 +12,7 @@ use super::terms::{Folder, Terms, VARIABLE};
 use crate::backend::directory::Directory;
 use crate::backend::interface::{
     Backend, BackendClaim, BackendError, BackendErrorKind, BackendEvent, BackendRequest,
-    ClaimRecord, Listener, QueryReply,
+    ClaimRecord, LeaseListener, Listener, QueryReply,
 };
 use crate::backend::replay::Replay;
 use crate::key::Key;
@@ -93,6 +93,14 @@ impl Backend for Borrower {
 
     fn query(&self, reply: QueryReply) {
         self.outside.query(reply);
+    }
+
+    fn flush(&self, done: Box<dyn FnOnce() + Send>) {
+        self.outside.flush(done);
+    }
+
+    fn watch_lease(&self, listener: LeaseListener) {
+        self.outside.watch_lease(listener);
     }
 }
 
