@@ -3,6 +3,10 @@
 //! Signal handlers, log handlers and a batch's callbacks run on a thread in the middle of its wait.
 //! What they hold they will release, whatever becomes of that wait. So each such *callback scope* is an
 //! actor of its own, and a wait inside it suspends both it and every scope around it.
+//!
+//! A web framework may run half of a generator on a pool's thread, and then use that thread for another
+//! request. So on any thread but the main one, a block in a generator belongs to its `contextvars`
+//! context, which the framework makes anew for each request.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +20,7 @@ use crate::python_calls::{call, hook, is_imported};
 
 thread_local! {
     static CURRENT: Cell<Option<Actor>> = const { Cell::new(None) };
+    static IS_MAIN: Cell<bool> = const { Cell::new(false) };
     static OUTER_SCOPES: RefCell<Vec<Actor>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -66,6 +71,7 @@ pub fn thread(py: Python) -> PyResult<Actor> {
     #[cold]
     fn first_use(py: Python) -> PyResult<Actor> {
         let digest = hook(py, "thread_digest", ())?.extract()?;
+        IS_MAIN.set(hook(py, "on_main_thread", ())?.is_truthy()?);
         let actor = CURRENT.get().unwrap_or_else(|| new_actor(digest));
         CURRENT.set(Some(actor));
         Ok(actor)
@@ -78,14 +84,31 @@ pub fn task(py: Python) -> PyResult<Option<Actor>> {
     hook(py, "current_task", ())?.extract()
 }
 
-/// The actors around the current callback scope, outermost first.
-pub fn outer_scopes() -> Vec<Actor> {
-    OUTER_SCOPES.with_borrow(Vec::clone)
+/// Who owns the hold of a `with` block that `thread` enters now.
+pub fn owner_of_block(py: Python, thread: Actor) -> PyResult<Actor> {
+    let is_in_scope = || OUTER_SCOPES.with_borrow(|scopes| !scopes.is_empty());
+    if IS_MAIN.get() || is_in_scope() || !hook(py, "is_in_generator", ())?.is_truthy()? {
+        return Ok(thread);
+    }
+    hook(py, "context_actor", (thread, new_actor(thread.get())))?.extract()
+}
+
+/// The actors around the current callback scope, outermost first, and that of the context.
+pub fn outer_scopes(py: Python) -> PyResult<Vec<Actor>> {
+    let current = thread(py)?;
+    let mut scopes = OUTER_SCOPES.with_borrow(Vec::clone);
+    if !IS_MAIN.get() {
+        let thread = scopes.first().copied().unwrap_or(current);
+        scopes.extend(
+            hook(py, "context_actor", (thread, None::<Actor>))?.extract::<Option<Actor>>()?,
+        );
+    }
+    Ok(scopes)
 }
 
 /// Everyone who cannot run while this thread is blocked.
 pub fn thread_and_scopes(py: Python) -> PyResult<Vec<Actor>> {
-    Ok([outer_scopes(), vec![thread(py)?]].concat())
+    Ok([outer_scopes(py)?, vec![thread(py)?]].concat())
 }
 
 pub fn in_callback_scope<T>(py: Python, body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {

@@ -3,16 +3,18 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use keylatch::Owner;
-use keylatch::raw::{HoldStatus, Ticket, generation, lock};
-use pyo3::exceptions::PyRuntimeError;
+use keylatch::raw::{Actor, HoldStatus, Limit, Ticket, generation, lock};
+use keylatch::{Key, Owner};
+use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::done::Done;
+use crate::handle::Handle;
 use crate::options::Options;
 use crate::python_calls::{call, hook, in_finalizer};
-use crate::{report, wake};
+use crate::{caller, report, wake};
 
 /// Holds keys until `release` is called or its `with` block ends, on any thread.
 #[pyclass(frozen, module = "keylatch")]
@@ -23,6 +25,15 @@ pub struct Guard {
     /// When it was granted, if that was reported, so that its release is too.
     reported_at: Option<Instant>,
     state: Mutex<State>,
+}
+
+/// A hold that a request is made within.
+pub struct Outer {
+    pub handle: Py<Handle>,
+    pub keys: Vec<Key>,
+    pub limit: Limit,
+    /// A request that re-enters these shares the hold.
+    pub actors: Vec<Actor>,
 }
 
 #[derive(Default)]
@@ -63,14 +74,50 @@ impl Guard {
         Ok(Self::new(py, options, ticket, Some(Instant::now())))
     }
 
-    /// Releases at the end of a block, which raised `error` or nothing.
+    /// Blocks until the release has reached the store, if there is one.
+    pub fn wait_for_release(&self, py: Python) -> PyResult<()> {
+        if self.has_release_under_way() {
+            hook(py, "block_for_releases", (&self.options.handle,))?;
+        }
+        Ok(())
+    }
+
+    /// An awaitable that is done when the release has reached the store, if there is one. A block
+    /// that `error` has ended as its coroutine is closed cannot await.
+    pub fn released<'py>(&self, error: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = error.py();
+        if self.has_release_under_way() && !error.is_instance_of::<PyGeneratorExit>() {
+            return hook(py, "await_releases", (&self.options.handle,));
+        }
+        Done::get(py)
+    }
+
+    fn has_release_under_way(&self) -> bool {
+        self.options.handle.get().is_in_store() && self.generation == generation() && !self.lost()
+    }
+
+    /// Starts the release. A second call does nothing.
+    fn let_go(&self, py: Python) -> PyResult<()> {
+        let (handle, mut state) = (self.options.handle.get(), lock(&self.state));
+        let Some(ticket) = state.ticket.take().filter(|_| self.generation == generation()) else {
+            return Ok(());
+        };
+        state.last_status =
+            handle.core().has_backend().then(|| Box::new(handle.core().status(&ticket)));
+        drop(state);
+        wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
+        let Some(since) = self.reported_at else { return Ok(()) };
+        self.options.emit(py, if self.lost() { "lost" } else { "released" }, since.elapsed(), None)
+    }
+
+    /// Starts the release at the end of a block, which raised `error` or nothing.
     pub fn exit(&self, py: Python, error: &Bound<PyAny>) -> PyResult<()> {
         if !self.options.handle.get().core().has_backend() {
-            return self.release(py);
+            return self.let_go(py);
         }
         let stop_watching = lock(&self.state).stop_watching.take();
         let was_cancelled = stop_watching.map(|stop| call(stop.bind(py), (error,))).transpose();
-        self.release(py)?;
+        self.let_go(py)?;
         let was_cancelled = was_cancelled?.map(Bound::unbind);
         match self.status().lost {
             Some(why) => {
@@ -87,6 +134,26 @@ impl Guard {
             }
             State { last_status, .. } => last_status.as_deref().cloned().unwrap_or_default(),
         }
+    }
+
+    /// What a request needs to know in order to be made within this hold.
+    pub fn as_outer(&self, py: Python) -> PyResult<Vec<Outer>> {
+        let actors = match &lock(&self.state).ticket {
+            Some(ticket) if self.generation == generation() => ticket.claim_actors(),
+            _ => return Ok(Vec::new()),
+        };
+        let Options { handle, keys, limit, within, .. } = &self.options;
+        let own = Outer {
+            handle: handle.clone_ref(py),
+            keys: keys.with_bytes(py, |keys| keys.iter().map(|key| Key::new(key)).collect())?,
+            limit: *limit,
+            actors,
+        };
+        let mut outer = vec![own];
+        if let Some(guard) = within {
+            outer.extend(guard.bind(py).cast::<Self>()?.get().as_outer(py)?);
+        }
+        Ok(outer)
     }
 
     fn check_held(&self) -> PyResult<()> {
@@ -126,18 +193,19 @@ impl Guard {
         }
     }
 
-    /// Release the keys. A second call does nothing.
-    pub fn release(&self, py: Python) -> PyResult<()> {
-        let (handle, mut state) = (self.options.handle.get(), lock(&self.state));
-        let Some(ticket) = state.ticket.take().filter(|_| self.generation == generation()) else {
-            return Ok(());
-        };
-        state.last_status =
-            handle.core().has_backend().then(|| Box::new(handle.core().status(&ticket)));
-        drop(state);
-        wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
-        let Some(since) = self.reported_at else { return Ok(()) };
-        self.options.emit(py, if self.lost() { "lost" } else { "released" }, since.elapsed(), None)
+    /// Release the keys. A second call does nothing. Outside a task, it waits for the store.
+    fn release(&self, py: Python) -> PyResult<()> {
+        let was_held = self.check_held().is_ok();
+        self.let_go(py)?;
+        if was_held && self.has_release_under_way() && caller::task(py)?.is_none() {
+            self.wait_for_release(py)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a block without waiting for the store. A batch waits once, at its end.
+    fn _leave(&self, error: &Bound<PyAny>) -> PyResult<()> {
+        self.exit(error.py(), error)
     }
 
     /// If the hold can be lost, calls `watch` for a function to call on a loss, and one to call at the
@@ -165,8 +233,8 @@ impl Guard {
 
     #[pyo3(signature = (*exception))]
     fn __exit__(&self, exception: &Bound<PyTuple>) -> PyResult<()> {
-        let py = exception.py();
-        self.exit(py, &exception.get_item(1).unwrap_or_else(|_| py.None().into_bound(py)))
+        self.exit(exception.py(), &error_in(exception))?;
+        self.wait_for_release(exception.py())
     }
 
     fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -176,8 +244,9 @@ impl Guard {
 
     #[pyo3(signature = (*exception))]
     fn __aexit__<'py>(&self, exception: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        self.__exit__(exception)?;
-        hook(exception.py(), "Done", ())
+        let error = error_in(exception);
+        self.exit(exception.py(), &error)?;
+        self.released(&error)
     }
 
     fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -187,6 +256,12 @@ impl Guard {
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         self.options.traverse(&visit)
     }
+}
+
+/// The second of the arguments of `__exit__`.
+fn error_in<'py>(exception: &Bound<'py, PyTuple>) -> Bound<'py, PyAny> {
+    let py = exception.py();
+    exception.get_item(1).unwrap_or_else(|_| py.None().into_bound(py))
 }
 
 impl Drop for Guard {

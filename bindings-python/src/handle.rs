@@ -27,6 +27,10 @@ impl Handle {
         })
     }
 
+    pub fn is_in_store(&self) -> bool {
+        matches!(self.shared, Some(SharedTable::Remote(_)))
+    }
+
     /// Other threads run during a call that may reach a backend.
     pub fn with_core<R: Send>(&self, py: Python, call: impl FnOnce(&Table) -> R + Send) -> R {
         let core = self.core();

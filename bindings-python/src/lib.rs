@@ -3,20 +3,25 @@
 //! No Python code runs while a lock of ours is held.
 
 // Each group imports only from the groups above it.
+mod done;
 mod fork;
 mod python_calls;
 
 mod args;
 mod caller;
+mod entering;
 mod report;
 
 mod events;
 mod handle;
 mod wake;
 
+mod errand;
 mod options;
 
 mod guard;
+
+mod within;
 
 mod wait;
 
@@ -39,6 +44,8 @@ mod _native {
     use crate::{
         batch::Scheduler,
         caller::callback_scope,
+        entering::use_task_tables,
+        errand::{Errand, start_flush, start_snapshot},
         events::use_loggers,
         guard::Guard,
         order,

@@ -21,6 +21,8 @@ pub struct Options {
     pub label: Option<Py<PyString>>,
     pub call_site: Option<Py<PyString>>,
     pub reentrant: bool,
+    /// The guard of a hold that will not end until this request is done.
+    pub within: Option<Py<PyAny>>,
 }
 
 impl Options {
@@ -35,6 +37,7 @@ impl Options {
             timeout: args::seconds("timeout", timeout)?,
             label: args::label(label)?,
             reentrant: args::flag("reentrant", reentrant)?,
+            within: None,
             call_site: match handle.get().call_sites {
                 true => hook(handle.py(), "call_site", ())?.extract()?,
                 false => None,
@@ -90,12 +93,21 @@ impl Options {
     pub fn clone_ref(&self, py: Python) -> Self {
         let text = |text: &Option<Py<PyString>>| text.as_ref().map(|text| text.clone_ref(py));
         let (handle, keys) = (self.handle.clone_ref(py), self.keys.clone_ref(py));
-        Self { handle, keys, label: text(&self.label), call_site: text(&self.call_site), ..*self }
+        let within = self.within.as_ref().map(|guard| guard.clone_ref(py));
+        Self {
+            handle,
+            keys,
+            within,
+            label: text(&self.label),
+            call_site: text(&self.call_site),
+            ..*self
+        }
     }
 
     pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.handle)?;
         visit.call(&self.label)?;
+        visit.call(&self.within)?;
         self.keys.traverse(visit)
     }
 }

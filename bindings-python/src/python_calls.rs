@@ -34,11 +34,12 @@ pub fn hook<'py>(
     name: &str,
     arguments: impl Arguments<'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    call(&find_hook(py, name)?, arguments)
+}
+
+fn find_hook<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
     let function = HOOKS.get().and_then(|hooks| hooks.functions.bind(py).get_item(name).ok()?);
-    call(
-        &function.ok_or_else(|| PyRuntimeError::new_err("keylatch has not been imported"))?,
-        arguments,
-    )
+    function.ok_or_else(|| PyRuntimeError::new_err("keylatch has not been imported"))
 }
 
 pub fn is_imported(module: &Bound<PyString>) -> bool {

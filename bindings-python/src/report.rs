@@ -15,7 +15,17 @@ fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyTuple
     let text = |bytes: Option<&[u8]>| bytes.map(|bytes| decode(py, bytes)).transpose();
     let (label, call_site) = (text(claim.label_bytes())?, text(claim.call_site_bytes())?);
     let ClaimInfo { limit, owner, pid, age, .. } = claim;
-    (label, limit, owner.thread, owner.task, pid, age.as_secs_f64(), claim.host(), call_site)
+    (
+        label,
+        limit,
+        owner.thread,
+        owner.task,
+        pid,
+        age.as_secs_f64(),
+        claim.host(),
+        call_site,
+        claim.job(),
+    )
         .into_pyobject(py)
 }
 

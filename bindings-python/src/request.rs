@@ -12,11 +12,12 @@ use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::caller::{self, Caller};
-use crate::events;
+use crate::entering::Entering;
 use crate::guard::Guard;
 use crate::options::Options;
 use crate::python_calls::{hook, is_imported};
 use crate::wait::{Queued, Wait};
+use crate::{events, within};
 
 /// Holds keys for a `with` or `async with` block. It can be kept and entered again, by any number of
 /// threads and tasks at once.
@@ -70,9 +71,8 @@ impl Request {
         let (options, core) = (&self.options, self.options.handle.get().core());
         let wants_events = options.wants_events(py)?;
         let owner = if wants_events { caller.owner } else { caller.final_owner() };
-        match options
-            .with_hold(py, owner, &caller.reenters, |keys, hold| core.try_hold(keys, hold))?
-        {
+        let reenters = within::reenters(py, options, caller)?;
+        match options.with_hold(py, owner, &reenters, |keys, hold| core.try_hold(keys, hold))? {
             Some(ticket) if wants_events => {
                 Guard::reported(py, options, ticket, Duration::ZERO, caller.final_owner()).map(Some)
             }
@@ -97,8 +97,8 @@ impl Request {
         Bound::new(py, Queued::new(py, &this.options, caller).block(py)?)
     }
 
-    /// The fast path of `with`, for a request that nobody listens to and that has no re-entry.
-    fn try_plain(&self, py: Python, thread: Actor) -> PyResult<Option<Guard>> {
+    /// The fast path of a block, for a request that nobody listens to and that has no re-entry.
+    fn try_plain(&self, py: Python, owner: Owner) -> PyResult<Option<Guard>> {
         let (options, handle) = (&self.options, self.options.handle.get());
         if options.reentrant
             || handle.on_event.is_some()
@@ -107,17 +107,17 @@ impl Request {
         {
             return Ok(None);
         }
-        let ticket = options.with_hold(py, Owner::new(Some(thread), None), &[], |keys, hold| {
-            handle.core().try_hold(keys, hold)
-        })?;
+        let ticket =
+            options.with_hold(py, owner, &[], |keys, hold| handle.core().try_hold(keys, hold))?;
         Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None)))
     }
 
-    fn exit(
+    /// Ends the block of `who`, and returns its guard.
+    fn exit<'py>(
         &self,
-        error: &Bound<PyAny>,
+        error: &Bound<'py, PyAny>,
         who: impl FnOnce() -> PyResult<Option<Actor>>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Bound<'py, Guard>> {
         let mut entered = lock(&self.entered);
         let only = entered.others.is_empty().then(|| entered.remove(None));
         drop(entered);
@@ -126,7 +126,9 @@ impl Request {
             None => who().map(|who| lock(&self.entered).remove(who))?,
         };
         let guard = guard.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
-        guard.into_bound(error.py()).get().exit(error.py(), error)
+        let guard = guard.into_bound(error.py());
+        guard.get().exit(error.py(), error)?;
+        Ok(guard)
     }
 }
 
@@ -141,10 +143,12 @@ impl Request {
     fn __enter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Guard>> {
         let (py, this) = (slf.py(), slf.get());
         let thread = caller::thread(py)?;
-        let (by, guard) = match this.try_plain(py, thread)? {
+        let owner = caller::owner_of_block(py, thread)?;
+        let (by, guard) = match this.try_plain(py, Owner::new(Some(owner), None))? {
             Some(guard) => (thread, Bound::new(py, guard)?),
             None => {
-                let caller = Caller::blocking(py, true, this.options.reentrant)?;
+                let mut caller = Caller::blocking(py, true, this.options.reentrant)?;
+                caller.owner.thread = Some(owner);
                 (caller.owner.task.unwrap_or(thread), Self::hold_blocking(slf, caller)?)
             }
         };
@@ -159,14 +163,15 @@ impl Request {
         error: &Bound<PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
-        self.exit(error, || {
+        let guard = self.exit(error, || {
             Caller::blocking(error.py(), true, false)
                 .map(|Caller { owner, .. }| owner.task.or(owner.thread))
-        })
+        })?;
+        guard.get().wait_for_release(error.py())
     }
 
-    fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        hook(slf.py(), "Entering", (slf,))
+    fn __aenter__(slf: Bound<Self>) -> Entering {
+        Entering::new(slf.into_any().unbind(), enter_at_once)
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /), text_signature = "($self, kind, error, traceback, /)")]
@@ -176,8 +181,7 @@ impl Request {
         error: &Bound<'py, PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.exit(error, || caller::task(error.py()))?;
-        hook(error.py(), "Done", ())
+        self.exit(error, || caller::task(error.py()))?.get().released(error)
     }
 
     fn _entered(&self, by: Actor, guard: Py<Guard>) {
@@ -194,6 +198,17 @@ impl Request {
             .chain(entered.others.values())
             .try_for_each(|guard| visit.call(guard))
     }
+}
+
+/// Enters an `async with` block if that needs no wait, no backend and no report.
+fn enter_at_once(request: &Bound<PyAny>, task: Actor) -> PyResult<Option<Py<PyAny>>> {
+    let py = request.py();
+    let request = request.cast::<Request>()?.get();
+    let owner = Owner::new(Some(caller::thread(py)?), Some(task));
+    let Some(guard) = request.try_plain(py, owner)? else { return Ok(None) };
+    let guard = Py::new(py, guard)?;
+    request._entered(task, guard.clone_ref(py));
+    Ok(Some(guard.into_any()))
 }
 
 /// A task's try.
@@ -236,7 +251,7 @@ pub fn queue(
     let suspends = match task {
         _ if waiter == "stream" => Vec::new(),
         Some(task) => vec![task],
-        None => caller::outer_scopes(),
+        None => caller::outer_scopes(py)?,
     };
     Wait::start(py, Queued::new(py, options, caller), &suspends, wake)
 }

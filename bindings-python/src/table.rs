@@ -81,6 +81,7 @@ pub fn default_url(py: Python) -> PyResult<(Option<String>, Vec<String>)> {
 }
 
 #[pymethods]
+#[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of Python")]
 impl Table {
     #[new]
     #[pyo3(
@@ -120,8 +121,8 @@ impl Table {
 
     /// Hold `keys` for the length of a `with` or `async with` block.
     #[pyo3(
-        signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None),
-        text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False)"
+        signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None, within=None),
+        text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False, within=None)"
     )]
     fn lock(
         slf: &Bound<Self>,
@@ -131,15 +132,23 @@ impl Table {
         timeout: Arg,
         label: Arg,
         reentrant: Arg,
+        within: Arg,
     ) -> PyResult<Request> {
-        Options::check(slf.as_super(), keys, [shared, limit, timeout, label, reentrant])
-            .map(Request::new)
+        let mut options =
+            Options::check(slf.as_super(), keys, [shared, limit, timeout, label, reentrant])?;
+        if let Some(guard) = within {
+            if !guard.is_instance_of::<Guard>() {
+                return Err(args::wrong_type("within", "a guard", guard));
+            }
+            options.within = Some(guard.clone().unbind());
+        }
+        Ok(Request::new(options))
     }
 
     /// Block until `keys` are held. The guard has no owner, so any thread may release it.
     #[pyo3(
-        signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None),
-        text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False)"
+        signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None, within=None),
+        text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False, within=None)"
     )]
     fn acquire<'py>(
         slf: &Bound<'py, Self>,
@@ -149,16 +158,17 @@ impl Table {
         timeout: Arg,
         label: Arg,
         reentrant: Arg,
+        within: Arg,
     ) -> PyResult<Bound<'py, Guard>> {
-        let request = Self::lock(slf, keys, shared, limit, timeout, label, reentrant)?;
+        let request = Self::lock(slf, keys, shared, limit, timeout, label, reentrant, within)?;
         let caller = Caller::blocking(slf.py(), false, request.options.reentrant)?;
         Request::hold_blocking(&Bound::new(slf.py(), request)?, caller)
     }
 
     /// Hold `keys` if that needs no wait; otherwise return `None`.
     #[pyo3(
-        signature = (keys, *, shared=None, limit=None, label=None, reentrant=None),
-        text_signature = "($self, keys, *, shared=False, limit=None, label=None, reentrant=False)"
+        signature = (keys, *, shared=None, limit=None, label=None, reentrant=None, within=None),
+        text_signature = "($self, keys, *, shared=False, limit=None, label=None, reentrant=False, within=None)"
     )]
     fn try_acquire<'py>(
         slf: &Bound<'py, Self>,
@@ -167,9 +177,10 @@ impl Table {
         limit: Arg,
         label: Arg,
         reentrant: Arg,
+        within: Arg,
     ) -> PyResult<Option<Bound<'py, Guard>>> {
         let (py, mut request) =
-            (slf.py(), Self::lock(slf, keys, shared, limit, None, label, reentrant)?);
+            (slf.py(), Self::lock(slf, keys, shared, limit, None, label, reentrant, within)?);
         let caller = Caller::blocking(py, false, request.options.reentrant)?;
         if !slf.as_super().get().core().has_backend() {
             return request.try_hold(py, &caller)?.map(|guard| Bound::new(py, guard)).transpose();
@@ -195,6 +206,17 @@ impl Table {
             slf.py(),
             &keys.map_err(|error| report::backend_error(PyTuple::empty(slf.py()), &error))?,
         )
+    }
+
+    /// End the helper and the session of a table on a store. Its holds are lost, and its next use
+    /// connects again. Other tables have nothing to close.
+    fn close(slf: &Bound<Self>) {
+        slf.as_super().get().with_core(slf.py(), raw::Table::close);
+    }
+
+    #[getter(_is_in_store)]
+    fn is_in_store(slf: &Bound<Self>) -> bool {
+        slf.as_super().get().is_in_store()
     }
 
     #[getter(_settings)]

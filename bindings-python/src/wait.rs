@@ -15,7 +15,7 @@ use crate::caller::{self, Caller};
 use crate::guard::Guard;
 use crate::options::Options;
 use crate::python_calls::{call, hook, in_finalizer};
-use crate::{report, wake};
+use crate::{report, wake, within};
 
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
@@ -76,12 +76,13 @@ impl Queued {
         let acquire = |keys: &[&[u8]], hold: &HoldOptions| {
             handle.with_core(py, |core| core.acquire(keys, hold, &wait))
         };
-        let (ticket, waits) =
-            match options.with_hold(py, caller.owner, &caller.reenters, acquire)? {
-                Ok(Acquisition::Held(ticket)) => (ticket, false),
-                Ok(Acquisition::Waiting(ticket)) => (ticket, true),
-                Err(error) => return Err(self.error(py, error)?),
-            };
+        within::check_deadlock(py, options)?;
+        let reenters = within::reenters(py, options, caller)?;
+        let (ticket, waits) = match options.with_hold(py, caller.owner, &reenters, acquire)? {
+            Ok(Acquisition::Held(ticket)) => (ticket, false),
+            Ok(Acquisition::Waiting(ticket)) => (ticket, true),
+            Err(error) => return Err(self.error(py, error)?),
+        };
         *lock(&self.state) = Some((ticket, timers));
         // With a backend every request takes a moment, so the event is for those that queue here.
         let queues = waits

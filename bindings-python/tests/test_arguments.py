@@ -100,7 +100,9 @@ def test_a_name_is_one_table():
     assert keylatch.Locks.named("arguments") is locks
     assert keylatch.Locks.named("arguments", max_waiters=3) is locks
     assert keylatch.Locks.named("Arguments") is not locks
-    assert pickle.loads(pickle.dumps(locks)) is locks
+    assert copy.deepcopy(locks) is locks
+    with pytest.raises(TypeError, match=r"Locks\.default"):
+        pickle.dumps(locks)
     with pytest.raises(ValueError, match="other settings"):
         keylatch.Locks.named("arguments", max_waiters=4)
 

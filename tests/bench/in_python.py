@@ -46,6 +46,15 @@ async def by_index_async(locks):
             pass
 
 
+async def on_one_key(lock):
+    async def work():
+        for _ in range(len(KEYS) // 100):
+            async with lock("k"):
+                await asyncio.sleep(0)
+
+    await asyncio.gather(*(work() for _ in range(100)))
+
+
 def each(job):
     return lambda: 1e9 * timed(job) / len(KEYS)
 
@@ -70,5 +79,10 @@ awaiting = {
     "keylatch": each(lambda: asyncio.run(by_method_async(keylatch.Locks()))),
     DICT: each(lambda: asyncio.run(by_index_async(defaultdict(asyncio.Lock)))),
 }
-row(PYTHON, "uncontended `async with`", "ns", awaiting)
+row(PYTHON, "uncontended `async with`", "ns", awaiting, {DICT: 0.6}, on_page=True)
+contending = {
+    "keylatch": each(lambda: asyncio.run(on_one_key(keylatch.Locks().lock))),
+    DICT: each(lambda: asyncio.run(on_one_key(defaultdict(asyncio.Lock).__getitem__))),
+}
+row(PYTHON, "one hot key, 100 tasks", "ns", contending, {DICT: 0.7}, 7, on_page=True)
 row(PYTHON, "`map` against the ideal", "times", {"keylatch": batch}, {"at most": 1.25}, 3)

@@ -1,7 +1,7 @@
 """A fair keyed lock. Work on the same key takes turns; everything else runs in parallel."""
 
 from . import _hooks
-from ._batch import Outcome
+from ._batch import Outcome, current_guard
 from ._errors import (
     DeadlockError,
     KeylatchError,
@@ -44,5 +44,6 @@ __all__ = [
     "QueueFullError",
     "Request",
     "Snapshot",
+    "current_guard",
     "key",
 ]

@@ -8,6 +8,7 @@ the second while its worker may hold its keys.
 from __future__ import annotations
 
 from collections import deque
+from contextvars import ContextVar
 from heapq import heapify, heappop, heappush
 from types import GenericAlias
 
@@ -83,7 +84,7 @@ class Batch:
         self._request_for: Callable[[Any], Request] = lambda item: locks.lock(
             key(item), limit=limit, timeout=timeout, label=label(item) if callable(label) else label
         )
-        self._locks, self.fn, self._keep_going = locks, fn, keep_going
+        self.locks, self.fn, self._keep_going = locks, fn, keep_going
         self.outcomes: deque[Outcome[Any, Any]] = deque()
         self.error: BaseException | None = None
         """What ended the batch early."""
@@ -118,7 +119,7 @@ class Batch:
         try:
             self.add(item)
         except Exception as error:
-            self._items[self.count] = item, (no_keys := self._locks.lock(()))
+            self._items[self.count] = item, (no_keys := self.locks.lock(()))
             self.scheduler.add(no_keys)
             self.count += 1
             self._finish(self.count - 1, None, error)
@@ -278,6 +279,17 @@ def _add_note(error: Exception, index: int, item: object, keys: tuple[str, ...])
         pass
 
 
+_current_guard: ContextVar[Guard] = ContextVar("keylatch_guard")
+
+
+def current_guard() -> Guard:
+    """The guard of the item that is running, in the body of a `map` or a `stream`."""
+    try:
+        return _current_guard.get()
+    except LookupError:
+        raise RuntimeError("current_guard() works only in the body of a map or a stream") from None
+
+
 class Turn:
     """One item, on its worker. Whatever its block raises is the item's outcome."""
 
@@ -298,6 +310,8 @@ class Turn:
                 self._guard = self._wait.adopt(task)
             except KeylatchError:
                 return None
+            # Each item runs in a context of its own.
+            _current_guard.set(self._guard)
             batch.post(lambda: batch.scheduler.started(self._index))
         return self._guard
 
@@ -308,7 +322,7 @@ class Turn:
             batch.scheduler.stop()
         try:
             if self._guard is not None:
-                self._guard.__exit__(kind, error, traceback)
+                self._guard._leave(error)
         except BaseException as failure:
             error = failure
         outcome = (None if error is not None else self.value, error) if ran else None

@@ -8,7 +8,7 @@ from types import AsyncGeneratorType, GeneratorType
 from ._batch import Batch, Outcome, Turn
 from ._owners import current_task
 from ._runtimes import FOREVER, Asyncio, Trio, async_runtime
-from ._waits import watch_for_loss
+from ._waits import await_releases, watch_for_loss
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ async def _close(batch: Batch, runtime: Asyncio | Trio) -> None:
         except BaseException as error:
             batch.stop(error)
     batch.advance()
+    if batch.locks._is_in_store:
+        await await_releases(batch.locks)
 
 
 async def run_map(batch: Batch, collect: Callable[[], None]) -> None:

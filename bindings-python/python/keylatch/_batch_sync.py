@@ -9,6 +9,7 @@ from ._batch import Batch, Outcome, Turn
 from ._native import callback_scope
 from ._owners import current_greenlet
 from ._runtimes import FOREVER, Gevent, Threads
+from ._waits import block_for_releases
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,12 @@ def _close(
     batch.stop(error)
     while batch.is_running:
         runtime.sleep(FOREVER)
+    _wait_for_store(batch)
+
+
+def _wait_for_store(batch: Batch) -> None:
+    if batch.locks._is_in_store:
+        block_for_releases(batch.locks)
 
 
 def run_map(batch: Batch, collect: Callable[[], None]) -> None:
@@ -71,6 +78,8 @@ def run_map(batch: Batch, collect: Callable[[], None]) -> None:
         coordinate() if isinstance(runtime, Gevent) else callback_scope(coordinate)
     except BaseException as error:
         _close(batch, runtime, workers, error)
+    else:
+        _wait_for_store(batch)
 
 
 def run_stream(batch: Batch, items: Iterator[Any]) -> Generator[Outcome[Any, Any], None, None]:

@@ -57,9 +57,11 @@ def install() -> None:
             _owners.on_main_thread,
             _owners.thread_digest,
         ),
-        *(_waits.Done, _waits.Entering, _waits.enter_guard, _waits.hold_in_greenlet),
+        *(_owners.asyncio_task, _owners.context_actor, _owners.is_in_generator),
+        *(_waits.hold, _waits.enter_guard, _waits.hold_in_greenlet),
+        *(_waits.await_releases, _waits.block_for_releases),
         *(_report.snapshot, _report.describe_guard, _report.leaked, _report.leave_lost_block),
         *(_report.backend_failed, _report.deadlock, _report.queue_full, _report.timed_out),
-        *(_report.forked, _report.lost, _report.passed_on),
+        *(_report.forked, _report.lost, _report.passed_on, _report.deadlock_within),
     ]
     use_hooks({hook.__name__: hook for hook in hooks}, sys.modules)

@@ -6,10 +6,10 @@ import os
 
 from . import _batch_async, _batch_sync
 from ._batch import Batch, Outcome, Results
-from ._errors import LockBackendError
+from ._errors import LockBackendError, LockTimeoutError
 from ._executable import find_executable
-from ._native import Guard, Request, Table, default_url, prepare_directory
-from ._waits import hold
+from ._native import Guard, Request, Table, default_url, prepare_directory, start_snapshot
+from ._waits import await_errand, hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal, TypeVar, overload
 
     from ._events import LockEvent
+    from ._snapshot import Snapshot
 
     Item = TypeVar("Item")
     Result = TypeVar("Result")
@@ -147,12 +148,48 @@ class Locks(Table):
         timeout: float | None = None,
         label: str | None = None,
         reentrant: bool = False,
+        within: Guard | None = None,
     ) -> Guard:
         """Wait until `keys` are held. If cancelled, it holds nothing."""
         request = self.lock(
-            keys, shared=shared, limit=limit, timeout=timeout, label=label, reentrant=reentrant
+            keys,
+            shared=shared,
+            limit=limit,
+            timeout=timeout,
+            label=label,
+            reentrant=reentrant,
+            within=within,
         )
         return await hold(request, False)
+
+    async def try_acquire_async(
+        self,
+        keys: Keys,
+        *,
+        shared: bool = False,
+        limit: int | None = None,
+        label: str | None = None,
+        reentrant: bool = False,
+        within: Guard | None = None,
+    ) -> Guard | None:
+        """Like `try_acquire`, but the event loop runs while a directory or a store answers."""
+        request = self.lock(
+            keys,
+            shared=shared,
+            limit=limit,
+            timeout=0,
+            label=label,
+            reentrant=reentrant,
+            within=within,
+        )
+        try:
+            return await hold(request, False)
+        except LockTimeoutError:
+            return None
+
+    async def snapshot_async(self) -> Snapshot:
+        """Like `snapshot`, but the event loop runs while a directory or a store answers."""
+        return await await_errand(start_snapshot, self)
 
     def synchronized(
         self,
@@ -333,12 +370,20 @@ class Locks(Table):
             return partial(Locks.in_directory, **settings), (self._path,)
         if self._store is not None:
             return partial(Locks.connect, ttl=self._store[1], **settings), (self._store[0],)
+        what = "pickle or copy a private" if self._name is None else "pickle a named"
+        raise TypeError(
+            f"cannot {what} Locks: the copy would not exclude the original. "
+            "To lock across processes, use Locks.default()"
+        )
+
+    def __copy__(self) -> Locks:
+        """Within a process, a table that has a name or a place is its own copy."""
         if self._name is None:
-            raise TypeError(
-                "cannot pickle or copy a private Locks: the copy would not exclude the original. "
-                "To lock across processes, use Locks.in_directory(path)"
-            )
-        return Locks.named, (self._name,)
+            self.__reduce__()
+        return self
+
+    def __deepcopy__(self, _memo: object) -> Locks:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         if self._path is not None:

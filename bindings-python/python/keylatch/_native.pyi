@@ -10,6 +10,7 @@ from ._snapshot import Snapshot
 
 __all__ = [
     "VERSION",
+    "Errand",
     "Guard",
     "Request",
     "Scheduler",
@@ -20,9 +21,12 @@ __all__ = [
     "order",
     "prepare_directory",
     "queue",
+    "start_flush",
+    "start_snapshot",
     "try_as_task",
     "use_hooks",
     "use_loggers",
+    "use_task_tables",
 ]
 
 _T = TypeVar("_T")
@@ -49,6 +53,7 @@ class Table:
         timeout: float | None = None,
         label: str | None = None,
         reentrant: bool = False,
+        within: Guard | None = None,
     ) -> Request:
         """Hold `keys` for the length of a `with` or `async with` block."""
     def acquire(
@@ -60,6 +65,7 @@ class Table:
         timeout: float | None = None,
         label: str | None = None,
         reentrant: bool = False,
+        within: Guard | None = None,
     ) -> Guard:
         """Block until `keys` are held. The guard has no owner, so any thread may release it."""
     def try_acquire(
@@ -70,12 +76,17 @@ class Table:
         limit: int | None = None,
         label: str | None = None,
         reentrant: bool = False,
+        within: Guard | None = None,
     ) -> Guard | None:
         """Hold `keys` if that needs no wait; otherwise return `None`."""
     def locked(self, key: str) -> bool:
         """Whether `key` has a holder."""
     def snapshot(self) -> Snapshot:
         """Every key that is held or waited for, at one instant, sorted by key."""
+    def close(self) -> None:
+        """End the helper and the session of a table on a store. Its holds are lost."""
+    @property
+    def _is_in_store(self) -> bool: ...
     @property
     def _settings(self) -> tuple[Any, ...]: ...
 
@@ -114,12 +125,17 @@ class Guard:
     def check(self) -> None:
         """Raise `LockLostError` if the hold may have passed to someone else."""
     def _watch_for_loss(self, watch: Callable[[], object]) -> None: ...
+    def _leave(self, error: BaseException | None) -> None: ...
     def release(self) -> None:
         """Release the keys. A second call does nothing."""
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
     def __aenter__(self) -> Awaitable[Self]: ...
     def __aexit__(self, *exception: object) -> Awaitable[None]: ...
+
+@final
+class Errand:
+    def take(self) -> Snapshot | None: ...
 
 @final
 class Wait:
@@ -158,6 +174,9 @@ def prepare_directory(path: str | None) -> str: ...
 def queue(
     request: Request, wake: Callable[[Wait], object], waiter: str, task: int | None, scoped: bool
 ) -> Wait: ...
+def start_flush(table: Table, wake: Callable[[], object]) -> Errand: ...
+def start_snapshot(table: Table, wake: Callable[[], object]) -> Errand: ...
 def try_as_task(request: Request, task: int, scoped: bool) -> Guard | None: ...
 def use_hooks(functions: dict[str, Any], modules: dict[str, Any]) -> None: ...
 def use_loggers(loggers: Sequence[Logger]) -> None: ...
+def use_task_tables(running: dict[Any, Any], numbers: dict[int, int]) -> None: ...

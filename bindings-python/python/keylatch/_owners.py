@@ -8,7 +8,10 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 from _weakref import ref
+from contextvars import ContextVar
 from itertools import count
+
+from ._native import use_task_tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,19 +22,27 @@ _counter = count(1)
 _numbers: dict[int, int] = {}
 _tasks: dict[int, ref[Any]] = {}
 
+# A thread's number, and that of the owner of its generators' blocks in this context.
+_in_context: ContextVar[tuple[int, int | None]] = ContextVar("keylatch_owner", default=(0, None))
+_GENERATOR = 0x20
+
 
 def number_of(task: object) -> int:
+    return _numbers.get(id(task)) or _give_number(task)
+
+
+def _give_number(task: object) -> int:
     address = id(task)
-    if address not in _numbers:
-        number, numbers, tasks = next(_counter), _numbers, _tasks
+    number = next(_counter)
+    # A task may end after this module's globals are gone.
+    numbers, tasks = _numbers, _tasks
 
-        def forget(_: object) -> None:
-            numbers.pop(address, None)
-            del tasks[number]
+    def forget(_: object) -> None:
+        numbers.pop(address, None)
+        del tasks[number]
 
-        tasks[number] = ref(task, forget)
-        numbers.setdefault(address, number)
-    return _numbers[address]
+    tasks[number] = ref(task, forget)
+    return numbers.setdefault(address, number)
 
 
 def task_of(library: str) -> Any:
@@ -40,6 +51,15 @@ def task_of(library: str) -> Any:
         return sys.modules[library].current_task()
     except (KeyError, AttributeError, RuntimeError):
         return None
+
+
+def asyncio_task() -> tuple[int, int] | None:
+    """The address and the number of the running asyncio task."""
+    if (task := task_of("asyncio")) is None:
+        return None
+    if sys.version_info < (3, 12):
+        use_task_tables(sys.modules["asyncio.tasks"]._current_tasks, _numbers)
+    return id(task), number_of(task)
 
 
 def current_task() -> int | None:
@@ -62,6 +82,25 @@ def current_greenlet() -> tuple[int | None, bool]:
     except (KeyError, AttributeError):
         return None, False
     return number_of(greenlet), greenlet.parent is not None and gevent_hub() is not None
+
+
+def is_in_generator() -> bool:
+    """Whether a generator makes the request that calls this, outside any task."""
+    frame = sys._getframe().f_back
+    # The generator may enter its block through an `ExitStack`.
+    while frame is not None and frame.f_globals.get("__name__") == "contextlib":
+        frame = frame.f_back
+    return frame is not None and bool(frame.f_code.co_flags & _GENERATOR) and not current_task()
+
+
+def context_actor(thread: int, new: int | None) -> int | None:
+    """Who owns the blocks that generators enter on a thread in this context. It may be `new`."""
+    on_thread, actor = _in_context.get()
+    if on_thread == thread:
+        return actor
+    if new is not None:
+        _in_context.set((thread, new))
+    return new
 
 
 def thread_digest(ident: int | None = None) -> int:

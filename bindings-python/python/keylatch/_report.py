@@ -19,9 +19,17 @@ from ._snapshot import Claim, KeyInfo, Snapshot, in_one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    # Label, limit, thread, task, process, age, host and call site.
+    # Label, limit, thread, task, process, age, host, call site and job.
     RawClaim = tuple[
-        str | None, int | None, int | None, int | None, int | None, float, str | None, str | None
+        str | None,
+        int | None,
+        int | None,
+        int | None,
+        int | None,
+        float,
+        str | None,
+        str | None,
+        str | None,
     ]
 
 
@@ -31,9 +39,10 @@ def quoted(keys: tuple[str, ...]) -> str:
 
 
 def _claim(names: Names, raw: RawClaim) -> Claim:
-    label, limit, thread, task, pid, age, host, call_site = raw
+    label, limit, thread, task, pid, age, host, call_site, job = raw
     owner = names.of(thread, task) if pid is None else f"process {pid}"
     owner = owner if host is None else f"{owner} on {host!r}"
+    owner = owner if job is None else f"{owner} ({repr(job)[1:-1]})"
     return Claim(label, limit, owner, age, pid, host, call_site)
 
 
@@ -63,6 +72,14 @@ def deadlock(steps: list[tuple[str, RawClaim, bool]]) -> DeadlockError:
         f"deadlock: this request needs {chain}this request to finish. "
         "Ask for the keys in one request, or pass reentrant=True to re-enter your own hold",
         keys=tuple(dict.fromkeys(key for key, _, _ in steps)),
+    )
+
+
+def deadlock_within(key: str) -> DeadlockError:
+    return DeadlockError(
+        f"deadlock: this request needs {key!r}, which the guard that it is within holds. "
+        "Pass reentrant=True to re-enter a hold that is at least as strict",
+        keys=(key,),
     )
 
 

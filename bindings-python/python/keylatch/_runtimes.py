@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from _queue import Empty, SimpleQueue
-from _thread import start_new_thread
+from _thread import get_ident, start_new_thread
 from contextvars import Context, copy_context
 from time import monotonic
 from types import coroutine
@@ -29,6 +29,7 @@ FOREVER = float("inf")
 class Asyncio:
     def __init__(self, task: Any) -> None:
         self._loop = task.get_loop()
+        self._thread = get_ident()
         self._future: Any = None
         self._is_woken = False
         self.now: Callable[[], float] = self._loop.time
@@ -37,9 +38,12 @@ class Asyncio:
         """If the loop closes before the sleeper runs, `news` is dropped and its grant passes on."""
         loop = self._loop
         try:
-            running = task_of("asyncio")
-            is_here = running is not None and running.get_loop() is loop
-            (loop.call_soon if is_here else loop.call_soon_threadsafe)(self._resume, news)
+            # With no task running this may be a signal handler, and the loop may be asleep.
+            if get_ident() == self._thread and sys.modules["asyncio"].current_task(loop):
+                # The sleeper then runs on the loop's next turn, as with `asyncio.Lock`.
+                self._resume(news)
+            else:
+                loop.call_soon_threadsafe(self._resume, news)
         except RuntimeError:
             if not loop.is_closed():
                 raise

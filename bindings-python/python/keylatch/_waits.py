@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import sys
 
-from ._native import Guard, Request, queue, try_as_task
-from ._owners import current_greenlet, number_of, task_of
-from ._runtimes import Gevent, async_runtime
+from ._native import Guard, Request, Table, queue, start_flush, try_as_task
+from ._owners import current_greenlet, current_task, number_of, task_of
+from ._runtimes import FOREVER, Asyncio, Gevent, Threads, Trio, async_runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
-    from typing import Any
+    from collections.abc import Callable
+
+    from ._native import Errand
+    from ._snapshot import Snapshot
+
+    Start = Callable[[Table, Callable[[], object]], Errand]
 
 
 async def hold(request: Request, scoped: bool) -> Guard:
     if (running := task_of("asyncio")) is not None:
         task = number_of(running)
+        runtime: Asyncio | Trio = Asyncio(running)
         # A cancelled task keeps its traceback, and so this frame.
         del running
         guard = try_as_task(request, task, scoped)
     else:
         # Trio expects every await to be a point where a task can be cancelled and others can run.
-        _, task = async_runtime()
+        runtime, task = async_runtime()
         trio = sys.modules["trio.lowlevel"]
         await trio.checkpoint_if_cancelled()
         if (guard := try_as_task(request, task, scoped)) is not None:
             await trio.cancel_shielded_checkpoint()
     if guard is None:
-        runtime, _ = async_runtime()
         start = runtime.now()
         wait = queue(request, runtime.wake, "task", task, scoped)
         try:
@@ -59,35 +63,37 @@ def hold_in_greenlet(request: Request, scoped: bool) -> Guard | None:
         wait.abandon()
 
 
-class Entering:
-    """What `Request.__aenter__` returns. The request takes its place when this is awaited."""
-
-    __slots__ = ("_request",)
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-
-    def __await__(self) -> Generator[Any, None, Guard]:
-        return hold(self._request, True).__await__()
+async def await_errand(start: Start, table: Table) -> Snapshot:
+    runtime, _ = async_runtime()
+    errand = start(table, runtime.wake)
+    while (answer := errand.take()) is None:
+        await runtime.sleep(FOREVER)
+    return answer
 
 
-class Done:
-    """An awaitable that has its result already."""
+async def await_releases(table: Table) -> None:
+    """Waits, for a few seconds at most, until the table's releases have reached its store."""
+    if current_task() is None:
+        return
+    runtime, _ = async_runtime()
+    errand = start_flush(table, runtime.wake)
+    while errand.take() is None:
+        await runtime.sleep_shielded(FOREVER)
 
-    __slots__ = ("_result",)
 
-    def __init__(self, result: object = None) -> None:
-        self._result = result
-
-    def __await__(self) -> Generator[Any, None, object]:
-        yield from ()
-        return self._result
+def block_for_releases(table: Table) -> None:
+    if sys.is_finalizing():
+        return
+    runtime = Gevent() if Gevent.is_running() else Threads()
+    errand = start_flush(table, runtime.wake)
+    while errand.take() is None:
+        runtime.sleep(FOREVER)
 
 
 def watch_for_loss() -> tuple[Callable[[], object], Callable[[BaseException | None], bool]]:
     return async_runtime()[0].watch_for_loss()
 
 
-def enter_guard(guard: Guard) -> Done:
+async def enter_guard(guard: Guard) -> Guard:
     guard._watch_for_loss(watch_for_loss)
-    return Done(guard)
+    return guard
