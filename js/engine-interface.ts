@@ -63,6 +63,15 @@ export interface NativeEngine {
   isAnswered(id: number): boolean;
   /** Reports a hold's fence, and why it was lost if it was. */
   status(id: number): void;
+  /** Each returns an id. Its notice comes when the keys are known, or the releases are in the store. */
+  startSnapshot(table: number): number;
+  startFlush(table: number): number;
+  /** Whether one of those two is over. If it is, the report has its answer. */
+  finishErrand(id: number): boolean;
+  /** Blocks until the releases so far have reached the store, for a few seconds at most. */
+  flush(table: number): void;
+  /** Ends the helper of a table on a store. */
+  disconnect(table: number): void;
   /** Where the commands would lock. With no URL, that is the default lock directory. It may throw. */
   defaultPlace(): { url?: string; warnings: string[] };
   waitsForOtherThreads(table: number): boolean;
@@ -77,6 +86,7 @@ export const BLOCKS = 4;
 export const REENTRANT = 8;
 export const STEAL = 16;
 export const LABELLED = 32;
+export const AROUND = 64;
 
 /** After the last two, the report has the error or who is in the way. */
 export const Step = { granted: -1, failed: -2, warn: -3 } as const;

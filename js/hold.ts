@@ -1,3 +1,4 @@
+import { releases } from "./errand.js";
 import { LockLostError } from "./errors.js";
 import { emit } from "./events.js";
 import { requireStack } from "./generated/stack.js";
@@ -40,7 +41,7 @@ export class Hold implements Guard, Expecting {
   /** Until the engine has been told that the request is over. */
   live = true;
   /** Until it is granted or gives up. */
-  waiter: { onNews(): void } | undefined = undefined;
+  waiter: { onNews(): void; onIdle(): void } | undefined = undefined;
   /** When the wait began, and then the hold. Negative if events were off. */
   since = -1;
   loss: Loss | undefined = undefined;
@@ -96,7 +97,14 @@ export class Hold implements Guard, Expecting {
     emit(this, "released", performance.now() - this.since);
   }
 
+  /** Releases, and resolves once the release has reached the store. */
+  async releaseAndWait(): Promise<void> {
+    this.release();
+    if (!this.loss?.error) await releases(this.table);
+  }
+
   declare [Symbol.dispose]: () => void;
+  declare [Symbol.asyncDispose]: () => Promise<void>;
 
   /** Hands the request back, held or not. Returns whether that was still to do. */
   leave(): boolean {
@@ -172,6 +180,10 @@ export class Hold implements Guard, Expecting {
     }
   }
 
+  onIdle(): void {
+    this.waiter?.onIdle();
+  }
+
   onRevoked(): void {
     if (!this.isLosable) return;
     this.onStolen?.();
@@ -219,4 +231,7 @@ export class Hold implements Guard, Expecting {
 // Compilers use the registered symbol for `using` where the runtime has none of its own.
 for (const dispose of [Symbol.dispose, Symbol.for("Symbol.dispose")]) {
   if (dispose) Object.assign(Hold.prototype, { [dispose]: Hold.prototype.release });
+}
+for (const dispose of [Symbol.asyncDispose, Symbol.for("Symbol.asyncDispose")]) {
+  if (dispose) Object.assign(Hold.prototype, { [dispose]: Hold.prototype.releaseAndWait });
 }

@@ -11,12 +11,13 @@ import {
 } from "./check.js";
 import { firstProvider } from "./copies.js";
 import type { NativeEngine } from "./engine-interface.js";
+import { errand } from "./errand.js";
 import { LockBackendError, LockDirectoryError, NotLockedError } from "./errors.js";
 import { requireStack } from "./generated/stack.js";
 import { map } from "./map.js";
 import { callSiteOf, checkLockOptions, TRY_OPTIONS } from "./options.js";
 import { quoted, readError, snapshot } from "./report.js";
-import { tryRequest } from "./request.js";
+import { tryRequest, tryRequestAsync } from "./request.js";
 import { acquire, run, runSync } from "./run.js";
 import type { LazyRuntime } from "./runtime.js";
 import { stream } from "./stream.js";
@@ -173,6 +174,11 @@ export function createApi(runtime: LazyRuntime): Api {
       );
     }
 
+    async tryAcquireAsync(keys: api.Keys, options?: api.TryOptions): Promise<api.Guard | null> {
+      const checked = checkLockOptions(options, this.#callSite("tryAcquireAsync"), TRY_OPTIONS);
+      return tryRequestAsync(this.#table, checkKeys(keys), checked);
+    }
+
     // The signatures in `types.ts` give the results of these two their types.
     map<Item>(
       items: Iterable<Item>,
@@ -209,6 +215,16 @@ export function createApi(runtime: LazyRuntime): Api {
       const { id, runtime } = this.#table;
       runtime.engine.snapshot(id);
       return snapshot(runtime.engine.report());
+    }
+
+    async snapshotAsync(): Promise<api.KeyInfo[]> {
+      if (!this.#table.hasBackend) return this.snapshot();
+      return snapshot(await errand(this.#table, "startSnapshot"));
+    }
+
+    close(): void {
+      const { id, runtime } = this.#table;
+      runtime.engine.native?.disconnect(id);
     }
 
     #callSite(method: keyof api.Locks): string {

@@ -1,5 +1,6 @@
 import { BATCH_OPTIONS, Batch, type Body } from "./batch.js";
 import { checkFlag, checkFunction, checkOptions, wrongType } from "./check.js";
+import { releases } from "./errand.js";
 import type { Table } from "./table.js";
 import type { MapOptions } from "./types.js";
 
@@ -44,5 +45,6 @@ export async function map<Item>(
     return results;
   } finally {
     batch.close();
+    if (table.reach === "store") await releases(table);
   }
 }

@@ -18,6 +18,7 @@ type RawClaim = [
   pid: number,
   host: Text,
   callSite: Text,
+  job: Text,
 ];
 type RawKey = [key: string, holders: RawClaim[], waiters: RawClaim[]];
 type RawStep = [key: string, claim: RawClaim, holding: number];
@@ -30,9 +31,10 @@ type Report =
 
 const quote = JSON.stringify;
 
-function claim([label, limit, thread, age, pid, host, callSite]: RawClaim): Claim {
+function claim([label, limit, thread, age, pid, host, callSite, job]: RawClaim): Claim {
   const here = pid ? `process ${pid}` : thread === 0 ? "the main thread" : `worker ${thread}`;
-  const owner = host === null ? here : `${here} on ${quote(host)}`;
+  const place = host === null ? here : `${here} on ${quote(host)}`;
+  const owner = job === null ? place : `${place} (${quote(job).slice(1, -1)})`;
   const rare = { ...(host !== null && { host }), ...(callSite !== null && { callSite }) };
   return { label, limit: limit || null, owner, ageMs: age / 1000, pid: pid || null, ...rare };
 }
@@ -72,8 +74,13 @@ export function readKeys(json: string): KeyInfo[] {
 }
 
 export function snapshot(json: string): KeyInfo[] {
+  return asReport(readKeys(json));
+}
+
+/** Sorts the keys, and makes them print as a report. */
+export function asReport(keys: KeyInfo[]): KeyInfo[] {
   // As JavaScript sorts strings. The engine's order, by code point, differs only above U+D7FF.
-  const keys = readKeys(json).sort((a, b) => (a.key < b.key ? -1 : 1));
+  keys.sort((a, b) => (a.key < b.key ? -1 : 1));
   const value = (): string => inWords(keys, "\n  ", "\n") || "no key is held";
   return Object.defineProperty(keys, "toString", { value });
 }

@@ -1,7 +1,9 @@
 // The one way in to a table.
 
+import { holdsAround } from "./around.js";
 import {
   ABORTABLE,
+  AROUND,
   BLOCKS,
   LABELLED,
   QUIET,
@@ -49,6 +51,28 @@ export function tryRequest(table: Table, keys: string | string[], options: Optio
   }
 }
 
+/** Like `tryRequest`, but the event loop runs while a backend answers. */
+export async function tryRequestAsync(
+  table: Table,
+  keys: string | string[],
+  options: Options,
+): Promise<Hold | null> {
+  if (!table.hasBackend) return tryRequest(table, keys, options);
+  try {
+    return await granted(request(table, keys, { ...options, timeoutMs: 0 }));
+  } catch (error) {
+    if (error instanceof LockTimeoutError) return null;
+    throw error;
+  }
+}
+
+export async function granted(accepted: Hold | Wait): Promise<Hold> {
+  if (accepted instanceof Hold) return accepted;
+  await accepted.settled();
+  accepted.finish();
+  return accepted.hold;
+}
+
 export function blockOn(accepted: Hold | Wait): Hold {
   if (accepted instanceof Hold) return accepted;
   accepted.block();
@@ -66,7 +90,9 @@ function submit(
   const { runtime } = table;
   const { within, signal } = options;
   if (signal?.aborted) throw signal.reason;
-  const outer = within?.live ? [within, ...within.outer] : OUTERMOST;
+  let outer = OUTERMOST;
+  if (within?.live) outer = [within, ...within.outer];
+  else if (options.reentrant) outer = holdsAround();
   const isShort = typeof keys === "string" && keys.length <= SHORT_KEY;
   const isPlain = options.label === null && !options.callSite && options.leaseMs === Infinity;
   const taken =
@@ -112,6 +138,7 @@ function send(
   }
   let flags = mode;
   if (options.reentrant) flags |= REENTRANT;
+  if (!options.within?.live) flags |= AROUND;
   if (label !== null) flags |= LABELLED;
   // A signal cannot fire while the thread is blocked.
   if (options.signal && mode !== BLOCKS) flags |= ABORTABLE;

@@ -1,5 +1,6 @@
 // The forms of a request: scoped, blocking, and with a guard.
 
+import { runAround } from "./around.js";
 import { checkFunction, checkKeys } from "./check.js";
 import { BLOCKS } from "./engine-interface.js";
 import { Hold } from "./hold.js";
@@ -42,14 +43,31 @@ export function run<T>(
   }
 }
 
-function runHeld<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
+function start<T>(hold: Hold, body: (guard: Guard) => T): T {
+  return hold.options.reentrant ? runAround(hold, body) : body(hold);
+}
+
+/** A hold in a store waits for its body to stop, even if it is lost, and then for its release. */
+async function runInStore<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
+  let value: Awaited<T>;
   try {
-    const result = body(hold);
-    // A lease is for bodies that may never end. A hold in a store waits for its body to stop.
-    const racesLoss = hold.loss && !hold.table.hasBackend;
-    return (
-      racesLoss ? Promise.race([hold.loss?.promise as never, result]) : Promise.resolve(result)
-    ).then(
+    value = await start(hold, body);
+  } catch (error) {
+    await hold.releaseAndWait();
+    throw hold.loss?.error ?? error;
+  }
+  await hold.releaseAndWait();
+  if (hold.loss?.error) throw hold.loss.error;
+  return value;
+}
+
+function runHeld<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
+  if (hold.table.reach === "store") return runInStore(hold, body);
+  try {
+    const result = start(hold, body);
+    // A lease is for bodies that may never end.
+    const { loss } = hold;
+    return (loss ? Promise.race([loss.promise, result]) : Promise.resolve(result)).then(
       (value) => {
         hold.release();
         // News of a loss from another thread can come as late as the release.
@@ -111,6 +129,7 @@ export function runSync<T>(
     syncScope = outer;
     unreleased[unreleased.length] = hold;
     releaseAll();
+    if (table.reach === "store" && !hold.loss?.error) table.runtime.engine.native?.flush(table.id);
   }
   if (typeof (result as Partial<Promise<T>> | null)?.then === "function") throw returnsPromise();
   if (hold.loss?.error) throw hold.loss.error;

@@ -7,6 +7,8 @@ export interface Expecting {
   /** It was granted or, with a backend, something else has happened to it. */
   onNews(): void;
   onRevoked(): void;
+  /** The event loop has run out of work. */
+  onIdle?(): void;
 }
 
 /** One loaded engine, and the requests that it may have news for. */
@@ -18,12 +20,25 @@ export class Runtime {
   /** Closes a private table once nothing can reach it. Some sandboxes lack the means. */
   readonly tables: FinalizationRegistry<number> | undefined;
 
+  private isWatchingForIdle = false;
+
   constructor(readonly platform: Platform) {
     this.engine = platform.load(() => this.drain());
     this.wire = new Wire(this.engine);
     if (typeof FinalizationRegistry === "function") {
       this.tables = new FinalizationRegistry((table) => this.engine.close(table));
     }
+  }
+
+  /** From now on, a wait fails if the program would otherwise end without it. */
+  watchForIdle(): void {
+    if (this.isWatchingForIdle) return;
+    this.isWatchingForIdle = true;
+    this.platform.whenIdle?.(() => {
+      this.drain();
+      // Newest first, so that a wait that leaves does not let in one that is about to.
+      for (const request of [...this.expecting.values()].reverse()) request.onIdle?.();
+    });
   }
 
   drain(): void {

@@ -1,5 +1,6 @@
 import { BATCH_OPTIONS, Batch, type Body } from "./batch.js";
 import { checkOptions, wrongType } from "./check.js";
+import { releases } from "./errand.js";
 import type { Table } from "./table.js";
 import type { StreamOptions, StreamOutcome } from "./types.js";
 
@@ -64,6 +65,7 @@ export async function* stream<Item>(
     batch.fail(new Error("the stream was closed"));
     while (batch.isBusy) await change();
     batch.close();
+    if (table.reach === "store") await releases(table);
     // An async generator ends only after the read that it is in, which may be never.
     const closed = Promise.resolve(input?.return?.());
     if (isReading) closed.catch(() => {});

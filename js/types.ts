@@ -1,6 +1,7 @@
 declare global {
   interface SymbolConstructor {
     readonly dispose: unique symbol;
+    readonly asyncDispose: unique symbol;
   }
   // The DOM's types and Node's both add to this. A project may have neither.
   interface AbortSignal {}
@@ -24,6 +25,8 @@ export interface Guard {
   /** Releases the keys. A second call does nothing. */
   release(): void;
   [Symbol.dispose](): void;
+  /** Releases the keys, and resolves once the release has reached the store, if there is one. */
+  [Symbol.asyncDispose](): Promise<void>;
 }
 
 export interface TryOptions {
@@ -35,7 +38,10 @@ export interface TryOptions {
   label?: string | undefined;
   /** A hold that will not be released until this request is done. Deadlock detection needs it. */
   within?: Guard | undefined;
-  /** Enter at once where `within`, or a hold around it, has the key at least as strictly. */
+  /**
+   * Enter at once where `within`, or a hold around it, has the key at least as strictly. With
+   * `AsyncLocalStorage`, it also finds each `run` around it that says `reentrant`.
+   */
   reentrant?: boolean | undefined;
   /** After holding for this long, the keys are taken away as soon as anyone waits for them. */
   leaseMs?: number | undefined;
@@ -139,6 +145,8 @@ export interface Locks {
   acquire(keys: Keys, options?: LockOptions): Promise<Guard>;
   /** Holds `keys` if that needs no wait. */
   tryAcquire(keys: Keys, options?: TryOptions): Guard | null;
+  /** Like `tryAcquire`, but the event loop runs while other processes or tabs are asked. */
+  tryAcquireAsync(keys: Keys, options?: TryOptions): Promise<Guard | null>;
   /**
    * Runs `body` on each item under its key, and resolves to the results in input order. After a
    * failure it starts nothing new, waits for what is running, and rejects.
@@ -166,6 +174,13 @@ export interface Locks {
   locked(key: string): boolean;
   /** Every key that is held or waited for, sorted by key. As a string it is a report. */
   snapshot(): KeyInfo[];
+  /** Like `snapshot`, but the event loop runs while other processes or tabs are asked. */
+  snapshotAsync(): Promise<KeyInfo[]>;
+  /**
+   * Ends the helper and the session of a table on a store. Its holds are lost, and its next use
+   * connects again. Other tables have nothing to close.
+   */
+  close(): void;
 }
 
 export interface LocksConstructor {

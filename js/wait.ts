@@ -33,6 +33,7 @@ export class Wait {
     this.warnAfterMs = inListener() ? Infinity : table.settings.warnAfterMs;
     hold.waiter = this;
     table.runtime.expecting.set(id, hold);
+    table.runtime.watchForIdle();
     table.addWait(id);
   }
 
@@ -100,6 +101,18 @@ export class Wait {
     if (!this.queued) return;
     if (this.wake) this.setTimer(Math.min(due, this.warnAfterMs - this.waited()));
     this.onBusy?.();
+  }
+
+  /** The event loop has nothing left to do, so nobody can grant this wait. */
+  onIdle(): void {
+    const { keys, table, id } = this.hold;
+    const { engine } = table.runtime;
+    engine.step(id, 0, Infinity, 0);
+    const why = inOneLine(readKeys(engine.report()));
+    const message =
+      `deadlock: nothing is left to run that could free ${quoted(keys)}: ${why}. ` +
+      "If this request is inside a hold on its own key, pass reentrant to both";
+    this.fail(new DeadlockError(message, keys));
   }
 
   /** Gives up. A grant that the caller has not taken up yet passes on. */

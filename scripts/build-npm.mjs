@@ -94,5 +94,5 @@ cpSync("node_modules/fflate/LICENSE", "lib/LICENSE-fflate");
 cpSync("config/keylatch.schema.json", "lib/keylatch.schema.json");
 writeCommand("keylatch", "");
 writeCommand("keylatch-terraform", '"terraform"');
-for (const name of ["wasm", "web-locks", "cdktf", "aws-cdk", "index"]) wrapForImport(name);
+for (const name of ["wasm", "web-locks", "tabs", "cdktf", "aws-cdk", "index"]) wrapForImport(name);
 await checkBrowserSize();

@@ -7,7 +7,7 @@ import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const require = createRequire(import.meta.url);
-const BROWSER_BUDGET = 50_000;
+const BROWSER_BUDGET = 64_000;
 const COMMON = { bundle: true, target: "es2022", logLevel: "warning" };
 
 /** Each file of `lib/cjs`, and its source. Entries that share one share its tables and error classes. */
@@ -15,11 +15,13 @@ const COMMONJS = {
   index: "bindings-node/js/index",
   wasm: "bindings-node/js/wasm",
   "web-locks": "bindings-node/js/web-locks",
+  tabs: "bindings-node/js/tabs",
   cdktf: "bindings-node/js/cdktf",
   "aws-cdk": "bindings-node/js/aws-cdk",
   command: "bindings-node/js/command",
   browser: "bindings-wasm/js/browser/index",
   "browser-web-locks": "bindings-wasm/js/browser/web-locks",
+  "browser-tabs": "bindings-wasm/js/browser/tabs",
   "browser-runtime": "bindings-wasm/js/browser/runtime",
   "wasm-module": "bindings-wasm/js/inline",
   core: "js/index",
@@ -63,11 +65,12 @@ export async function bundleModules() {
       path,
       external: true,
     }));
+  const forEveryRuntime = ["browser", "edge", "workerd"].flatMap((kind) =>
+    ["index", "web-locks"].map((name) => `bindings-wasm/js/${kind}/${name}.ts`),
+  );
   await build({
     ...COMMON,
-    entryPoints: ["browser", "edge", "workerd"].flatMap((kind) =>
-      ["index", "web-locks"].map((name) => `bindings-wasm/js/${kind}/${name}.ts`),
-    ),
+    entryPoints: [...forEveryRuntime, "bindings-wasm/js/browser/tabs.ts"],
     outbase: ".",
     outdir: "lib/esm",
     chunkNames: "bindings-wasm/js/shared/[hash]",

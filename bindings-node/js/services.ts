@@ -12,7 +12,7 @@ function channel(): Channel {
 }
 
 /** What Node gives either engine. `copy` tells this engine from others in the process. */
-export function services(copy: string): Pick<Platform, "channel" | "warn" | "env" | "claimName"> {
+export function services(copy: string): Omit<Platform, "name" | "load"> {
   return {
     channel: {
       active: () => debugging || channel().hasSubscribers,
@@ -23,6 +23,11 @@ export function services(copy: string): Pick<Platform, "channel" | "warn" | "env
     },
     warn: (message) => process.emitWarning(message, "KeylatchWarning"),
     env: (name) => process.env[name],
+    newStorage: () => new (builtin("async_hooks").AsyncLocalStorage)(),
+    whenIdle(listener) {
+      // It runs after the program's own listeners, which may release what they hold.
+      process.on("beforeExit", () => queueMicrotask(listener));
+    },
     claimName(name) {
       const threads = builtin("worker_threads");
       const first = threads.getEnvironmentData(`keylatch ${name}`) ?? copy;

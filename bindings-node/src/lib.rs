@@ -173,6 +173,35 @@ impl Engine {
     }
 
     #[napi(catch_unwind)]
+    pub fn start_snapshot(&self, table: u32) -> f64 {
+        self.0.borrow_mut().client.start_snapshot(table)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn start_flush(&self, table: u32) -> f64 {
+        self.0.borrow_mut().client.start_flush(table)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn finish_errand(&self, id: f64) -> bool {
+        self.0.borrow_mut().client.finish_errand(id)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn flush(&self, table: u32) {
+        if let Some(table) = self.0.borrow().client.table(table) {
+            table.flush();
+        }
+    }
+
+    #[napi(catch_unwind)]
+    pub fn disconnect(&self, table: u32) {
+        if let Some(table) = self.0.borrow().client.table(table) {
+            table.close();
+        }
+    }
+
+    #[napi(catch_unwind)]
     pub fn status(&self, id: f64) {
         self.0.borrow_mut().client.status(id);
     }

@@ -10,16 +10,16 @@ test("import and require reach one copy", () => {
   assert.equal(required.Locks.named("one"), imported.Locks.named("one"));
 });
 
-test("the process exits when idle, or when only it could grant its own wait", () => {
+test("the process exits when idle, and a wait that nobody is left to grant fails first", () => {
   const { stdout } = script(`
     const { Locks } = require("keylatch");
     for (const locks of [new Locks(), Locks.named("idle")]) {
       locks.run("a", () => {}, { timeoutMs: 1e9 });
       locks.run("a", () => console.log("ran"), { timeoutMs: 1e9 });
       locks.acquire("b");
-      locks.acquire("b").then(() => console.log("impossible"));
+      locks.acquire("b").catch((error) => console.log(error.name));
     }`);
-  assert.equal(stdout, "ran\nran");
+  assert.equal(stdout, "ran\nran\nDeadlockError\nDeadlockError");
 });
 
 test("the process stays while another thread can grant its wait", () => {

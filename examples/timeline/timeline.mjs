@@ -1,8 +1,11 @@
-import { Locks } from "keylatch";
+import { acrossTabs } from "keylatch/tabs";
 
 const GROUPS = ["sg-web", "sg-api", "sg-db", "sg-cache"];
 const WORK_MS = [180, 260, 140, 220, 300];
 const [form, main, output] = ["form", "main", "output"].map((tag) => document.querySelector(tag));
+const locks = acrossTabs("timeline");
+/** Tells the other tabs to run as well, so that they can be seen to take turns. */
+const otherTabs = new BroadcastChannel("timeline");
 
 function element(parent, tag, className, text = "") {
   return parent.appendChild(
@@ -11,7 +14,6 @@ function element(parent, tag, className, text = "") {
 }
 
 async function run(way) {
-  const locks = new Locks();
   const rules = new Map(GROUPS.map((group) => [group, 0]));
   const start = performance.now();
   const elapsed = () => performance.now() - start;
@@ -66,9 +68,14 @@ async function run(way) {
 
 function restart(event) {
   event?.preventDefault();
+  otherTabs.postMessage(form.elements.way.value);
   run(form.elements.way.value);
 }
 
+otherTabs.addEventListener("message", ({ data: way }) => {
+  form.elements.way.value = way;
+  run(way);
+});
 form.addEventListener("change", restart);
 form.addEventListener("submit", restart);
 restart();

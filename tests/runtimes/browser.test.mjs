@@ -1,55 +1,25 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { readFile } from "node:fs/promises";
-import { createServer } from "node:http";
-import { extname, join } from "node:path";
 import { after, before, test } from "node:test";
 import { promisify } from "node:util";
-import { chromium } from "playwright-core";
 import { build } from "vite";
 import webpack from "webpack";
-import { fixture, passed, ROOT, scratch } from "./support.mjs";
+import { Browser } from "./browser.mjs";
+import { fixture, passed } from "./support.mjs";
 
-const TYPES = { ".html": "text/html", ".json": "application/json", ".css": "text/css" };
 const FIXTURES = "/tests/runtimes/fixtures";
-const bundles = scratch();
-let server;
-let browser;
-
-before(async () => {
-  server = createServer(async (request, response) => {
-    const { pathname, searchParams: query } = new URL(request.url, "http://127.0.0.1");
-    if (query.has("csp")) response.setHeader("content-security-policy", query.get("csp"));
-    response.setHeader("content-type", TYPES[extname(pathname) || ".html"] ?? "text/javascript");
-    const script = query.has("src")
-      ? `<script type="module" src="${query.get("src")}"></script>`
-      : "";
-    if (!extname(pathname)) return response.end(`<!doctype html>${script}`);
-    const file = pathname.startsWith("/bundles/")
-      ? join(bundles, pathname.slice(9))
-      : join(ROOT, pathname);
-    response.end(await readFile(file).catch(() => ""));
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  browser = await chromium.launch({
-    executablePath: process.env.CHROMIUM,
-    args: ["--disable-quic"],
-  });
-});
-
-after(async () => {
-  await browser?.close();
-  server.close();
-});
+const browser = new Browser();
+const { bundles } = browser;
+before(() => browser.start());
+after(() => browser.stop());
 
 /** Opens a page. `printed` is its first log line, or its first uncaught error. */
 async function open(path, query = {}) {
-  const page = await browser.newPage();
+  const page = await (await browser.newContext()).newPage();
   const printed = new Promise((resolve) => {
     page.on("console", (message) => message.type() === "log" && resolve(message.text()));
     page.on("pageerror", resolve);
   });
-  await page.goto(`http://127.0.0.1:${server.address().port}${path}?${new URLSearchParams(query)}`);
+  await page.goto(browser.url(`${path}?${new URLSearchParams(query)}`));
   return { page, printed };
 }
 

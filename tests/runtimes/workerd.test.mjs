@@ -1,55 +1,18 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
-import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { build } from "esbuild";
-import { fixture, passed, scratch } from "./support.mjs";
-
-const CONFIG = `using Workerd = import "/workerd/workerd.capnp";
-const config :Workerd.Config = (
-  services = [
-    (name = "main", worker = (
-      modules = [
-        (name = "worker.js", esModule = embed "worker.js"),
-        (name = "keylatch.wasm", wasm = embed "keylatch.wasm"),
-      ],
-      compatibilityDate = "2025-09-01",
-    )),
-    (name = "internet", network = (allow = [])),
-  ],
-  sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "main")],
-);`;
+import { fixture, passed, ROOT } from "./support.mjs";
+import { serve } from "./workerd.mjs";
 
 let workerd;
-let port;
 
 before(async () => {
-  const outdir = scratch();
-  // As wrangler bundles.
-  await build({
-    entryPoints: [fixture("worker.mjs")],
-    conditions: ["workerd", "worker", "browser"],
-    external: ["cloudflare:workers"],
-    loader: { ".wasm": "copy" },
-    assetNames: "[name]",
-    format: "esm",
-    bundle: true,
-    outdir,
-  });
-  writeFileSync(join(outdir, "config.capnp"), CONFIG);
-  const args = ["serve", join(outdir, "config.capnp"), "--control-fd=3"];
-  const stdio = ["ignore", "ignore", "ignore", "pipe"];
-  workerd = spawn(createRequire(import.meta.url)("workerd").default, args, { stdio });
-  port = JSON.parse(await once(workerd.stdio[3], "data")).port;
+  workerd = await serve(fixture("worker.mjs"));
 });
 
 after(() => workerd.kill("SIGKILL"));
 
 async function get(path, signal = AbortSignal.timeout(30_000)) {
-  const response = await fetch(`http://127.0.0.1:${port}/${path}`, { signal });
+  const response = await fetch(`http://127.0.0.1:${workerd.port}/${path}`, { signal });
   return response.ok ? response.json() : response.status;
 }
 
@@ -106,4 +69,20 @@ test("a live holder hears in its own request that it lost the key", async () => 
   await until("live", 1, 0);
   await get("open/live");
   assert.deepEqual([await get("run/live/next"), await holder], ["next", "LockLostError"]);
+});
+
+test("the example with a Durable Object keeps every rule", async () => {
+  const settings = `
+    durableObjectNamespaces = [(className = "Groups", uniqueKey = "groups")],
+    durableObjectStorage = (inMemory = void),
+    bindings = [(name = "GROUPS", durableObjectNamespace = "Groups")],`;
+  const example = await serve(`${ROOT}/examples/durable-object/worker.mjs`, settings);
+  try {
+    const url = `http://127.0.0.1:${example.port}/sg-1`;
+    const rules = Array.from({ length: 20 }, (_, number) => `rule-${number}`);
+    await Promise.all(rules.map((rule) => fetch(`${url}/${rule}`, { method: "POST" })));
+    assert.deepEqual((await (await fetch(url)).json()).sort(), rules.sort());
+  } finally {
+    example.kill("SIGKILL");
+  }
 });

@@ -17,8 +17,8 @@ export async function settle() {
   for (let turn = 0; turn < 20; turn++) await undefined;
 }
 
-/** A `sharedTable` has a backend, which answers in its own time. */
-export async function play({ Locks }, scenario, sharedTable) {
+/** A `sharedTable` has a backend, which answers in its own time. One across tabs has `untilListed`. */
+export async function play({ Locks }, scenario, sharedTable, { untilListed } = {}) {
   const locks = sharedTable ?? new Locks({ maxWaiters: scenario.maxWaiters });
   const requests = new Map();
   for (const step of scenario.steps) {
@@ -28,7 +28,7 @@ export async function play({ Locks }, scenario, sharedTable) {
       const options = { label, shared: step.shared, limit: step.limit };
       const ask = async () =>
         step.try
-          ? locks.tryAcquire(step.keys, options)
+          ? locks[sharedTable ? "tryAcquireAsync" : "tryAcquire"](step.keys, options)
           : locks.acquire(step.keys, {
               ...options,
               timeoutMs: step.timeoutMs,
@@ -52,14 +52,16 @@ export async function play({ Locks }, scenario, sharedTable) {
     }
     if (step.timesOut) same((await requests.get(step.timesOut).done).failure, "timeout");
     await settle();
+    await untilListed?.();
     if (step.expect) {
-      const holders = sharedTable?.snapshot().flatMap((entry) => entry.holders) ?? [];
+      const holders = (await sharedTable?.snapshotAsync())?.flatMap((entry) => entry.holders) ?? [];
       for (const { label } of holders) await requests.get(label).done;
-      const table = locks.snapshot().map(({ key, holders, waiters }) => {
+      const snapshot = sharedTable ? await locks.snapshotAsync() : locks.snapshot();
+      const table = snapshot.map(({ key, holders, waiters }) => {
         const [holding, waiting] = [holders, waiters].map((claims) => claims.map((c) => c.label));
         for (const name of holding) same(requests.get(name).guard.keys.includes(key), true);
         for (const name of waiting) same(requests.get(name).guard, undefined);
-        same(locks.locked(key), holding.length > 0);
+        if (!untilListed) same(locks.locked(key), holding.length > 0);
         return [key, [...holding, "|", ...waiting].join(" ")];
       });
       same(
@@ -68,5 +70,5 @@ export async function play({ Locks }, scenario, sharedTable) {
       );
     }
   }
-  same(locks.snapshot(), []);
+  same(await locks.snapshotAsync(), []);
 }

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use keylatch::Owner;
 use keylatch::raw::{
-    AcquireError, Acquisition, Actor, Callback, HoldOptions, IdMap, Progress, Revoked, Step, Table,
-    Ticket, Timers, WaitOptions, Wakeups, take,
+    AcquireError, Acquisition, Actor, Callback, Errand, HoldOptions, IdMap, Progress, Revoked,
+    Step, Table, Ticket, Timers, WaitOptions, Wakeups, take,
 };
 use slab::Slab;
 
 use crate::inbox::{self, Inbox, Notice, Waker};
 use crate::json::{Json, THREAD_BIT};
-use crate::wire::{self, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
+use crate::wire::{self, AROUND, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
 
 pub struct Client {
     thread: Actor,
@@ -24,6 +24,8 @@ pub struct Client {
     tickets: IdMap<u64, (u32, Ticket)>,
     /// Request ids are never used twice in a process, so late news cannot reach the wrong request.
     ids: Range<u64>,
+    /// The snapshots and flushes that are under way. Their ids are from the same range.
+    errands: IdMap<u64, Errand>,
     notices: VecDeque<Notice>,
     inbox: Arc<Inbox>,
     report: Json,
@@ -32,8 +34,16 @@ pub struct Client {
 impl Client {
     pub fn new(thread_id: u32, waker: Option<Waker>) -> Self {
         let thread = Actor::new(THREAD_BIT | u64::from(thread_id)).unwrap_or(Actor::MAX);
-        let (tables, tickets, notices, report) = Default::default();
-        Self { thread, tables, tickets, ids: 0..0, notices, inbox: Inbox::new(waker), report }
+        Self {
+            thread,
+            tables: Slab::new(),
+            tickets: IdMap::default(),
+            ids: 0..0,
+            errands: IdMap::default(),
+            notices: VecDeque::new(),
+            inbox: Inbox::new(waker),
+            report: Json::default(),
+        }
     }
 
     pub fn open(&mut self, table: Arc<Table>) -> u32 {
@@ -101,7 +111,13 @@ impl Client {
         }
         let (thread, callback) =
             ([self.thread], &Callback { target: self.inbox.clone(), token: id });
-        let suspends = if options.has(BLOCKS) { &thread[..] } else { &within };
+        let suspends: &[Actor] = if options.has(BLOCKS) {
+            &thread[..]
+        } else if options.has(AROUND) {
+            &[]
+        } else {
+            &within[..]
+        };
         match core.acquire(
             &keys,
             &hold,
@@ -211,6 +227,40 @@ impl Client {
             Ok(keys) => self.report.keys(&keys),
             Err(error) => self.report.error(&AcquireError::Backend(error)),
         }
+    }
+
+    /// Asks for every key. Returns an id, whose notice comes when the answer is there.
+    pub fn start_snapshot(&mut self, table: u32) -> f64 {
+        self.start_errand(table, Table::start_snapshot)
+    }
+
+    /// Returns an id, whose notice comes when the releases so far have reached the store.
+    pub fn start_flush(&mut self, table: u32) -> f64 {
+        self.start_errand(table, Table::start_flush)
+    }
+
+    /// Whether a snapshot or a flush is over. If it is, its answer is reported.
+    pub fn finish_errand(&mut self, id: f64) -> bool {
+        match self.errands.get(&(id as u64)).and_then(Errand::take) {
+            None => return false,
+            Some(Ok(keys)) => self.report.keys(&keys),
+            Some(Err(error)) => self.report.error(&AcquireError::Backend(error)),
+        }
+        take(&mut self.errands, &(id as u64));
+        true
+    }
+
+    pub fn table(&self, table: u32) -> Option<&Table> {
+        self.tables.get(table as usize).map(Arc::as_ref)
+    }
+
+    fn start_errand(&mut self, table: u32, start: fn(&Table, Callback) -> Errand) -> f64 {
+        let (id, _) = self.next_request();
+        if let Some(core) = self.tables.get(table as usize) {
+            self.errands
+                .insert(id, start(core, Callback { target: self.inbox.clone(), token: id }));
+        }
+        id as f64
     }
 
     /// Reports a hold's fence, and whether its backend has lost it.

@@ -79,7 +79,7 @@ impl Json {
         self.string(Some(kind.as_bytes()));
     }
 
-    /// `[label, limit or 0, thread, age in microseconds, process or 0, host, call site]`
+    /// `[label, limit or 0, thread, age in microseconds, process or 0, host, call site, job]`
     fn claim(&mut self, claim: &ClaimInfo) {
         self.raw("[");
         self.string(claim.label_bytes());
@@ -89,6 +89,7 @@ impl Json {
         self.number(claim.pid.unwrap_or(0).into());
         self.string(claim.host().map(str::as_bytes));
         self.string(claim.call_site_bytes());
+        self.string(claim.job().map(str::as_bytes));
         self.close();
     }
 

@@ -22,6 +22,8 @@ pub const BLOCKS: u32 = 4;
 pub const REENTRANT: u32 = 8;
 pub const STEAL: u32 = 16;
 const LABELLED: u32 = 32;
+/// The holds that it is within were found around it, and may not be waiting for it.
+pub const AROUND: u32 = 64;
 
 impl Options {
     pub(crate) fn has(self, flag: u32) -> bool {
