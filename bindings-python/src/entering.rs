@@ -53,6 +53,11 @@ impl Entering {
             None => Ok(None),
         }
     }
+
+    /// For code that drives an awaitable by hand, as it would a generator.
+    fn send(&self, _value: &Bound<PyAny>) -> PyResult<Option<()>> {
+        self.__next__()
+    }
 }
 
 /// Two tables that say which task is running with no call into Python.
