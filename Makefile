@@ -16,7 +16,7 @@ LINKER := $(if $(filter Linux-x86_64,$(shell uname)-$(shell uname -m)),.tools/ol
 CHECK_GLIBC := $(if $(filter Linux,$(shell uname)),scripts/check-glibc.sh,true)
 
 TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest terragrunt \
-	more-providers)
+	more-providers aws-provider)
 TESTS_JS := tests/node_modules/keylatch/.ready
 EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
@@ -102,7 +102,7 @@ demo:
 demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.complete
 	@:
 
-test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS) build/first-release/ready
+test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS)
 	node --test tests/cdktf/*.test.mjs
 	$(BIN)/pytest tests/e2e
 
@@ -129,8 +129,11 @@ api: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/python tests/packages/surface.py
 
 # Rewrites the pages that are made from the source.
+check-rules: $(patsubst %,.tools/%/.complete,terraform rule-providers aws-provider more-providers) $(VENV)/keylatch
+	$(BIN)/python scripts/check_rules.py
+
 docs:
-	WRITE_DOCS=1 cargo test --package keylatch-config --test files page
+	WRITE_DOCS=1 cargo test --package keylatch-config --test pages
 
 dist: build/wheel/ready build/npm/ready
 	rm -rf dist && mkdir -p dist
@@ -168,10 +171,6 @@ lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready | $(LINKER)
 build/npm/ready: lib/index.mjs README.md
 	rm -rf $(@D) && mkdir -p $(@D)
 	npm pack --ignore-scripts --silent --pack-destination $(@D)
-	touch $@
-
-build/first-release/ready:
-	sh scripts/build-first-release.sh
 	touch $@
 
 build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)

@@ -41,6 +41,10 @@ case $name in
   terragrunt) from_conda --no-deps terragrunt=1.0.6 ;;
   more-providers) from_conda --no-deps terraform-provider-postgresql=1.26.0 terraform-provider-local=2.9.0 ;;
   aws-provider) from_conda terraform-provider-aws=5.100.0 ;;
+  rule-providers)
+    from_conda --no-deps terraform-provider-azurerm=4.74.0 terraform-provider-azuread=3.8.0 \
+      terraform-provider-google=7.33.0 terraform-provider-github=5.45.0
+    ;;
   minio) from_conda minio-server ;;
   redis) from_conda redis-server ;;
   rust-cross) from_conda rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0 rust-std-x86_64-pc-windows-msvc=1.96.0 ;;

@@ -15,7 +15,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         # The tests build the first release, to run it beside this one.
-        with: { fetch-depth: 0 }
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: actions/setup-node@v4

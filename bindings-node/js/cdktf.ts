@@ -19,6 +19,8 @@ export type Rule =
       enabled?: boolean;
       match?: string;
       where?: Readonly<Record<string, string>>;
+      as?: string;
+      ignore_case?: boolean;
       sensitive?: boolean;
     }
   /** Switches off the rule for a type. */

@@ -39,6 +39,9 @@ pub enum Command {
         after_help = "Example:\n  terraform show -json saved.plan >plan.json && keylatch explain plan.json"
     )]
     Explain(Explain),
+    /// Show the rules in force in this folder, and where each comes from
+    #[command(after_help = "Example:\n  keylatch rules --json")]
+    Rules(ListRules),
     /// Show or trim the provider store of keylatch-terraform
     #[command(after_help = "Example:\n  keylatch cache prune")]
     Cache(Cache),
@@ -107,7 +110,7 @@ pub struct Unlock {
 
 #[derive(Args)]
 pub struct Order {
-    /// A stack in Terraform's JSON syntax, a CloudFormation template in JSON, or a cdktf.out folder
+    /// A stack in Terraform's JSON syntax, a CloudFormation template, or a cdktf.out folder
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     /// A JSON list of rules, added to the built-in ones
@@ -132,15 +135,22 @@ pub struct Order {
 
 #[derive(Args)]
 pub struct Explain {
-    /// The output of terraform show -json
+    /// The output of terraform show -json, or - for standard input
     #[arg(value_name = "PLAN.json")]
     pub plan: PathBuf,
     /// The rules [default: those that an apply in this folder would use]
     #[arg(long, value_name = "FILE")]
     pub rules: Option<PathBuf>,
-    /// Exit with 1 if there is a warning, such as a rule that matches nothing
+    /// Exit with 1 if there is a warning, such as a rule of this folder that matches nothing
     #[arg(long)]
     pub strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ListRules {
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -1,8 +1,10 @@
-//! `keylatch explain`.
+//! `keylatch explain`: which changes of a plan will share which key.
+
+use std::path::Path;
 
 use keylatch_config::Config;
-use keylatch_config::text::{ReadError, read_text};
-use keylatch_terraform::plan::explain;
+use keylatch_config::text::{ReadError, read_stream, read_text};
+use keylatch_terraform::plan::{Explanation, explain};
 use keylatch_terraform::stack::Stack;
 
 use crate::args::Explain;
@@ -10,55 +12,81 @@ use crate::locks::config_here;
 use crate::output::{FAILED, Failure, note, print};
 
 pub fn main(args: &Explain) -> Result<i32, Failure> {
-    let rules = match &args.rules {
-        Some(path) => Config::from_file(path)?.rules(Default::default())?,
-        None => {
-            let carried = Stack::root_in(".".as_ref()).carried_rules()?;
-            config_here()?.rules(carried.unwrap_or_default())?
-        }
+    let rules = if let Some(path) = &args.rules {
+        Config::from_file(path)?.rules(Default::default())?
+    } else {
+        let carried = Stack::root_in(".".as_ref()).carried_rules()?;
+        config_here()?.rules(carried.unwrap_or_default())?
     };
-    let text = read_text(&args.plan).map_err(|why| match why {
-        ReadError::NotUtf8(..) => {
-            format!("{why}. A saved plan is turned into JSON by: terraform show -json PLAN")
-        }
-        _ => why.to_string(),
-    })?;
+    let text = read_plan(&args.plan)?;
     let explanation = explain(&text, &rules).map_err(|why| format!("{:?}: {why}", args.plan))?;
 
     if args.json {
         print(serde_json::to_string_pretty(&explanation)?)?;
     } else {
-        let list = |heading: String, resources: &[String]| {
-            print(
-                resources
-                    .iter()
-                    .fold(heading, |text, resource| format!("{text}\n  {}", printable(resource))),
-            )
-        };
-        for (key, sharers) in &explanation.keys {
-            list(format!("{key:?}, {} at a time", sharers.limit), &sharers.resources)?;
-        }
-        if !explanation.unknown.is_empty() {
-            list("a key that is known only at apply".into(), &explanation.unknown)?;
-        } else if explanation.keys.is_empty() {
-            print("no change in this plan takes a key")?;
-        }
+        print_keys(&explanation)?;
     }
-    explanation
-        .warnings
-        .iter()
-        .for_each(|warning| note(format_args!("warning: {}", printable(warning))));
-    explanation.errors.iter().for_each(|error| note(printable(&error.to_string())));
-    Ok(if explanation.errors.is_empty() {
-        i32::from(args.strict && !explanation.warnings.is_empty())
-    } else {
-        FAILED
-    })
+    for name in &explanation.unused_shared_rules {
+        note(format_args!("the shared rule for {name:?} matches no resource of this stack"));
+    }
+    for warning in &explanation.warnings {
+        note(format_args!("warning: {}", printable(warning)));
+    }
+    for error in &explanation.errors {
+        note(printable(&error.to_string()));
+    }
+    if !explanation.errors.is_empty() {
+        return Ok(FAILED);
+    }
+    Ok(i32::from(args.strict && !explanation.warnings.is_empty()))
+}
+
+fn read_plan(path: &Path) -> Result<String, Failure> {
+    let text =
+        if path == Path::new("-") { read_stream(std::io::stdin(), path) } else { read_text(path) };
+    let Err(ReadError::NotUtf8(_, error)) = &text else {
+        return Ok(text?);
+    };
+    let cause = match error.as_bytes() {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            "is in UTF-16, which > writes in Windows PowerShell; save it as UTF-8"
+        }
+        [b'P', b'K', ..] => "is a saved plan, which is binary; use: terraform show -json PLAN",
+        _ => "is not UTF-8 text; use the output of: terraform show -json PLAN",
+    };
+    Err(format!("{path:?} {cause}").into())
+}
+
+fn print_keys(explanation: &Explanation) -> Result<(), Failure> {
+    for (key, sharers) in &explanation.keys {
+        print(format_args!("{key:?}, {} at a time", sharers.limit))?;
+        print_resources(&sharers.resources)?;
+    }
+    if !explanation.unknown.is_empty() {
+        print("a key that is known only at apply")?;
+        print_resources(&explanation.unknown)?;
+    } else if explanation.keys.is_empty() {
+        print("no change in this plan takes a key")?;
+    }
+    Ok(())
+}
+
+fn print_resources(addresses: &[String]) -> Result<(), Failure> {
+    for address in addresses {
+        print(format_args!("  {}", printable(address)))?;
+    }
+    Ok(())
 }
 
 /// An address has quotes of its own, so only control characters are escaped.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
+    let mut shown = String::new();
+    for letter in text.chars() {
+        if letter.is_control() {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
 }

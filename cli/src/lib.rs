@@ -13,6 +13,7 @@ mod cache;
 mod explain;
 mod internal;
 mod order;
+mod rules;
 mod run;
 mod status;
 mod terraform;
@@ -59,6 +60,7 @@ fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
         Command::Unlock(args) => unlock::main(&args),
         Command::Order(args) => order::main(&args),
         Command::Explain(args) => explain::main(&args),
+        Command::Rules(args) => rules::main(&args),
         Command::Cache(args) => cache::main(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

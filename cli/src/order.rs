@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use keylatch_config::Config;
 use keylatch_config::text::read_text;
-use keylatch_order::cloudformation::{self, Template, is_template};
+use keylatch_order::cloudformation::{self, Template, Yaml, is_template};
 use keylatch_order::terraform::{self, Document, Folder, Options};
 use keylatch_order::{Chain, Diagnostic, Json, Ordering, Rules};
 use serde_json::{Value, json};
@@ -95,37 +95,69 @@ fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, String> {
     })
 }
 
-fn order(
-    file: &Path,
-    rules: &Rules,
-    allow_deferred_reads: bool,
-) -> Result<Result<Ordered, Vec<Diagnostic>>, String> {
-    let whole = read_text(file).map_err(|error| error.to_string())?;
+/// The ordered file, or all that stands in the way of that.
+type Outcome = Result<Ordered, Vec<Diagnostic>>;
+
+fn order(file: &Path, rules: &Rules, allow_deferred_reads: bool) -> Result<Outcome, Failure> {
+    let whole = read_text(file)?;
     let text = whole.strip_prefix(BOM).unwrap_or(&whole);
-    let json = Json::parse(text).map_err(|error| match file.extension().and_then(|end| end.to_str()) {
-        Some("tf" | "tofu") => format!("{file:?} is in HCL; keylatch order reads only Terraform's JSON syntax. For HCL, lock at apply with keylatch.json"),
-        Some("yaml" | "yml") => format!("{file:?} is in YAML; keylatch order reads CloudFormation only in JSON"),
-        _ => blame(file, &error),
-    })?;
-    let ordered = |ordering, unused, rewritten: String| {
-        let rewritten =
-            (rewritten != text).then(|| [&whole[..whole.len() - text.len()], &rewritten].concat());
-        Ordered { file: file.into(), ordering, unused, rewritten }
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_yaml = match extension.to_str() {
+        Some("tf" | "tofu") => {
+            let advice = "For HCL, lock at apply with keylatch.json";
+            let why = "is in HCL; keylatch order reads only Terraform's JSON syntax";
+            return Err(format!("{file:?} {why}. {advice}").into());
+        }
+        Some("yaml" | "yml") => true,
+        Some("json") => false,
+        _ => !text.trim_start().starts_with('{'),
     };
+    let outcome = if is_yaml {
+        order_yaml(file, text, rules)
+    } else {
+        order_json(file, text, rules, allow_deferred_reads)
+    };
+    Ok(outcome.map(|mut ordered| {
+        let mark = &whole[..whole.len() - text.len()];
+        let changed = ordered.rewritten.filter(|rewritten| rewritten != text);
+        ordered.rewritten = changed.map(|rewritten| format!("{mark}{rewritten}"));
+        ordered
+    }))
+}
+
+fn order_yaml(file: &Path, text: &str, rules: &Rules) -> Outcome {
+    let yaml = Yaml::parse(text)?;
+    let json = Json::parse(&yaml.as_json)?;
+    if !is_template(&json) {
+        return Err(Diagnostic::new(
+            "",
+            "it is no CloudFormation template, as it has no Resources",
+        )
+        .into());
+    }
+    let template = Template::read(&json)?;
+    let ordering = cloudformation::order(&template, rules)?;
+    let rewritten = Some(yaml.rewrite(&template, &ordering)?);
+    let unused = cloudformation::unused_rules(&template, rules);
+    Ok(Ordered { file: file.into(), ordering, unused, rewritten })
+}
+
+fn order_json(file: &Path, text: &str, rules: &Rules, allow_deferred_reads: bool) -> Outcome {
+    let json = Json::parse(text)?;
     if is_template(&json) {
-        let template = Template::read(&json).map_err(|error| blame(file, &error))?;
-        return Ok(cloudformation::order(&template, rules).map(|ordering| {
-            let rewritten = cloudformation::rewrite(&template, &ordering);
-            ordered(ordering, cloudformation::unused_rules(&template, rules), rewritten)
-        }));
+        let template = Template::read(&json)?;
+        let ordering = cloudformation::order(&template, rules)?;
+        let rewritten = Some(cloudformation::rewrite(&template, &ordering));
+        let unused = cloudformation::unused_rules(&template, rules);
+        return Ok(Ordered { file: file.into(), ordering, unused, rewritten });
     }
     let options = Options { folder: Folder::beside(file), allow_deferred_reads };
     let siblings = options.folder.parse();
-    let document = Document::read(&json, &siblings).map_err(|error| blame(file, &error))?;
-    Ok(terraform::order(&document, rules, &options).map(|ordering| {
-        let rewritten = terraform::rewrite(&document, &ordering);
-        ordered(ordering, terraform::unused_rules(&[&document], rules), rewritten)
-    }))
+    let document = Document::read(&json, &siblings)?;
+    let ordering = terraform::order(&document, rules, &options)?;
+    let rewritten = Some(terraform::rewrite(&document, &ordering));
+    let unused = terraform::unused_rules(&[&document], rules);
+    Ok(Ordered { file: file.into(), ordering, unused, rewritten })
 }
 
 /// Each file was ordered without the edges that another is about to get, and together they could make a cycle.

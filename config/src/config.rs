@@ -53,7 +53,15 @@ impl Config {
 
     /// The rules in force for a stack that carries `carried`.
     pub fn rules(&self, carried: RuleList) -> Result<Rules, Error> {
-        Rules::new(self.files.iter().map(|file| file.rules.clone()).collect(), carried)
+        let mut lists = Vec::new();
+        for file in &self.files {
+            let mut list = file.rules.clone();
+            for rule in &mut list.rules {
+                rule.file = Some(file.path.clone());
+            }
+            lists.push(list);
+        }
+        Rules::new(lists, carried)
     }
 
     /// Where to lock when no flag says so.

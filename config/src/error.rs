@@ -67,6 +67,13 @@ pub enum RuleError {
     BadMatch,
     #[error("match needs a group, in parentheses, around the part that is the key")]
     MatchWithoutGroup,
+    #[error("as must be the text of the key, such as \"vnet/{{1}}/{{2}}\"")]
+    BadTemplate,
+    #[error(
+        "as has {{{gap}}}, but the number of values is {value_count}; they count from {{1}}, and are the \
+        groups of match or else the paths of key"
+    )]
+    NoSuchValue { gap: usize, value_count: usize },
     #[error("where must be an object of attribute paths and regular expressions")]
     BadWhere,
     #[error(transparent)]

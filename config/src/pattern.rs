@@ -51,14 +51,14 @@ impl Pattern {
         self.any_case.is_match(text)
     }
 
-    pub(crate) fn has_group(&self) -> bool {
-        self.exact.captures_len() > 1
+    pub(crate) fn group_count(&self) -> usize {
+        self.exact.captures_len() - 1
     }
 
-    /// The part of `text` that the first group matches.
-    pub(crate) fn first_group<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let groups = self.regex_for(text).captures(text)?;
-        Some(groups.get(1)?.as_str())
+    /// What each group matches, if `text` matches at all. A group may take no part in the match.
+    pub(crate) fn groups<'a>(&self, text: &'a str) -> Option<Vec<Option<&'a str>>> {
+        let captures = self.regex_for(text).captures(text)?;
+        Some(captures.iter().skip(1).map(|group| Some(group?.as_str())).collect())
     }
 
     fn regex_for(&self, text: &str) -> &Regex {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::str::Utf8Error;
+use std::string::FromUtf8Error;
 
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde_json::Value;
@@ -35,7 +35,7 @@ pub enum ReadError {
     #[error("{0:?} is over {most} MiB; split it", most = MOST_BYTES >> 20)]
     TooBig(PathBuf),
     #[error("{0:?} is not UTF-8 ({1}); save it as UTF-8")]
-    NotUtf8(PathBuf, Utf8Error),
+    NotUtf8(PathBuf, FromUtf8Error),
 }
 
 /// A file's text, with any byte-order mark still on it.
@@ -45,13 +45,18 @@ pub fn read_text(path: &Path) -> Result<String, ReadError> {
     if file.metadata().is_ok_and(|found| found.len() > MOST_BYTES) {
         return Err(ReadError::TooBig(path.into()));
     }
-    // A pipe has no length to check beforehand.
+    read_stream(file, path)
+}
+
+/// The text of a pipe or an open file. `path` is what to call it in a message.
+pub fn read_stream(stream: impl Read, path: &Path) -> Result<String, ReadError> {
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    let read = stream.take(MOST_BYTES + 1).read_to_end(&mut bytes);
+    read.map_err(|error| ReadError::Unreadable(path.into(), error))?;
     if bytes.len() as u64 > MOST_BYTES {
         return Err(ReadError::TooBig(path.into()));
     }
-    String::from_utf8(bytes).map_err(|error| ReadError::NotUtf8(path.into(), error.utf8_error()))
+    String::from_utf8(bytes).map_err(|error| ReadError::NotUtf8(path.into(), error))
 }
 
 /// A place at which text stops being JSON.

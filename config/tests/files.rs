@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keylatch_config::{Config, File, Rules, variables};
+use keylatch_config::{Config, File, Rules};
 use serde_json::Value;
 
 /// Writes each file below a new folder, which is a root so that no real file counts.
@@ -34,7 +34,7 @@ fn rules_of(nearer: &str, farther: &str) -> Rules {
 }
 
 fn keys_for(rules: &Rules, type_name: &str) -> Vec<String> {
-    rules.at_apply(type_name).flat_map(|rule| rule.key.clone()).collect()
+    rules.for_type(type_name).iter().flat_map(|rule| rule.key.clone()).collect()
 }
 
 #[test]
@@ -111,23 +111,4 @@ fn the_json_schema_has_exactly_the_fields_that_the_parser_knows() {
         let described = schema["definitions"][definition]["properties"].as_object().unwrap();
         assert_eq!(Vec::from_iter(described.keys()), known);
     }
-}
-
-/// `make docs` rewrites the page.
-#[test]
-fn the_page_of_variables_is_up_to_date() {
-    let table = |variables: &[variables::Variable]| {
-        let rows = variables.iter().map(|each| format!("| `{}` | {} |\n", each.name, each.meaning));
-        format!("| Variable | Meaning |\n|---|---|\n{}", rows.collect::<String>())
-    };
-    let page = format!(
-        "# Environment variables\n\n## Set by you\n\n{}\n## Set by keylatch\n\n{}",
-        table(&variables::SET_BY_USERS),
-        table(&variables::SET_BY_KEYLATCH)
-    );
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/variables.md");
-    if std::env::var_os("WRITE_DOCS").is_some() {
-        fs::write(&path, &page).unwrap();
-    }
-    assert_eq!(fs::read_to_string(path).unwrap().replace("\r\n", "\n"), page);
 }

@@ -110,7 +110,7 @@ fn the_pinned_rules_file_opens_however_it_was_saved() {
         let rules = parse(&text);
         assert!(
             rules.is_unordered("aws_route.legacy")
-                && rules.at_apply("google_org_policy_policy").next().is_none()
+                && rules.for_type("google_org_policy_policy").is_empty()
         );
         let claims = rules.claims(
             "example_file",
@@ -143,4 +143,92 @@ fn each_mistake_in_a_rules_file_is_named() {
         let error = File::parse(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
     }
+}
+
+#[test]
+fn as_and_ignore_case_shape_a_key() {
+    let planned = json!({ "group": "Web", "name": "{1}/A", "id": "/Subscriptions/S/Nets/N1", "arn": "arn:Fn" });
+    let cases = [
+        (json!({ "key": ["group", "name"], "as": "{2} in {1}" }), "{1}/A in Web"),
+        (json!({ "key": "group", "as": "{x}{{1}}", "ignore_case": true }), "{x}{web}"),
+        (json!({ "key": "id", "match": "/(\\w+)/Nets/(\\w+)(/x)?", "as": "{2}@{1}{3}" }), "n1@s"),
+        (json!({ "key": "arn", "match": ":(Fn)", "ignore_case": true }), "fn"),
+        (json!({ "key": [], "as": "Fixed" }), "Fixed"),
+    ];
+    for (mut rule, expected) in cases {
+        rule["type"] = json!("a_b");
+        assert_eq!(keys(json!([rule]), "a_b", planned.clone()).unwrap(), [expected]);
+    }
+    for (template, why) in
+        [(json!("{2}"), "as has {2}"), (json!("{0}"), "as has {0}"), (json!(1), "as must")]
+    {
+        let text = json!([{ "type": "a_b", "key": "name", "as": template }]).to_string();
+        assert!(File::parse(&text).unwrap_err().to_string().contains(why));
+    }
+}
+
+#[test]
+fn siblings_name_their_parent_in_one_way() {
+    let subnet = "/subscriptions/S/resourceGroups/Web/providers/Microsoft.Network/virtualNetworks/Main/subnets/a";
+    let link =
+        |name| format!("https://www.googleapis.com/compute/v1/projects/p/global/networks/{name}");
+    let [a, b] = ["projects/p/global/networks/a", "projects/p/global/networks/b"];
+    let cases = [
+        (
+            "azurerm_subnet",
+            json!({ "resource_group_name": "WEB", "virtual_network_name": "main" }),
+            vec!["vnet/web/main"],
+        ),
+        (
+            "azurerm_subnet_route_table_association",
+            json!({ "subnet_id": subnet }),
+            vec!["vnet/web/main"],
+        ),
+        (
+            "google_compute_network_peering",
+            json!({ "network": link("a"), "peer_network": b }),
+            vec![a, b],
+        ),
+        ("google_compute_route", json!({ "project": "p", "network": "a" }), vec![a]),
+        ("google_compute_route", json!({ "project": "other", "network": link("a") }), vec![a]),
+        (
+            "google_compute_router_nat",
+            json!({ "project": "p", "region": "?", "router": "r" }),
+            vec!["cloud-router/p//r"],
+        ),
+        (
+            "azuread_application_password",
+            json!({ "application_id": "/applications/AB" }),
+            vec!["entra-application/ab"],
+        ),
+        (
+            "azurerm_federated_identity_credential",
+            json!({ "parent_id": "?", "user_assigned_identity_id": "i" }),
+            vec!["i"],
+        ),
+        ("aws_security_group", json!({ "id": "sg-1" }), vec!["sg-1"]),
+        ("postgresql_role", json!({}), vec!["postgresql-roles"]),
+        // A parent that is being made has no rival, and must not wait for others of its type.
+        ("aws_security_group", json!({ "id": "?" }), vec![]),
+        ("google_sql_database_instance", json!({ "project": "p", "name": "?" }), vec![]),
+    ];
+    for (type_name, planned, expected) in cases {
+        assert_eq!(keys(json!([]), type_name, planned).unwrap(), expected, "{type_name}");
+    }
+}
+
+#[test]
+fn every_built_in_rule_is_whole() {
+    let rules = parse("[]");
+    let mut ids = std::collections::BTreeSet::new();
+    for rule in rules.of_keylatch() {
+        assert!(
+            ids.insert(&rule.id) && !rule.why.is_empty() && rule.source.starts_with("https://")
+        );
+        // A user's rule is checked for gaps that have no value.
+        let mut written = json!({ "type": rule.type_name, "key": rule.key, "match": rule.capture, "as": rule.template });
+        written.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        File::parse(&json!([written]).to_string()).unwrap();
+    }
+    assert!(ids.len() > 150);
 }

@@ -224,7 +224,7 @@ fn order_template(
         let (types, names) =
             (types.iter().map(String::as_str).collect(), rules.unordered().collect());
         let unused = texts(&rules.unused(&types, &names, "check the type"));
-        if unused.is_empty() && types.iter().all(|name| rules.at_synth(name).next().is_none()) {
+        if unused.is_empty() && types.iter().all(|name| rules.for_type(name).is_empty()) {
             warnings.push(
                 "no rule applies to any resource; add a rule for the resources that share a parent"
                     .into(),

@@ -30,14 +30,6 @@ impl Graph {
         }
     }
 
-    /// Whether these edges, each from a node to what it would need, would make a new cycle.
-    pub fn would_cycle(&self, edges: &[(usize, usize)]) -> bool {
-        let mut needs = self.needs.clone();
-        edges.iter().for_each(|(from, to)| needs[*from].push(*to));
-        let component = components(&needs, |_| true);
-        edges.iter().any(|(from, to)| component[*from] == component[*to])
-    }
-
     /// For each node, the nodes that depend on it.
     pub fn needed_by(&self) -> Vec<Vec<usize>> {
         let mut needed_by = vec![Vec::new(); self.needs.len()];

@@ -46,6 +46,10 @@ impl Key {
         Self { text: text.into(), varies: false }
     }
 
+    fn is_one_reference(&self) -> bool {
+        self.text.starts_with("${") && self.text.find('}') == Some(self.text.len() - 1)
+    }
+
     pub fn is_literal(&self) -> bool {
         !self.text.contains("${") && !self.text.contains("%{")
     }
@@ -105,11 +109,11 @@ pub(crate) trait AtSynth {
     /// Whether a resource passes `where`.
     fn covers(&self, values_at: impl FnMut(&str) -> Vec<Key>) -> Result<bool, NoLiteral>;
 
-    /// The keys, given the values at each of the rule's paths. Their text is a stored format.
-    fn combine(&self, parts: Vec<Vec<Key>>) -> Vec<Key>;
+    /// The parents, given the values at each of the rule's paths. A parent has one value for each path.
+    fn combine(&self, parts: Vec<Vec<Key>>) -> Vec<Vec<Key>>;
 
-    /// Applies `match` and `sensitive`. `None` if `match` needs a literal, and the key is none.
-    fn finish(&self, key: Key) -> Result<Option<Key>, Misfit>;
+    /// A parent's key, whose text names its gate. `None` if `match` needs a literal, and has none.
+    fn finish(&self, parts: Vec<Key>) -> Result<Option<Key>, Misfit>;
 }
 
 impl AtSynth for Rule {
@@ -128,30 +132,52 @@ impl AtSynth for Rule {
         outcome
     }
 
-    fn combine(&self, mut parts: Vec<Vec<Key>>) -> Vec<Key> {
-        if parts.is_empty() {
-            return vec![Key::literal(&self.type_name)];
-        }
-        if parts.iter().all(Vec::is_empty) {
-            return Vec::from_iter(self.default.as_deref().map(Key::literal));
-        }
-        if parts.len() == 1 {
-            return parts.remove(0);
+    fn combine(&self, mut parts: Vec<Vec<Key>>) -> Vec<Vec<Key>> {
+        if !parts.is_empty() && parts.iter().all(Vec::is_empty) {
+            return self.default.iter().map(|default| vec![Key::literal(default)]).collect();
         }
         for part in parts.iter_mut().filter(|part| part.is_empty()) {
             part.push(Key::default());
         }
-        let join = |picked: Vec<Key>| Key {
-            text: Vec::from_iter(picked.iter().map(|key| key.text.as_str())).join(" | "),
-            varies: picked.iter().any(|key| key.varies),
-        };
-        combinations(&parts).into_iter().take(MOST_KEYS).map(join).collect()
+        combinations(&parts).into_iter().take(MOST_KEYS).collect()
     }
 
-    fn finish(&self, key: Key) -> Result<Option<Key>, Misfit> {
-        if self.capture.is_some() && !key.is_literal() {
+    fn finish(&self, parts: Vec<Key>) -> Result<Option<Key>, Misfit> {
+        let varies = parts.iter().any(|part| part.varies);
+        let is_literal = parts.iter().all(Key::is_literal);
+        if self.from_user && self.capture.is_some() && !is_literal {
             return Ok(None);
         }
-        Ok(Some(Key { text: self.key_from(&key.text)?, ..key }))
+        // A reference names its parent in the same way whether it gives a name or an ID.
+        if let Some(last) = parts.last().filter(|last| !self.from_user && last.is_one_reference()) {
+            return Ok(Some(Key { varies, ..last.clone() }));
+        }
+        let values: Vec<&str> = parts.iter().map(|part| part.text.as_str()).collect();
+        let joined = match (values.is_empty(), self.from_user) {
+            (true, _) => self.type_name.clone(),
+            (false, true) => values.join(" | "),
+            (false, false) => values.join("/"),
+        };
+        let mut text = self.shape(&values, &joined)?;
+        if self.ignore_case {
+            text = lower_literal_text(&text);
+        }
+        if let Some(kind) = self.names.as_ref().filter(|_| !text.contains("${")) {
+            text = format!("{kind} {text}");
+        }
+        Ok(Some(Key { text: self.conceal(text), varies }))
     }
+}
+
+/// Puts a key in lower case, except for its references, whose case tells resources apart.
+fn lower_literal_text(key: &str) -> String {
+    let mut lowered = String::new();
+    let mut rest = key;
+    while let Some(start) = rest.find("${") {
+        let end = rest[start..].find('}').map_or(rest.len(), |length| start + length + 1);
+        lowered.push_str(&rest[..start].to_lowercase());
+        lowered.push_str(&rest[start..end]);
+        rest = &rest[end..];
+    }
+    lowered + &rest.to_lowercase()
 }

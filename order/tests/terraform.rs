@@ -70,8 +70,7 @@ fn key_texts_are_pinned() {
         "7",
         "event bus default",
         "pre/${pa.x[0]}/${var.v.w}",
-        "r | ",
-        "r | b",
+        "r",
     ];
     assert_eq!(keys, expected);
 }

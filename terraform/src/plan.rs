@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 
 use keylatch_config::Rules;
-use keylatch_config::rules::{Attribute, Claims, Misfit};
+use keylatch_config::rules::{Attribute, Claims, Misfit, Rule};
 use keylatch_config::text::BOM;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -20,6 +21,8 @@ pub struct Explanation {
     /// The resources with a key that is known only at apply.
     pub unknown: Vec<String>,
     pub warnings: Vec<String>,
+    /// The types of the rules in a shared file that match nothing in this plan.
+    pub unused_shared_rules: Vec<String>,
     /// What would stop the apply before it begins.
     pub errors: Vec<ResourceMisfit>,
 }
@@ -93,19 +96,30 @@ pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, NotAPlan> {
             explanation.add(resource, rules);
         }
     }
+    let here = Path::new(".").canonicalize().ok();
     for name in rules.unmatched(&types) {
-        explanation
-            .warnings
-            .push(format!("the rule for {name:?} matches no resource; check the type"));
+        let mut namesakes = rules.of_user().filter(|rule| rule.type_name == name);
+        if namesakes.all(|rule| is_shared(rule, here.as_deref())) {
+            explanation.unused_shared_rules.push(name.into());
+        } else {
+            let warning = format!("the rule for {name:?} matches no resource; check the type");
+            explanation.warnings.push(warning);
+        }
     }
     Ok(explanation)
+}
+
+/// Whether a rule comes from a file outside the stack's folder. Other stacks may then be using it.
+fn is_shared(rule: &Rule, stack_folder: Option<&Path>) -> bool {
+    let file = rule.file.as_ref().and_then(|file| file.canonicalize().ok());
+    file.is_some_and(|file| file.parent() != stack_folder)
 }
 
 impl Explanation {
     fn add(&mut self, resource: &ResourceChange, rules: &Rules) {
         let ResourceChange { address, type_name, change, .. } = resource;
         if type_name == BUILT_IN_TYPE {
-            if rules.at_apply(type_name).next().is_some() {
+            if !rules.for_type(type_name).is_empty() {
                 self.warnings.push(format!(
                     "{address}: {BUILT_IN_TYPE} is built into Terraform, so it cannot be locked at \
                     apply; order it with serialize"

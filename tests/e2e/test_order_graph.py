@@ -2,9 +2,10 @@
 
 import json
 import random
+import shutil
 
 import pytest
-from rig import KEYLATCH
+from rig import KEYLATCH, ROOT
 
 RULES = [{"type": "terraform_data", "key": "input.parent"}]
 KID = {"input": {"parent": "p"}}
@@ -191,11 +192,11 @@ LOOKALIKES = {
 
 
 @pytest.mark.parametrize("kind", LOOKALIKES)
-def test_keys_that_may_be_one_parent_get_a_warning(write, order, kind):
+def test_two_ways_to_name_one_parent_make_one_chain(write, order, kind):
     write({"main.tf.json": {"resource": LOOKALIKES[kind]}, "rules.json": []})
-    assert "may name the same parent" in order()
-    order("--write", "--strict", ok=False)
-    order("--check", ok=False)
+    order("--write", "--strict")
+    [chain] = json.loads(order("--format", "json"))["chains"]
+    assert len(chain["members"]) == 2
 
 
 def test_what_cannot_be_ordered_says_why(write, order):
@@ -217,3 +218,16 @@ def test_several_files_and_a_cdktf_folder(rig, write):
     rig.run(rig.home, *order, *files, "--check", ok=False)
     rig.run(rig.home, *order, "out", "--write")
     assert list(json.loads(rig.run(rig.home, *order, *files, "--check", "--format=json"))) == files
+
+
+def test_a_state_with_gates_of_version_1_plans_no_change_but_to_gates(rig, order):
+    shutil.copytree(ROOT / "tests/samples/gates-1", rig.home, dirs_exist_ok=True)
+    (rig.home / "state.json").rename(rig.home / "terraform.tfstate")
+    order("--write")
+    rig.run(rig.home, "terraform", "plan", "-out=plan")
+    plan = json.loads(rig.run(rig.home, "terraform", "show", "-json", "plan"))
+    actions = {each["name"]: each["change"]["actions"] for each in plan["resource_changes"]}
+    gates = sorted(actions.pop(name) for name in list(actions) if name.startswith("keylatch_"))
+    # Two keys of the sample name one parent, so their chains are joined.
+    assert gates == [["delete"], ["no-op"], ["update"]]
+    assert actions == {name: ["no-op"] for name in ("parent", *"abcde")}

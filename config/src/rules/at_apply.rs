@@ -45,7 +45,7 @@ impl Rules {
         let mut claims = Claims::default();
         let mut states = vec![planned, prior];
         states.retain(|state| **state != Attribute::Null);
-        for rule in self.at_apply(type_name) {
+        for rule in self.for_type(type_name) {
             for (index, state) in states.iter().enumerate() {
                 // A built-in rule may be for another version of the provider. An old state that
                 // breaks a rule must not stand in the way of the change that mends it.
@@ -99,7 +99,8 @@ impl Rule {
             return Ok(Parents::NotCovered);
         }
         if self.key.is_empty() {
-            return Ok(Parents::Known(vec![self.type_name.clone()]));
+            let key = self.in_its_case(self.shape(&[], &self.type_name)?);
+            return Ok(Parents::Known(vec![key]));
         }
 
         let mut is_undecided = coverage == Coverage::Undecided;
@@ -110,21 +111,40 @@ impl Rule {
             parts.push(self.texts_of(&values, path)?);
         }
         let is_unset = parts.iter().all(Vec::is_empty);
-        let values = match &self.default {
-            Some(default) if is_unset => vec![default.clone()],
-            _ if is_undecided => return Ok(Parents::Unknown),
+        // The last part is the parent's name. If that is not known yet, the parent is new to everyone.
+        let lacks_name = parts.last().is_some_and(Vec::is_empty);
+        match &self.default {
+            Some(default) if is_unset => parts = vec![vec![default.clone()]],
+            _ if self.between_stacks && lacks_name => return Ok(Parents::NotSet),
+            _ if is_undecided && !self.between_stacks => return Ok(Parents::Unknown),
             _ if is_unset => return Ok(Parents::NotSet),
-            _ => join_parts(parts),
-        };
-        if values.len() > MOST_KEYS {
+            _ => {}
+        }
+        let keys = self.keys_from(parts)?;
+        Ok(if keys.is_empty() { Parents::NotSet } else { Parents::Known(keys) })
+    }
+
+    /// A key for each way to pick one value of each part.
+    fn keys_from(&self, mut parts: Vec<Vec<String>>) -> Result<Vec<String>, Misfit> {
+        for part in parts.iter_mut().filter(|part| part.is_empty()) {
+            part.push(String::new());
+        }
+        let choices = combinations(&parts);
+        if choices.len() > MOST_KEYS {
             return Err(Misfit::TooManyKeys { rule: self.type_name.clone() });
         }
         let mut keys = Vec::new();
-        for value in values {
-            keys.push(self.key_from(&value)?);
+        for choice in &choices {
+            let values: Vec<&str> = choice.iter().map(String::as_str).collect();
+            let key = self.shape(&values, &join(&values))?;
+            keys.push(self.conceal(self.in_its_case(key)));
         }
         keys.retain(|key| !key.is_empty());
-        Ok(if keys.is_empty() { Parents::NotSet } else { Parents::Known(keys) })
+        Ok(keys)
+    }
+
+    fn in_its_case(&self, key: String) -> String {
+        if self.ignore_case { key.to_lowercase() } else { key }
     }
 
     fn coverage(&self, state: &Attribute) -> Result<Coverage, Misfit> {
@@ -167,7 +187,6 @@ impl Rule {
             match value {
                 Attribute::Unknown => {}
                 Attribute::Text(text) if text.is_empty() => {}
-                Attribute::Text(text) if self.ignores_case => texts.push(text.to_lowercase()),
                 Attribute::Text(text) => {
                     let mut text = text.clone();
                     fold_azure_id(&mut text);
@@ -193,17 +212,10 @@ impl Rule {
 }
 
 /// Joins several attributes as `keylatch.key` joins its parts, so that a script can name the key.
-fn join_parts(mut parts: Vec<Vec<String>>) -> Vec<String> {
-    if parts.len() == 1 {
-        return parts.remove(0);
+fn join(values: &[&str]) -> String {
+    if let [only] = values {
+        return (*only).into();
     }
-    for part in &mut parts {
-        if part.is_empty() {
-            part.push(String::new());
-        }
-        for text in part {
-            *text = text.replace('%', "%25").replace('/', "%2F");
-        }
-    }
-    combinations(&parts).iter().map(|picked| picked.join("/")).collect()
+    let escape = |value: &&str| value.replace('%', "%25").replace('/', "%2F");
+    values.iter().map(escape).collect::<Vec<_>>().join("/")
 }

@@ -1,8 +1,11 @@
 //! Which resources share a key. The ordering pass, the proxy and `explain` all use these rules.
 
 mod attribute;
+mod template;
+
 mod rule;
 
+mod built_in;
 mod parse;
 
 mod set;
@@ -15,3 +18,4 @@ pub use parse::RuleList;
 pub(crate) use parse::unknown_field;
 pub use rule::{MOST_KEYS, Misfit, Rule, combinations, hide_key};
 pub use set::Rules;
+pub use template::KeyTemplate;

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::rule::{Rule, covers_type};
+use super::template::KeyTemplate;
 use crate::error::{FileError, RuleError};
+use crate::pattern::Pattern;
 
-const FIELDS: [&str; 7] = ["type", "key", "limit", "enabled", "match", "where", "sensitive"];
+const FIELDS: [&str; 9] =
+    ["type", "key", "limit", "enabled", "match", "as", "ignore_case", "where", "sensitive"];
 
 /// The rules of one file, checked.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,6 +80,7 @@ fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleE
     let mut rule = Rule {
         type_name: type_name.into(),
         sensitive: read_flag(fields, "sensitive")?.unwrap_or(false),
+        ignore_case: read_flag(fields, "ignore_case")?.unwrap_or(false),
         limit: fields.get("limit").map_or(Ok(1), read_limit)?,
         key: read_paths(fields.get("key"))?,
         from_user: true,
@@ -88,8 +92,12 @@ fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleE
         }
         rule.capture = Deserialize::deserialize(pattern)?;
     }
-    if rule.capture.as_ref().is_some_and(|pattern| !pattern.has_group()) {
+    if rule.capture.as_ref().is_some_and(|pattern| pattern.group_count() == 0) {
         return Err(RuleError::MatchWithoutGroup);
+    }
+    if let Some(template) = fields.get("as") {
+        let value_count = rule.capture.as_ref().map_or(rule.key.len(), Pattern::group_count);
+        rule.template = Some(read_template(template, value_count)?);
     }
     if let Some(conditions) = fields.get("where") {
         if !conditions.as_object().is_some_and(|map| map.values().all(Value::is_string)) {
@@ -98,6 +106,15 @@ fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleE
         rule.conditions = Deserialize::deserialize(conditions)?;
     }
     Ok(rule)
+}
+
+fn read_template(value: &Value, value_count: usize) -> Result<KeyTemplate, RuleError> {
+    let text = value.as_str().filter(|text| !text.is_empty());
+    let template = KeyTemplate(text.ok_or(RuleError::BadTemplate)?.into());
+    match template.gap_beyond(value_count) {
+        Some(gap) => Err(RuleError::NoSuchValue { gap, value_count }),
+        None => Ok(template),
+    }
 }
 
 fn read_type(fields: &Map<String, Value>) -> Result<&str, RuleError> {

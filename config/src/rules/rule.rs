@@ -1,10 +1,12 @@
 //! One rule, and the steps from attribute values to a key that synth and apply share.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::template::KeyTemplate;
 use crate::pattern::Pattern;
 
 /// A resource with lists in several key attributes could otherwise have any number of keys.
@@ -24,23 +26,34 @@ pub struct Rule {
     pub capture: Option<Pattern>,
     #[serde(rename = "where")]
     pub conditions: BTreeMap<String, Pattern>,
+    #[serde(rename = "as")]
+    pub template: Option<KeyTemplate>,
+    pub ignore_case: bool,
     pub sensitive: bool,
     pub from_user: bool,
+    /// The `keylatch.json` that has it, if one does.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
 
     // The rest is for built-in rules.
-    /// The public report of the conflict.
-    pub(super) report: Option<String>,
+    pub id: String,
+    /// The id of the rules that share its kind of parent.
+    pub family: String,
+    /// What goes wrong without it.
+    pub why: String,
+    /// The address of the provider's code that takes the lock, or of a report of the conflict.
+    pub source: String,
     /// It applies only if one of these attributes contains one of these strings, in any case.
     pub only: BTreeMap<String, Vec<String>>,
     /// The kind of thing that a literal key names at synth, where other kinds could have the same name.
     pub names: Option<String>,
+    /// At synth, a reference to one of these types stands for that resource's own attribute at `key`.
+    pub through: Vec<String>,
     /// The key if the attribute is left out.
     pub default: Option<String>,
-    /// The provider takes turns within one apply, so at synth the key matters only across stacks.
-    pub provider_locks: bool,
-    /// `synth` or `apply`. A rule that came after the first release must add no edge to its stacks.
-    pub(super) only_at: Option<String>,
-    pub(super) ignores_case: bool,
+    /// One apply is safe without it, mostly since the provider takes turns itself. So it adds no edge at
+    /// synth, and never locks a whole type.
+    pub between_stacks: bool,
 }
 
 /// Why a rule gives no key for a resource that it covers.
@@ -118,24 +131,42 @@ impl Rule {
 
     /// What the rule says and where it comes from, for a message.
     pub fn reason(&self) -> String {
-        let source = match &self.report {
-            Some(report) => format!("built in, for {report}"),
-            None if self.from_user => "your rule".into(),
-            None => "built in".into(),
+        let source = if self.from_user {
+            "your rule".into()
+        } else {
+            format!("built in, for {}", self.source)
         };
         let by = if self.key.is_empty() { "its type".into() } else { self.key.join(" and ") };
         format!("{} by {by} ({source})", self.type_name)
     }
 
-    /// Turns a value into a key, by `match` and `sensitive`.
-    pub fn key_from(&self, value: &str) -> Result<String, Misfit> {
-        let key = match &self.capture {
-            Some(pattern) => {
-                pattern.first_group(value).ok_or_else(|| self.no_match(pattern, value))?
-            }
-            None => value,
+    /// Whether it is a built-in rule for a parent itself, and not for a child that names one.
+    pub fn is_for_parent(&self) -> bool {
+        let names_itself = |path: &String| ["name", "id", "object_id"].contains(&path.as_str());
+        !self.from_user && self.key.last().is_some_and(names_itself)
+    }
+
+    /// Makes a key by `match` and `as`. `parts` has a value for each path of `key`, and `joined` is
+    /// those as one text.
+    pub fn shape(&self, parts: &[&str], joined: &str) -> Result<String, Misfit> {
+        let Some(pattern) = &self.capture else {
+            let filled = self.template.as_ref().map(|template| template.fill(parts));
+            return Ok(filled.unwrap_or_else(|| joined.into()));
         };
-        Ok(if self.sensitive { hide_key(key) } else { key.to_owned() })
+        let groups = pattern.groups(joined).unwrap_or_default();
+        match (&self.template, groups.first()) {
+            (None, Some(Some(first))) => Ok((*first).into()),
+            (Some(template), Some(_)) => {
+                let values: Vec<&str> = groups.into_iter().map(Option::unwrap_or_default).collect();
+                Ok(template.fill(&values))
+            }
+            _ => Err(self.no_match(pattern, joined)),
+        }
+    }
+
+    /// The key as it is stored and shown, which for a `sensitive` rule is its hash.
+    pub fn conceal(&self, key: String) -> String {
+        if self.sensitive { hide_key(&key) } else { key }
     }
 
     fn no_match(&self, pattern: &Pattern, value: &str) -> Misfit {

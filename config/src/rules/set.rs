@@ -1,19 +1,13 @@
 //! The rules in force: the user's, from every file, over the built-in ones.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::built_in::BUILT_IN;
 use super::parse::RuleList;
 use super::rule::{Rule, covers_type};
 use crate::error::Error;
-
-static BUILT_IN: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let rules: Vec<Rule> =
-        serde_json::from_str(include_str!("built_in.json")).expect("tests read it");
-    rules.into_iter().map(|rule| Rule { limit: 1, ..rule }).collect()
-});
 
 /// The rules in force. By default there are none, not even the built-in ones.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,25 +33,14 @@ impl Rules {
         Ok(rules)
     }
 
-    pub fn at_synth(&self, type_name: &str) -> impl Iterator<Item = &Rule> + use<'_> {
-        let rules = self.for_type(type_name).into_iter();
-        rules.filter(|rule| rule.only_at.as_deref() != Some("apply"))
-    }
-
-    pub fn at_apply(&self, type_name: &str) -> impl Iterator<Item = &Rule> + use<'_> {
-        let rules = self.for_type(type_name).into_iter();
-        rules.filter(|rule| rule.only_at.as_deref() != Some("synth"))
-    }
-
     /// The user's rules, without those that a nearer file overrides or that are switched off.
     pub fn of_user(&self) -> impl Iterator<Item = &Rule> {
         self.written().filter(|rule| self.is_in_force(rule))
     }
 
-    /// The built-in rules that can lock a change inside an apply.
-    pub fn built_in_at_apply(&self) -> impl Iterator<Item = &Rule> {
-        let for_apply = self.built_in().filter(|rule| rule.only_at.as_deref() != Some("synth"));
-        for_apply.filter(|rule| self.is_in_force(rule))
+    /// The built-in rules, without those that the user has replaced or switched off.
+    pub fn of_keylatch(&self) -> impl Iterator<Item = &Rule> {
+        self.built_in().filter(|rule| self.is_in_force(rule))
     }
 
     /// Addresses and construct paths that the ordering pass leaves as they are.
@@ -92,8 +75,9 @@ impl Rules {
         self.for_type(&rule.type_name).into_iter().any(|found| std::ptr::eq(found, rule))
     }
 
-    /// A user's rule replaces the built-in rules that have exactly its `type`.
-    fn for_type(&self, type_name: &str) -> Vec<&Rule> {
+    /// The rules in force for one type. A user's rule replaces the built-in rules that have exactly
+    /// its `type`.
+    pub fn for_type(&self, type_name: &str) -> Vec<&Rule> {
         let nearest = self.files.iter().find(|list| list.mentions(type_name));
         let mut written = Vec::new();
         for list in nearest.into_iter().chain([&self.carried]) {

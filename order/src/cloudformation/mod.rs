@@ -1,7 +1,16 @@
-//! The reader and the writer for CloudFormation templates in JSON.
+//! Orders a CloudFormation template, in JSON or YAML.
+
+mod references;
+mod yaml_tree;
+
+mod template;
+
+mod members;
+mod needs;
+mod yaml;
 
 mod order;
-mod template;
 
 pub use order::{order, portable_keys, rewrite, unused_rules};
 pub use template::{Template, is_template};
+pub use yaml::Yaml;

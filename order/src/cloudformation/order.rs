@@ -4,15 +4,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::members::{ACCEPT, Found};
+use super::needs::{hidden_references, implies, needs};
 use super::template::{Resource, Template};
-use crate::chains::{self, Members, Ordering};
+use crate::chains::{self, Ordering};
 use crate::diagnostic::Diagnostic;
 use crate::edits::Edits;
 use crate::graph::Graph;
 use crate::json::{all, properties};
-use crate::rules::{AtSynth, Rules};
-
-const ACCEPT: &str = "or accept it as unordered";
+use crate::rules::Rules;
 
 /// Warnings for the user's rules and exceptions that apply to nothing in the template.
 pub fn unused_rules(template: &Template, rules: &Rules) -> Vec<Diagnostic> {
@@ -23,134 +23,97 @@ pub fn unused_rules(template: &Template, rules: &Rules) -> Vec<Diagnostic> {
 
 /// Orders a template, or says everything that stands in the way.
 pub fn order(template: &Template, rules: &Rules) -> Result<Ordering, Vec<Diagnostic>> {
-    let (resources, mut ordering) = (&template.resources, Ordering::default());
-    let by_key = members(template, rules, &mut ordering.warnings)?;
-    let graph = Graph::new(template.needs(), |index| index < resources.len()).map_err(|cycle| {
-        let names = Vec::from_iter(
-            cycle.iter().map(|index| resources[*index].id.escape_debug().to_string()),
-        );
+    let resources = &template.resources;
+    let Found { by_key, warnings, errors } = Found::in_template(template, rules);
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    let graph = graph(template)?;
+    let is_unconditional =
+        |node: usize| resources.get(node).is_none_or(|resource| resource.condition.is_none());
+    let orders = chains::sort(&graph, &by_key, is_unconditional);
+
+    let mut ordering = Ordering { warnings, ..Ordering::default() };
+    for ((key, members), order) in by_key.iter().zip(orders) {
+        for (member, target) in links(resources, &order, members.limit) {
+            if graph.component[member] == graph.component[target] {
+                ordering.warnings.push(entangled(&resources[member], &resources[target]));
+            } else {
+                add_edge(&mut ordering, &resources[member], resources[target].id);
+            }
+        }
+        ordering.warnings.extend(two_conditions(resources, &order, key));
+        ordering.chains.push(members.chain(key, &order, |index| resources[index].id.into()));
+    }
+    match hidden_references(template) {
+        Some(refusal) if !ordering.edges.is_empty() => Err(refusal.into()),
+        _ => Ok(ordering),
+    }
+}
+
+fn graph(template: &Template) -> Result<Graph, Diagnostic> {
+    let resources = &template.resources;
+    // What a transform turns into several resources can seem to be in a cycle, and not be.
+    let is_single = |node: usize| resources.get(node).is_some_and(|resource| !resource.is_sam());
+    Graph::new(needs(template), is_single).map_err(|cycle| {
+        let names: Vec<String> =
+            cycle.iter().map(|index| resources[*index].id.escape_debug().to_string()).collect();
         let message = format!(
             "the input already has a cycle, {}; remove one of these references",
             names.join(" -> ")
         );
         Diagnostic::new(resources[cycle[0]].place(), message)
-    })?;
-    let condition = |index: usize| resources.get(index).and_then(|resource| resource.condition);
-    for ((key, members), order) in
-        by_key.iter().zip(chains::sort(&graph, &by_key, |index| condition(index).is_none()))
-    {
-        // A resource may depend only on those that exist whenever it does: those with no condition,
-        // and those with its own.
-        for own in BTreeSet::from_iter(order.iter().map(|index| condition(*index))) {
-            let present = Vec::from_iter(
-                order.iter().copied().filter(|index| [None, own].contains(&condition(*index))),
-            );
-            for (member, target) in chains::links(&present, members.limit)
-                .filter(|(member, _)| condition(*member) == own)
-            {
-                if graph.component[member] == graph.component[target] {
-                    let message = format!(
-                        "it and {} both feed and read one Fn::ForEach, so they are not ordered",
-                        resources[target].place()
-                    );
-                    ordering.warnings.push(Diagnostic::new(resources[member].place(), message));
-                } else {
-                    add_edge(&mut ordering, &resources[member], resources[target].id);
-                }
-            }
-        }
-        let can_overlap = |pair: &&[usize]| {
-            condition(pair[0]).is_some() && condition(pair[0]) != condition(pair[1])
-        };
-        if let Some(pair) = order.windows(2).find(can_overlap) {
+    })
+}
+
+/// Each member of a chain, and the one that it must wait for. A resource may depend only on those that
+/// exist whenever it does: those with no condition, and those with its own.
+fn links(resources: &[Resource], order: &[usize], limit: usize) -> Vec<(usize, usize)> {
+    let condition = |index: usize| resources[index].condition;
+    let conditions: BTreeSet<_> = order.iter().map(|index| condition(*index)).collect();
+    let mut links = Vec::new();
+    for own in conditions {
+        let mut present = order.to_vec();
+        present.retain(|index| [None, own].contains(&condition(*index)));
+        links
+            .extend(chains::links(&present, limit).filter(|(member, _)| condition(*member) == own));
+    }
+    links
+}
+
+fn entangled(member: &Resource, target: &Resource) -> Diagnostic {
+    let message = format!(
+        "it and {} both feed and read one Fn::ForEach or SAM resource, so they are not ordered",
+        target.place()
+    );
+    Diagnostic::new(member.place(), message)
+}
+
+/// A warning, if two neighbours in a chain have different conditions.
+fn two_conditions(resources: &[Resource], order: &[usize], key: &str) -> Option<Diagnostic> {
+    for pair in order.windows(2) {
+        let earlier = &resources[pair[0]];
+        let later = &resources[pair[1]];
+        if earlier.condition.is_some() && earlier.condition != later.condition {
             let message = format!(
                 "it shares the key {key:?} with {}, but cannot depend on a resource that another condition may \
                  leave out; give both one condition, {ACCEPT}",
-                resources[pair[0]].place()
+                earlier.place()
             );
-            ordering.warnings.push(Diagnostic::new(resources[pair[1]].place(), message));
+            return Some(Diagnostic::new(later.place(), message));
         }
-        ordering.chains.push(members.chain(key, &order, |index| resources[index].id.into()));
     }
-    Ok(ordering)
+    None
 }
 
 fn add_edge(ordering: &mut Ordering, member: &Resource, target: &str) {
-    if !member.depends_on().any(|own| own == target) {
-        let edges = ordering.edges.entry(member.id.into()).or_default();
-        if !edges.add.iter().any(|added| added == target) {
-            edges.add.push(target.into());
-        }
+    if member.depends_on().any(|own| own == target) || implies(member, target) {
+        return;
     }
-}
-
-fn members(
-    template: &Template,
-    rules: &Rules,
-    warnings: &mut Vec<Diagnostic>,
-) -> Result<BTreeMap<String, Members>, Vec<Diagnostic>> {
-    let (mut by_key, mut errors) = (BTreeMap::<String, Members>::new(), Vec::new());
-    let is_wanted = |resource: &Resource| {
-        !rules.is_unordered(resource.id) && !rules.is_unordered(&resource.place())
-    };
-    for (index, resource) in template
-        .resources
-        .iter()
-        .chain(&template.looped)
-        .enumerate()
-        .filter(|(_, each)| is_wanted(each))
-    {
-        let mut warn = |why: String| {
-            warnings.push(Diagnostic::new(
-                resource.place(),
-                format!("{why}, so it is not ordered; list it explicitly, {ACCEPT}"),
-            ))
-        };
-        for rule in rules.at_synth(resource.type_name) {
-            if !rule
-                .covers(|path| template.keys_at(resource, path))
-                .map_err(|why| warn(why.to_string()))
-                .unwrap_or(false)
-            {
-                continue;
-            }
-            if index >= template.resources.len() {
-                warn("it is inside Fn::ForEach".into());
-                continue;
-            }
-            let parents = rule
-                .combine(rule.key.iter().map(|path| template.keys_at(resource, path)).collect());
-            if parents.is_empty() {
-                warn(format!("{:?} is not set", rule.key.join(" and ")));
-            }
-            for key in parents {
-                match rule.finish(key) {
-                    Ok(Some(key)) => {
-                        by_key.entry(key.text).or_default().add(index, rule.limit, rule.reason())
-                    }
-                    Ok(None) => warn("its key is no literal, and match needs one".into()),
-                    Err(why) => errors.push(Diagnostic::new(resource.place(), why.to_string())),
-                }
-            }
-        }
+    let edges = ordering.edges.entry(member.id.into()).or_default();
+    if !edges.add.iter().any(|added| added == target) {
+        edges.add.push(target.into());
     }
-    for (group, id) in
-        rules.groups.iter().flat_map(|group| group.members.iter().map(move |id| (group, id)))
-    {
-        match template.find(id) {
-            Some(index) if !is_wanted(&template.resources[index]) => {}
-            Some(index) => by_key.entry(group.key.clone()).or_default().add(
-                index,
-                group.limit,
-                "listed explicitly".into(),
-            ),
-            None => errors.push(Diagnostic::new(
-                id.escape_debug().to_string(),
-                "this is not a resource of the stack; leave it out of the list",
-            )),
-        }
-    }
-    if errors.is_empty() { Ok(by_key) } else { Err(errors) }
 }
 
 /// The text of `template` with `ordering` applied.

@@ -1,14 +1,16 @@
-//! A template's resources, what they refer to, and the parents that their properties name.
+//! A template's resources, and the parents that their properties name.
 
 use std::collections::HashMap;
 
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 
+use super::references::{Substitution, attribute_of, intrinsic};
 use crate::diagnostic::Diagnostic;
-use crate::json::{Json, all, each, properties, string, values_at};
+use crate::json::{Json, all, each, string, values_at};
 use crate::rules::Key;
 
+/// One entry of `Resources`.
 pub(super) struct Resource<'a> {
     pub id: &'a str,
     pub type_name: &'a str,
@@ -16,6 +18,7 @@ pub(super) struct Resource<'a> {
     pub condition: Option<&'a str>,
 }
 
+/// A CloudFormation template, read.
 pub struct Template<'a> {
     pub(super) json: &'a Json<'a>,
     /// Sorted by logical ID.
@@ -38,6 +41,11 @@ impl<'a> Resource<'a> {
             .flat_map(|metadata| all(metadata, "aws:cdk:path"))
             .find_map(string);
         path.unwrap_or(self.id).escape_debug().to_string()
+    }
+
+    /// Whether the SAM transform turns it into several resources.
+    pub fn is_sam(&self) -> bool {
+        self.type_name.starts_with("AWS::Serverless::")
     }
 
     pub fn depends_on(&self) -> impl Iterator<Item = &'a str> {
@@ -84,42 +92,17 @@ impl<'a> Template<'a> {
                 body,
                 condition: all(body, "Condition").find_map(string),
             };
-            if is_looped { &mut self.looped } else { &mut self.resources }.push(resource);
+            if is_looped {
+                self.looped.push(resource);
+            } else {
+                self.resources.push(resource);
+            }
         }
         Ok(())
     }
 
     pub(super) fn find(&self, id: &str) -> Option<usize> {
         self.index.get(id).copied()
-    }
-
-    /// For each resource, and then each looped one, what it depends on: by `DependsOn`, `Ref`,
-    /// `Fn::GetAtt` and `Fn::Sub`.
-    pub(super) fn needs(&self) -> Vec<Vec<usize>> {
-        // A looped resource's ID is a pattern, such as `Route${Name}`, and any ID that starts so may be its.
-        let starts = Vec::from_iter(
-            self.looped.iter().map(|looped| looped.id.split(['$', '&']).next().unwrap_or_default()),
-        );
-        let is_declared = |name: &str| {
-            all(&self.json.root, "Parameters").any(|section| all(section, name).next().is_some())
-        };
-        let needs_of = |resource: &Resource<'a>| {
-            let (mut names, mut needs) = (Vec::from_iter(resource.depends_on()), Vec::new());
-            references(resource.body, &mut names);
-            for name in
-                names.into_iter().filter(|name| *name != resource.id && !name.starts_with("AWS::"))
-            {
-                let looped = (self.resources.len()..)
-                    .zip(&starts)
-                    .filter(|(_, start)| name.starts_with(**start) && !is_declared(name));
-                match self.find(name) {
-                    Some(index) => needs.push(index),
-                    None => needs.extend(looped.map(|(index, _)| index)),
-                }
-            }
-            needs
-        };
-        self.resources.iter().chain(&self.looped).map(needs_of).collect()
     }
 
     /// The parents at a path of `Properties`. Both sides of an `Fn::If` count.
@@ -136,104 +119,60 @@ impl<'a> Template<'a> {
         keys
     }
 
-    /// Literal text as it is, and everything else as `${...}`. Any attribute of a resource names that
-    /// resource, except the outputs of a nested stack.
+    /// Literal text as it is, and everything else as `${...}`.
     pub(super) fn text(&self, value: &'a Value<'a>) -> String {
-        let named = |name: &str, attribute: &str| match attribute.starts_with("Outputs.") {
-            true => format!("${{{name}.{attribute}}}"),
-            false => format!("${{{name}}}"),
-        };
-        let text = match intrinsic(value) {
-            None => string(value).map(String::from),
-            Some(("Ref", name)) => string(name).map(|name| named(name, "")),
-            Some(("Fn::GetAtt", target)) => {
-                attribute_of(target).map(|(name, attribute)| named(name, attribute))
-            }
-            Some(("Fn::ImportValue", name)) => Some(format!("${{import {}}}", self.text(name))),
-            Some(("Fn::Join", arguments)) => match each(arguments).as_slice() {
-                [separator, Value::Array(parts)] => string(separator).map(|separator| {
-                    Vec::from_iter(parts.elements.iter().map(|part| self.text(part)))
-                        .join(separator)
-                }),
-                _ => None,
-            },
-            Some(("Fn::Sub", arguments)) => substitution(arguments).map(|(pieces, variables)| {
-                let piece = |(literal, name): (&str, Option<&str>)| {
-                    let filled = name.map(|name| {
-                        match variables.and_then(|variables| all(variables, name).next()) {
-                            Some(value) => self.text(value),
-                            None => name.split_once('.').map_or_else(
-                                || named(name, ""),
-                                |(name, attribute)| named(name, attribute),
-                            ),
-                        }
-                    });
-                    format!("{literal}{}", filled.unwrap_or_default())
-                };
-                pieces.into_iter().map(piece).collect()
-            }),
-            Some(_) => None,
-        };
-        let source = || value.text(self.json.text).split_whitespace().collect::<String>();
-        text.unwrap_or_else(|| {
-            if value.as_object().is_some() { format!("${{{}}}", source()) } else { source() }
-        })
-    }
-}
-
-fn intrinsic<'a>(value: &'a Value<'a>) -> Option<(&'a str, &'a Value<'a>)> {
-    let [only] = &value.as_object()?.properties[..] else { return None };
-    Some((only.name.as_str(), &only.value))
-        .filter(|(name, _)| *name == "Ref" || name.starts_with("Fn::"))
-}
-
-/// The argument of `Fn::GetAtt`: `["Name", "Attribute"]`, or `"Name.Attribute"`.
-fn attribute_of<'a>(target: &'a Value<'a>) -> Option<(&'a str, &'a str)> {
-    let mut parts = each(target);
-    let first = string(parts.next()?)?;
-    Some(
-        first.split_once('.').unwrap_or((first, parts.next().and_then(string).unwrap_or_default())),
-    )
-}
-
-/// Literal text, and the name of the variable that follows it.
-type Piece<'a> = (&'a str, Option<&'a str>);
-
-/// The argument of `Fn::Sub`, in pieces, with its own variables. `${!Name}` is literal.
-fn substitution<'a>(arguments: &'a Value<'a>) -> Option<(Vec<Piece<'a>>, Option<&'a Value<'a>>)> {
-    let mut arguments = each(arguments);
-    let (mut rest, mut pieces) = (string(arguments.next()?)?, Vec::new());
-    while let Some((literal, (name, after))) =
-        rest.split_once("${").and_then(|(literal, tail)| Some((literal, tail.split_once('}')?)))
-    {
-        pieces.push(if name.starts_with('!') {
-            (&rest[..rest.len() - after.len()], None)
-        } else {
-            (literal, Some(name.trim()))
-        });
-        rest = after;
-    }
-    pieces.push((rest, None));
-    Some((pieces, arguments.next()))
-}
-
-/// Every name that a value refers to.
-fn references<'a>(value: &'a Value<'a>, names: &mut Vec<&'a str>) {
-    match intrinsic(value) {
-        Some(("Ref", name)) => names.extend(string(name)),
-        Some(("Fn::GetAtt", target)) => names.extend(attribute_of(target).map(|(name, _)| name)),
-        Some(("Fn::Sub", arguments)) => {
-            let (pieces, variables) = substitution(arguments).unwrap_or_default();
-            let is_own = |name: &&str| {
-                variables.is_some_and(|variables| all(variables, name).next().is_some())
-            };
-            let used = pieces.into_iter().filter_map(|(_, name)| name).filter(|name| !is_own(name));
-            names.extend(used.filter_map(|name| name.split('.').next()));
+        if let Some(text) = self.understood_text(value) {
+            return text;
         }
-        _ => {}
+        let source: String = value.text(self.json.text).split_whitespace().collect();
+        if value.as_object().is_some() { format!("${{{source}}}") } else { source }
     }
-    match value {
-        Value::Array(list) => list.elements.iter().for_each(|element| references(element, names)),
-        _ => properties(value).for_each(|property| references(&property.value, names)),
+
+    fn understood_text(&self, value: &'a Value<'a>) -> Option<String> {
+        let Some((function, argument)) = intrinsic(value) else {
+            return string(value).map(String::from);
+        };
+        match function {
+            "Ref" => Some(placeholder(string(argument)?, "")),
+            "Fn::GetAtt" => {
+                let (name, attribute) = attribute_of(argument)?;
+                Some(placeholder(name, attribute))
+            }
+            "Fn::ImportValue" => Some(format!("${{import {}}}", self.text(argument))),
+            "Fn::Join" => {
+                let [separator, Value::Array(parts)] = each(argument).as_slice() else {
+                    return None;
+                };
+                let parts: Vec<String> =
+                    parts.elements.iter().map(|part| self.text(part)).collect();
+                Some(parts.join(string(separator)?))
+            }
+            "Fn::Sub" => Some(self.substitute(&Substitution::read(argument)?)),
+            _ => None,
+        }
+    }
+
+    fn substitute(&self, substitution: &Substitution<'a>) -> String {
+        let mut text = String::new();
+        for piece in &substitution.pieces {
+            text.push_str(piece.text);
+            let Some(variable) = piece.variable else { continue };
+            if let Some(value) = substitution.own_value(variable) {
+                text.push_str(&self.text(value));
+            } else {
+                let (name, attribute) = variable.split_once('.').unwrap_or((variable, ""));
+                text.push_str(&placeholder(name, attribute));
+            }
+        }
+        text
+    }
+}
+
+/// Any attribute of a resource names that resource, except the outputs of a nested stack.
+fn placeholder(name: &str, attribute: &str) -> String {
+    if attribute.starts_with("Outputs.") {
+        format!("${{{name}.{attribute}}}")
+    } else {
+        format!("${{{name}}}")
     }
 }

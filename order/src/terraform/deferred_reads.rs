@@ -11,7 +11,7 @@
 use super::document::{Block, Document, Kind};
 use super::expression::References;
 use super::folder::Folder;
-use super::references::{Scope, graph, providers, resolve, scan};
+use super::references::{graph, providers, resolve, scan};
 use crate::graph::{Graph, spread};
 use crate::json::{Json, all, properties, string};
 
@@ -58,8 +58,7 @@ impl<'a> Search<'_, 'a> {
         for (index, block) in blocks.iter().enumerate() {
             let Some(member) = origin[index] else { continue };
             let is_reached = |found: &References| {
-                resolve(self.document, found, Scope::Everything)
-                    .any(|other| origin[other].is_some())
+                resolve(self.document, found).any(|other| origin[other].is_some())
             };
             let mut waits_for = References::default();
             self.document
@@ -71,7 +70,7 @@ impl<'a> Search<'_, 'a> {
                     && !matches!(blocks[other].kind, Kind::Resource | Kind::Read)
             };
             let is_deferred = reach == Reach::EveryRead
-                || resolve(self.document, &waits_for, Scope::Everything).any(is_reached_module);
+                || resolve(self.document, &waits_for).any(is_reached_module);
             if block.address.starts_with("data.")
                 && is_used[index].is_some()
                 && (is_deferred || has_conditions(block))
@@ -82,7 +81,7 @@ impl<'a> Search<'_, 'a> {
                 waits_for.addresses.extend(providers(self.document, block));
                 for argument in properties(block.body) {
                     let mut named = References::default();
-                    scan(&argument.value, Scope::Everything, &mut named);
+                    scan(&argument.value, &mut named);
                     inputs.extend(is_reached(&named).then(|| argument.name.as_str()));
                 }
                 // A module that is a member has been allowed to defer its own reads.
@@ -112,7 +111,7 @@ impl<'a> Search<'_, 'a> {
             let folder = self.folder.module(name, string(call.get("source")?)?)?;
             let (no_file, files) = (Json::parse("{}").ok()?, folder.parse());
             let document = &Document::read(&no_file, &files).ok()?;
-            let graph = &graph(document, Scope::Everything, &mut Vec::new()).ok()?;
+            let graph = &graph(document, &mut Vec::new()).ok()?;
             let starts = match reach {
                 Reach::Inputs => {
                     inputs.iter().filter_map(|name| document.find(&format!("var.{name}"))).collect()

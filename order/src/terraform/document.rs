@@ -49,7 +49,6 @@ pub struct Document<'a> {
     pub(super) gates: Vec<Block<'a>>,
     pub(super) imports: Vec<&'a Value<'a>>,
     /// How many of `imports`, from the start, are in this file.
-    pub(super) own_imports: usize,
     index: HashMap<String, usize>,
     /// The edges that an earlier `--write` added, and so may take away: member, then target.
     written: HashSet<(&'a str, &'a str)>,
@@ -109,7 +108,6 @@ impl<'a> Document<'a> {
                 .is_some_and(|name| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit()))
         };
         let gates: Vec<_> = reader.blocks.extract_if(.., |block| is_gate(block)).collect();
-        let own_imports = reader.imports.len();
         for (name, sibling) in siblings {
             // Terraform will refuse a malformed file itself. What could be read of it still counts.
             let _ = reader.file(sibling, Some(name));
@@ -139,7 +137,7 @@ impl<'a> Document<'a> {
                 written.extend(string(&edge.value).map(|target| (edge.name.as_str(), target)));
             }
         }
-        Ok(Self { json, blocks, gates, imports, own_imports, index, written, written_gates })
+        Ok(Self { json, blocks, gates, imports, index, written, written_gates })
     }
 
     pub(super) fn find(&self, address: &str) -> Option<usize> {

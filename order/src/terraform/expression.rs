@@ -50,11 +50,16 @@ impl Path {
 
     /// The address of the block that it starts with, and the steps after that.
     pub fn split(&self) -> Option<(String, &[Step])> {
-        let length = match self.0.first()? {
+        // `resource.TYPE.NAME` is another way to write `TYPE.NAME`.
+        let steps = match &self.0[..] {
+            [Step::Name(root), rest @ ..] if root == "resource" => rest,
+            steps => steps,
+        };
+        let length = match steps.first()? {
             Step::Name(root) if root == "data" || root == "ephemeral" => 3,
             _ => 2,
         };
-        let (head, rest) = self.0.split_at_checked(length)?;
+        let (head, rest) = steps.split_at_checked(length)?;
         Some((head.iter().map(Step::label).collect::<Vec<_>>().join("."), rest))
     }
 }
@@ -82,8 +87,6 @@ impl std::fmt::Display for Step {
 #[derive(Default)]
 pub(super) struct References {
     pub addresses: Vec<String>,
-    /// Those that are written as `resource.TYPE.NAME`.
-    pub prefixed: Vec<String>,
     /// Some text could not be parsed, so everything in it that looks like an address was taken.
     pub guessed: bool,
 }
@@ -122,15 +125,8 @@ impl References {
         }
     }
 
-    fn add(&mut self, mut path: Path) {
-        let list = match path.0.first() {
-            Some(Step::Name(root)) if root == "resource" => {
-                path.0.remove(0);
-                &mut self.prefixed
-            }
-            _ => &mut self.addresses,
-        };
-        list.extend(path.split().map(|(address, _)| address));
+    fn add(&mut self, path: Path) {
+        self.addresses.extend(path.split().map(|(address, _)| address));
     }
 
     fn guess(&mut self, text: &str) {

@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use sha2::{Digest, Sha256};
 
+use super::deferred_reads;
 use super::document::{Document, GATE_PREFIX, Kind};
 use super::folder::Folder;
 use super::members::{self, ACCEPT, Found, LOCK_AT_APPLY};
-use super::references::{Scope, creates_first, graph};
-use super::{deferred_reads, lookalikes};
+use super::references::{creates_first, graph};
 use crate::chains::{self, Chain, Edges, Ordering};
 use crate::diagnostic::Diagnostic;
 use crate::graph::Graph;
@@ -58,25 +58,12 @@ pub fn order(
     rules: &Rules,
     options: &Options,
 ) -> Result<Ordering, Vec<Diagnostic>> {
-    let found = members::find(document, rules);
-    let lookalikes = lookalikes::find(document, rules, &found);
-    let Found { by_key, mut warnings, mut errors, .. } = found;
-    warnings.extend(lookalikes.into_iter().chain(options.folder.warnings.clone()));
+    let Found { by_key, mut warnings, mut errors, .. } = members::find(document, rules);
+    warnings.extend_from_slice(&options.folder.warnings);
 
-    // The order of version 1 stands, unless a reference that it does not follow makes it a cycle.
-    let whole = graph(document, Scope::Everything, &mut warnings)?;
-    let sort = |graph: &Graph| {
-        let creates_first = creates_first(document, graph);
-        (chains::sort(graph, &by_key, |index| creates_first[index].is_some()), creates_first)
-    };
-    let (mut orders, mut creates_first) = sort(&graph(document, Scope::ChainOrder, &mut warnings)?);
-    let links = by_key
-        .values()
-        .zip(&orders)
-        .flat_map(|(members, order)| chains::links(order, members.limit));
-    if whole.would_cycle(&Vec::from_iter(links)) {
-        (orders, creates_first) = sort(&whole);
-    }
+    let whole = graph(document, &mut warnings)?;
+    let creates_first = creates_first(document, &whole);
+    let orders = chains::sort(&whole, &by_key, |index| creates_first[index].is_some());
 
     let mut chains = Vec::new();
     for ((key, members), order) in by_key.iter().zip(&orders) {

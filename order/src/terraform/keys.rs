@@ -42,14 +42,31 @@ impl<'a> Keys<'a> {
     }
 
     /// The parents of `block` under `rule`: one, or more if the attribute is a list.
-    pub fn of(&mut self, block: &Block<'a>, rule: &Rule) -> Vec<Key> {
-        let mut keys = rule.combine(rule.key.iter().map(|path| self.at(block, path)).collect());
-        for key in keys.iter_mut().filter(|key| key.is_literal()) {
-            if let Some(kind) = &rule.names {
-                key.text = format!("{kind} {}", key.text);
+    pub fn of(&mut self, block: &Block<'a>, rule: &Rule) -> Vec<Vec<Key>> {
+        let mut parts = Vec::new();
+        for path in &rule.key {
+            let mut values = self.at(block, path);
+            for value in &mut values {
+                self.look_through(value, &rule.through, path);
+            }
+            parts.push(values);
+        }
+        rule.combine(parts)
+    }
+
+    /// Replaces a reference to a resource of one of `types` with that resource's own value at `path`.
+    fn look_through(&mut self, key: &mut Key, types: &[String], path: &str) {
+        for type_name in types {
+            let address = key.text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+            let Some(block) = address.and_then(|address| self.document.find_own(address)) else {
+                return;
+            };
+            if block.type_name == type_name
+                && let Some(inner) = self.at(block, path).pop()
+            {
+                *key = inner;
             }
         }
-        keys
     }
 
     pub fn at(&mut self, block: &Block<'a>, path: &str) -> Vec<Key> {
@@ -124,11 +141,12 @@ impl<'a> Keys<'a> {
         if block.kind == Kind::Resource {
             let names = rest.iter().filter(|step| matches!(step, Step::Name(_))).map(Step::label);
             let path = names.collect::<Vec<_>>().join(".");
-            let mut rules = self.rules.at_synth(block.type_name);
+            let mut rules = self.rules.for_type(block.type_name);
+            rules.retain(|rule| !rule.is_for_parent());
             let repeats = block.get("count").or(block.get("for_each")).is_some();
             let values = values_at(block.body, &path);
             let ([value], true) =
-                (&values[..], !repeats && rules.any(|rule| rule.key.contains(&path)))
+                (&values[..], !repeats && rules.iter().any(|rule| rule.key.contains(&path)))
             else {
                 return false;
             };

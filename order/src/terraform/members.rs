@@ -34,10 +34,10 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
     };
     for (index, block) in document.blocks.iter().enumerate() {
         if block.kind == Kind::Resource && !accepted(block) {
-            for rule in rules.at_synth(block.type_name) {
+            for rule in rules.for_type(block.type_name) {
                 match block.file {
                     None => found.apply(rule, index, block, &mut keys),
-                    Some(_) if rule.provider_locks || !rule.only.is_empty() => {}
+                    Some(_) if rule.between_stacks || !rule.only.is_empty() => {}
                     Some(_) => found.warn(block, &format!("it is in another file, so it is not ordered with this one; move it here, {LOCK_AT_APPLY}, {ACCEPT}")),
                 }
             }
@@ -119,10 +119,8 @@ impl Found {
             }
         }
         let parents = keys.of(block, rule);
-        if rule.provider_locks {
-            return self
-                .provider_locked
-                .extend(parents.into_iter().filter(|key| !key.varies).map(|key| key.text));
+        if rule.between_stacks {
+            return self.add_between_stacks(rule, parents);
         }
         if parents.is_empty() {
             let first = rule.key[0].split('.').next().unwrap_or_default();
@@ -142,6 +140,21 @@ impl Found {
                 Ok(Some(key)) => self.add(key, rule.limit, rule.reason(), index, block),
                 Ok(None) => self.warn(block, &format!("its key is no literal, so match cannot be applied and it is not ordered; {LOCK_AT_APPLY}, {ACCEPT}")),
                 Err(why) => self.errors.push(Diagnostic::new(block.place(), why.to_string())),
+            }
+        }
+    }
+
+    fn add_between_stacks(&mut self, rule: &Rule, parents: Vec<Vec<Key>>) {
+        for parts in parents {
+            let lacks_name = parts.last().is_some_and(|name| name.text.is_empty());
+            // Those with a limit can run beside each other.
+            if lacks_name || rule.limit > 1 {
+                continue;
+            }
+            if let Ok(Some(key)) = rule.finish(parts)
+                && !key.varies
+            {
+                self.provider_locked.insert(key.text);
             }
         }
     }

@@ -7,7 +7,6 @@ mod folder;
 mod gates;
 mod hcl;
 mod keys;
-mod lookalikes;
 mod members;
 mod references;
 mod rewrite;

@@ -10,72 +10,57 @@ use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, spread};
 use crate::json::{all, each, properties, string};
 
-/// Which references to follow.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
-    Everything,
-    /// Those that chain order, version 1, is defined by: within the one file, and not through
-    /// `resource.TYPE.NAME`, a variable's validation, or a `"//"` key in a value.
-    ChainOrder,
-}
-
+/// What each block depends on. It fails if the configuration has a cycle already.
 pub(super) fn graph(
     document: &Document,
-    scope: Scope,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Graph, Diagnostic> {
     let blocks = &document.blocks;
-    let mut references: Vec<_> =
-        blocks.iter().map(|block| references(document, block, scope)).collect();
-    let imports =
-        if scope == Scope::Everything { document.imports.len() } else { document.own_imports };
-    for import in &document.imports[..imports] {
-        let mut target = References::default();
-        all(import, "to").filter_map(string).for_each(|to| target.in_bare(to));
-        if let Some(index) = target.addresses.first().and_then(|address| document.find(address)) {
-            let values = ["id", "identity", "for_each"].iter().flat_map(|name| all(import, name));
-            values.for_each(|value| scan(value, scope, &mut references[index]));
-        }
+    let mut references: Vec<_> = blocks.iter().map(|block| references(document, block)).collect();
+    for import in &document.imports {
+        add_import(document, import, &mut references);
     }
     let mut needs = Vec::new();
     for (index, found) in references.into_iter().enumerate() {
-        if found.guessed && scope == Scope::Everything {
+        if found.guessed {
             let message = "an expression could not be parsed, so its references are a guess; run terraform validate";
             warnings.push(Diagnostic::new(blocks[index].place(), message));
         }
-        let needed = resolve(document, &found, scope).filter(|other| *other != index);
-        needs.push(Vec::from_iter(needed.collect::<BTreeSet<_>>()));
+        let mut needed: BTreeSet<usize> = resolve(document, &found).collect();
+        needed.remove(&index);
+        needs.push(Vec::from_iter(needed));
     }
     // A variable and its validation are two nodes to Terraform.
-    Graph::new(needs, |index| !matches!(blocks[index].kind, Kind::Module | Kind::Variable)).map_err(
-        |cycle| {
-            let names = Vec::from_iter(
-                cycle.iter().map(|index| blocks[*index].address.escape_debug().to_string()),
-            );
-            let message = format!(
-                "the input already has a cycle, {}; remove one of these references",
-                names.join(" -> ")
-            );
-            Diagnostic::new(blocks[cycle[0]].place(), message)
-        },
-    )
-}
-
-/// The blocks that `found` names.
-pub(super) fn resolve(
-    document: &Document,
-    found: &References,
-    scope: Scope,
-) -> impl Iterator<Item = usize> {
-    let prefixed = found.prefixed.iter().filter(move |_| scope == Scope::Everything);
-    let named = found.addresses.iter().chain(prefixed).filter_map(|address| document.find(address));
-    named.filter(move |index| {
-        document.blocks[*index].kind != Kind::Output && is_in(scope, &document.blocks[*index])
+    let is_single = |index: usize| !matches!(blocks[index].kind, Kind::Module | Kind::Variable);
+    Graph::new(needs, is_single).map_err(|cycle| {
+        let names: Vec<String> =
+            cycle.iter().map(|index| blocks[*index].address.escape_debug().to_string()).collect();
+        let message = format!(
+            "the input already has a cycle, {}; remove one of these references",
+            names.join(" -> ")
+        );
+        Diagnostic::new(blocks[cycle[0]].place(), message)
     })
 }
 
-fn is_in(scope: Scope, block: &Block) -> bool {
-    scope == Scope::Everything || (block.file.is_none() && block.kind != Kind::Variable)
+/// The block that is imported depends on all that its `import` refers to.
+fn add_import<'a>(document: &Document, import: &'a Value<'a>, references: &mut [References]) {
+    let mut target = References::default();
+    for to in all(import, "to").filter_map(string) {
+        target.in_bare(to);
+    }
+    let Some(index) = target.addresses.first().and_then(|address| document.find(address)) else {
+        return;
+    };
+    for value in ["id", "identity", "for_each"].iter().flat_map(|name| all(import, name)) {
+        scan(value, &mut references[index]);
+    }
+}
+
+/// The blocks that `found` names.
+pub(super) fn resolve(document: &Document, found: &References) -> impl Iterator<Item = usize> {
+    let named = found.addresses.iter().filter_map(|address| document.find(address));
+    named.filter(|index| document.blocks[*index].kind != Kind::Output)
 }
 
 /// For each block that is replaced by creating first, the block that asked for that: itself, or one
@@ -87,15 +72,12 @@ pub(super) fn creates_first(document: &Document, graph: &Graph) -> Vec<Option<us
     )
 }
 
-fn references<'a>(document: &Document<'a>, block: &Block<'a>, scope: Scope) -> References {
+fn references<'a>(document: &Document<'a>, block: &Block<'a>) -> References {
     let mut found = References::default();
-    if !is_in(scope, block) {
-        return found;
-    }
-    let overrides = block.overrides.iter().copied().filter(|_| scope == Scope::Everything);
+    let overrides = block.overrides.iter().copied();
     for body in [block.body].into_iter().chain(overrides.clone()) {
         if block.kind == Kind::Local {
-            scan(body, scope, &mut found);
+            scan(body, &mut found);
             continue;
         }
         for property in properties(body) {
@@ -105,8 +87,8 @@ fn references<'a>(document: &Document<'a>, block: &Block<'a>, scope: Scope) -> R
                 // This is known to be a block, where `"//"` is a comment.
                 "lifecycle" => properties(&property.value)
                     .filter(|setting| setting.name.as_str() != "//")
-                    .for_each(|setting| scan(&setting.value, scope, &mut found)),
-                _ => scan(&property.value, scope, &mut found),
+                    .for_each(|setting| scan(&setting.value, &mut found)),
+                _ => scan(&property.value, &mut found),
             }
         }
         let triggers =
@@ -153,16 +135,14 @@ pub(super) fn providers<'a>(document: &Document<'a>, block: &Block<'a>) -> Vec<S
 
 /// Without a schema a nested block looks like an object, where `"//"` is a key like any other. An
 /// edge too many is the safe guess.
-pub(super) fn scan(value: &Value, scope: Scope, found: &mut References) {
+pub(super) fn scan(value: &Value, found: &mut References) {
     match value {
         Value::StringLit(text) => found.in_template(&text.value),
-        Value::Array(list) => list.elements.iter().for_each(|element| scan(element, scope, found)),
+        Value::Array(list) => list.elements.iter().for_each(|element| scan(element, found)),
         Value::Object(object) => {
             for property in &object.properties {
-                if scope == Scope::Everything || property.name.as_str() != "//" {
-                    found.in_template(property.name.as_str());
-                    scan(&property.value, scope, found);
-                }
+                found.in_template(property.name.as_str());
+                scan(&property.value, found);
             }
         }
         _ => {}

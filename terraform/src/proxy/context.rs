@@ -114,7 +114,7 @@ impl Context {
         let Change { type_name, prior, planned } = change;
         // An object that breaks a rule can be left as it is, and can always be destroyed.
         let will_be_written = planned != prior && *planned != Attribute::Null;
-        for rule in self.rules.at_apply(type_name).filter(|rule| rule.from_user) {
+        for rule in self.rules.for_type(type_name).into_iter().filter(|rule| rule.from_user) {
             let names_this_type = rule.type_name == *type_name && *planned != Attribute::Null;
             if (will_be_written || names_this_type)
                 && let Some(shape) = schema.and_then(|schema| schema.shape_of(type_name))

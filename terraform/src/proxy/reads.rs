@@ -99,7 +99,7 @@ pub async fn plan_action(connection: &Connection, call: Call) -> Result<WholeRep
 
 fn is_under_users_rule(connection: &Connection, call: &Call) -> bool {
     let Some(type_name) = call.message().and_then(type_in) else { return false };
-    connection.pool.context.rules.at_apply(&type_name).any(|rule| rule.from_user)
+    connection.pool.context.rules.for_type(&type_name).iter().any(|rule| rule.from_user)
 }
 
 fn check(

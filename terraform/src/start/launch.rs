@@ -277,7 +277,8 @@ impl<'a> Situation<'a> {
                 sources.join(" and ")
             )
         };
-        let built_in = count(self.rules.built_in_at_apply().count(), "built-in rule");
+        let for_terraform = self.rules.of_keylatch().filter(|rule| !rule.type_name.contains("::"));
+        let built_in = count(for_terraform.count(), "built-in rule");
         let learning = if self.config.learns() { "on" } else { "off" };
         note(format_args!("{own_rules}, {built_in}, learning {learning}; locking {place}"));
 

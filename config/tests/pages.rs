@@ -1,0 +1,65 @@
+//! The pages of the manual that are made from the source. `make docs` rewrites them.
+
+use std::fs;
+use std::path::Path;
+
+use keylatch_config::rules::Rule;
+use keylatch_config::{Rules, variables};
+
+fn check_page(name: &str, page: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    if std::env::var_os("WRITE_DOCS").is_some() {
+        fs::write(&path, page).unwrap();
+    }
+    assert_eq!(fs::read_to_string(path).unwrap().replace("\r\n", "\n"), page);
+}
+
+fn variable_table(variables: &[variables::Variable]) -> String {
+    let rows = variables.iter().map(|each| format!("| `{}` | {} |\n", each.name, each.meaning));
+    format!("| Variable | Meaning |\n|---|---|\n{}", rows.collect::<String>())
+}
+
+#[test]
+fn the_page_of_variables_is_up_to_date() {
+    let page = format!(
+        "# Environment variables\n\n## Set by you\n\n{}\n## Set by keylatch\n\n{}",
+        variable_table(&variables::SET_BY_USERS),
+        variable_table(&variables::SET_BY_KEYLATCH)
+    );
+    check_page("variables.md", &page);
+}
+
+fn family_row(family: &[&Rule]) -> String {
+    let first = family[0];
+    let key = match (&first.template, &first.key[..]) {
+        (Some(template), _) => format!("`{}`", template.0),
+        (None, []) => "The type".into(),
+        (None, paths) => format!("The value of `{}`", paths.join("`, `")),
+    };
+    let mut types: Vec<String> = Vec::new();
+    for rule in family {
+        let link = format!("[{}]({})", rule.type_name, rule.source);
+        if !types.contains(&link) {
+            types.push(link);
+        }
+    }
+    let at_synth = if first.between_stacks { "Between stacks" } else { "Ordered" };
+    format!("| {} | {} | {key} | {at_synth} | {} |\n", first.family, first.why, types.join(", "))
+}
+
+#[test]
+fn the_page_of_built_in_rules_is_up_to_date() {
+    let in_force = Rules::new(Vec::new(), Default::default()).unwrap();
+    let rules: Vec<&Rule> = in_force.of_keylatch().collect();
+    let mut page = String::from(
+        "# Built-in rules\n\n\
+        The types in one row share a parent, and take turns on it. Each links to the provider's code or to\n\
+        a report of the conflict. No rule has met a real cloud. [Rules](rules.md#built-in) explains the\n\
+        columns, and `keylatch rules` prints each rule in full.\n\n\
+        | Family | Reason | Key | At synth | Types |\n|---|---|---|---|---|\n",
+    );
+    for family in rules.chunk_by(|one, next| one.family == next.family) {
+        page.push_str(&family_row(family));
+    }
+    check_page("built-in-rules.md", &page);
+}
