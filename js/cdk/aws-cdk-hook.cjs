@@ -160,7 +160,7 @@ function order(ask, stack, hook, template) {
         rules: applying.length > 0 ? rules : null,
         groups,
       },
-      known: { ...exports, ...parametersOf(stack) },
+      known: { ...exports, ...parametersOf(stack, exports) },
       others: done
         .filter(({ other }) => canOverlap(stack, other))
         .map(({ other, keys }) => [other.node.path, keys]),
@@ -181,24 +181,37 @@ function order(ask, stack, hook, template) {
 
 /**
  * What the parameters of a nested stack stand for, as `order/src/cloudformation/order.rs` writes keys.
- * @type {(stack: Stack) => Record<string, string>}
+ * @type {(stack: Stack, exports: Record<string, string>) => Record<string, string>}
  */
-function parametersOf({ nestedStackParent: parent, parameters = {} }) {
+function parametersOf({ nestedStackParent: parent, parameters = {} }, exports) {
   if (!parent) return {};
-  const inherited = parametersOf(parent);
-  const given = Object.entries(parameters).flatMap(([name, token]) => {
-    const value = /** @type {{ Ref?: string, "Fn::GetAtt"?: string[] }} */ (parent.resolve(token));
-    const origin = value.Ref ?? value["Fn::GetAtt"]?.[0];
-    return origin
-      ? [
-          [
-            String(parent.resolve(name)),
-            inherited[origin] ?? `\${${origin} in ${parent.node.path}}`,
-          ],
-        ]
-      : [];
-  });
-  return Object.fromEntries(given);
+  const known = { ...exports, ...parametersOf(parent, exports) };
+  /** @type {Record<string, string>} */
+  const meanings = {};
+  for (const [name, token] of Object.entries(parameters)) {
+    const meaning = meaningOf(parent.resolve(token), parent, known);
+    if (meaning !== undefined) meanings[String(parent.resolve(name))] = meaning;
+  }
+  return meanings;
+}
+
+/**
+ * A value of a stack, as a key that reads the same in every stack.
+ * @type {(value: unknown, stack: Stack, known: Record<string, string>) => string | undefined}
+ */
+function meaningOf(value, stack, known) {
+  if (typeof value === "string") return value;
+  const call =
+    /** @type {{ Ref?: string, "Fn::GetAtt"?: string[], "Fn::ImportValue"?: unknown } | undefined} */ (
+      value
+    );
+  const imported = call?.["Fn::ImportValue"];
+  if (typeof imported === "string") return known[`import ${imported}`] ?? `\${import ${imported}}`;
+  const [resource = call?.Ref, attribute = ""] = call?.["Fn::GetAtt"] ?? [];
+  if (resource === undefined) return undefined;
+  if (resource.startsWith("AWS::")) return `\${${resource}}`;
+  const origin = attribute.startsWith("Outputs.") ? `${resource}.${attribute}` : resource;
+  return known[origin] ?? `\${${origin} in ${stack.node.path}}`;
 }
 
 /** @type {(one: Stack, other: Stack) => boolean} */

@@ -143,6 +143,21 @@ test("a nested stack that shares its parent's key, a loop and an idle rule get w
     assert.match(said, expected);
 });
 
+test("a nested stack gets the warning however it is told of the key", () => {
+  const imported = () => cdk.Fn.importValue("table");
+  const output = (stack) =>
+    new ec2.CfnRouteTable(new cdk.NestedStack(stack, "owner"), "Table", { vpcId: "vpc-1" }).ref;
+  for (const makeTable of [() => "rtb-9", imported, output]) {
+    const { app, stack } = setUp();
+    const table = makeTable(stack);
+    const nested = new cdk.NestedStack(stack, "nested", { parameters: { Table: table } });
+    route(stack, "A", table);
+    route(nested, "A", new cdk.CfnParameter(nested, "Table").valueAsString);
+    serialize(app, { rules });
+    assert.match(warnings(stack).join(), /share the key/);
+  }
+});
+
 test("a stage that comes after the call is an error, and never left unordered", () => {
   const { app } = setUp();
   serialize(app, { rules });
