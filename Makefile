@@ -6,7 +6,7 @@ BUILD_BIN := .tools/venv-build/bin
 DEMO_BIN := .tools/venv-demo/bin
 PYTHONS := 3.10 3.14 3.14t
 RUST := Cargo.toml Cargo.lock $(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
-PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py js/cdk/aws-cdk-hook.cjs config/keylatch.schema.json \
+PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py $(wildcard js/cdk/*.cjs) config/keylatch.schema.json \
 	$(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
 JS_SOURCES := package.json config/keylatch.schema.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')

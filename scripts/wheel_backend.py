@@ -37,7 +37,8 @@ def stage() -> None:
     report = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
     for folder in ("scripts", "platlib/keylatch"):
         (DATA / folder).mkdir(parents=True, exist_ok=True)
-    shutil.copy("js/cdk/aws-cdk-hook.cjs", DATA / "platlib/keylatch")
+    for hook in Path("js/cdk").glob("*.cjs"):
+        shutil.copy(hook, DATA / "platlib/keylatch")
     shutil.copy("config/keylatch.schema.json", DATA / "platlib/keylatch")
     for message in map(json.loads, report.splitlines()):
         if message.get("executable"):

@@ -1,6 +1,6 @@
 // Makes resources that share a parent take turns in `terraform apply`, for cdktf and cdktn.
 
-import { hookFor, libraryOf, stacksIn, type TreeNode, treeOf } from "../../js/cdk/cdktf-hook.js";
+import { addGroup, addRules, type Host, type TreeNode } from "../../js/cdk/cdktf-hook.cjs";
 import { checkCount, checkFlag, checkOptions, checkString } from "../../js/check.js";
 import { OrderError } from "../../js/errors.js";
 import { ask, moduleLoaders } from "./order.js";
@@ -60,25 +60,8 @@ export function serialize(scope: Construct, options: SerializeOptions = {}): voi
     throw new RangeError(`at must be "synth" or "apply", not ${JSON.stringify(at)}`);
   const allowsDeferredReads = checkFlag("allowDeferredReads", options.allowDeferredReads);
   const linked = checkFlag("stackDependencies", options.stackDependencies);
-  ask({ check: rules });
-  const library = libraryOf(checkConstruct("scope", scope), moduleLoaders());
-  const stacks = stacksIn(scope as TreeNode, library);
-  if (stacks.length === 0) {
-    throw new OrderError(
-      "serialize found no stack; give it a stack, or an app that has its stacks",
-    );
-  }
-  const accepted = unordered.map((each) => ({
-    unordered: checkConstruct("unordered", each).node.path,
-  }));
-  if (at === "apply") ask({ at_apply: { rules: [...rules, ...accepted], writes_hcl: false } });
-  treeOf(scope as TreeNode).scopes.push(scope as TreeNode);
-  for (const hook of stacks.map((stack) => hookFor(stack, library, ask))) {
-    if (at === "apply") hook.applyRules = [...(hook.applyRules ?? []), ...rules];
-    else hook.rules = [...(hook.rules ?? []), ...rules, ...accepted];
-    hook.allowsDeferredReads ||= allowsDeferredReads;
-    hook.linked ||= linked;
-  }
+  const checked = { rules, at, linked, allowsDeferredReads };
+  addRules(host(), scope as TreeNode, unordered as readonly TreeNode[], checked);
 }
 
 /** Makes these resources take turns, whatever their types. No built-in rule comes with it. */
@@ -89,20 +72,13 @@ export function serializeResources(
   checkOptions(options, ["key", "limit", "allowModules", "allowDeferredReads"]);
   const key = checkString("key", options.key);
   const limit = Math.min(checkCount("limit", options.limit ?? 1, 1), 2 ** 32 - 1);
-  const allow_modules = checkFlag("allowModules", options.allowModules);
-  for (const resource of [...resources].map((each) => checkConstruct("each resource", each))) {
-    const library = libraryOf(resource, moduleLoaders());
-    if (library.Token.isUnresolved(key)) {
-      throw new TypeError("key must be fixed text, not a token: a token differs on each read");
-    }
-    const members = [resource.node.path];
-    const hook = hookFor(library.TerraformStack.of(resource), library, ask);
-    hook.groups.push({ key, limit, allow_modules, members });
-    hook.allowsDeferredReads ||= checkFlag("allowDeferredReads", options.allowDeferredReads);
-  }
+  const allowsModules = checkFlag("allowModules", options.allowModules);
+  const allowsDeferredReads = checkFlag("allowDeferredReads", options.allowDeferredReads);
+  const checked = { key, limit, allowsModules, allowsDeferredReads };
+  addGroup(host(), [...resources] as TreeNode[], checked);
 }
 
-function checkConstruct(name: string, value: Construct): TreeNode {
-  if (typeof value?.node?.path !== "string") throw new TypeError(`${name} must be a construct`);
-  return value as TreeNode;
+function host(): Host {
+  const linkOption = "stackDependencies: true";
+  return { ask, loaders: moduleLoaders(), OrderError, linkOption, env: process.env };
 }

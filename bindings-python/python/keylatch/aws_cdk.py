@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
-from ._jsii_hook import call
+from ._jsii_hook import call, construct
 from ._order import ask, check_group
 
 __all__ = ["serialize", "serialize_resources"]
@@ -21,7 +21,8 @@ def serialize(
     The resources in `unordered` are left as they are.
     """
     ask({"check": rules})
-    call("addRules", _construct(scope), json.dumps(rules), list(map(_construct, unordered)))
+    import_module("aws_cdk")
+    call("addAwsRules", {"rules": rules}, construct(scope), list(map(construct, unordered)))
 
 
 def serialize_resources(resources: Iterable[Any], *, key: str, limit: int = 1) -> None:
@@ -29,10 +30,5 @@ def serialize_resources(resources: Iterable[Any], *, key: str, limit: int = 1) -
 
     `key` is any name for what they share.
     """
-    call("addGroup", list(map(_construct, resources)), key, check_group(key, limit))
-
-
-def _construct(value: Any) -> Any:
-    if not hasattr(value, "__jsii_ref__"):
-        raise TypeError(f"expected a construct, not {type(value).__name__}")
-    return value
+    options = {"key": key, "limit": check_group(key, limit)}
+    call("addAwsGroup", options, list(map(construct, resources)))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _cdktf_hook as _hook
-from ._errors import OrderError
+from ._jsii_hook import call, construct
 from ._order import ask, check_group
 
 __all__ = ["serialize", "serialize_resources"]
+
+# The hook reads these. Its Node does not see what the app has set since it began.
+_VARIABLES = ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT")
 
 
 def serialize(
@@ -35,20 +38,14 @@ def serialize(
     _check_flag("allow_deferred_reads", allow_deferred_reads)
     _check_flag("stack_dependencies", stack_dependencies)
     ask({"check": rules})
-    stacks = _hook.stacks_in(scope)
-    if not stacks:
-        raise OrderError("serialize found no stack; give it a stack, or an app that has its stacks")
-    accepted = [{"unordered": _hook.path_of(each)} for each in unordered]
-    if at == "apply":
-        ask({"at_apply": {"rules": [*rules, *accepted], "writes_hcl": False}})
-    _hook.tree_of(scope).scopes.append(scope)
-    for hook in map(_hook.hook_for, stacks):
-        if at == "apply":
-            hook.apply_rules = [*(hook.apply_rules or []), *rules]
-        else:
-            hook.rules = [*(hook.rules or []), *rules, *accepted]
-        hook.allows_deferred_reads |= allow_deferred_reads
-        hook.linked |= stack_dependencies
+    options = {
+        "rules": rules,
+        "at": at,
+        "linked": stack_dependencies,
+        "allowsDeferredReads": allow_deferred_reads,
+        "env": {name: os.environ.get(name) for name in _VARIABLES},
+    }
+    call("addCdktfRules", options, construct(scope), list(map(construct, unordered)))
 
 
 def serialize_resources(
@@ -67,21 +64,14 @@ def serialize_resources(
     limit = check_group(key, limit)
     _check_flag("allow_modules", allow_modules)
     _check_flag("allow_deferred_reads", allow_deferred_reads)
-    listed = [(each, _hook.path_of(each)) for each in resources]
-    if not listed:
-        return
-    library = _hook.library_of(listed[0][0])
-    if library.Token.is_unresolved(key):
-        raise TypeError("key must be fixed text, not a token: a token differs on each read")
-
-    by_stack: dict[Any, list[str]] = {}
-    for resource, path in listed:
-        by_stack.setdefault(library.TerraformStack.of(resource), []).append(path)
-    group = {"key": key, "limit": limit, "allow_modules": allow_modules}
-    for stack, members in by_stack.items():
-        hook = _hook.hook_for(stack)
-        hook.groups.append({**group, "members": members})
-        hook.allows_deferred_reads |= allow_deferred_reads
+    options = {
+        "key": key,
+        "limit": limit,
+        "allowsModules": allow_modules,
+        "allowsDeferredReads": allow_deferred_reads,
+        "env": {name: os.environ.get(name) for name in _VARIABLES},
+    }
+    call("addCdktfGroup", options, list(map(construct, resources)))
 
 
 def _check_flag(name: str, value: object) -> None:
