@@ -44,11 +44,17 @@ impl Config {
             return Self::from_file(named.as_ref());
         }
         let found = search(folder, saved_plan)?;
-        Ok(Self { files: found.files, skipped: found.skipped })
+        Ok(Self {
+            files: found.files,
+            skipped: found.skipped,
+        })
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        Ok(Self { files: vec![File::read(path)?], skipped: Vec::new() })
+        Ok(Self {
+            files: vec![File::read(path)?],
+            skipped: Vec::new(),
+        })
     }
 
     /// The rules in force for a stack that carries `carried`.
@@ -91,11 +97,17 @@ impl Config {
     }
 
     pub fn learns(&self) -> bool {
-        self.files.iter().find_map(|file| file.learn).unwrap_or(true)
+        self.files
+            .iter()
+            .find_map(|file| file.learn)
+            .unwrap_or(true)
     }
 
     pub fn resend_for(&self) -> Duration {
-        self.files.iter().find_map(|file| file.resend_for).unwrap_or(DEFAULT_RESEND_FOR)
+        self.files
+            .iter()
+            .find_map(|file| file.resend_for)
+            .unwrap_or(DEFAULT_RESEND_FOR)
     }
 
     /// The signs of all the files together.

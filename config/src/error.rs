@@ -35,7 +35,10 @@ pub enum FileError {
     #[error("unknown field {name:?}; use {known}")]
     UnknownField { name: String, known: String },
     #[error("{name} must be {expected}")]
-    BadSetting { name: &'static str, expected: &'static str },
+    BadSetting {
+        name: &'static str,
+        expected: &'static str,
+    },
     #[error("signs: {0}")]
     BadSigns(serde_json::Error),
     #[error("rule {number}: {cause}")]

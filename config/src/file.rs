@@ -11,8 +11,16 @@ use crate::pattern::Pattern;
 use crate::rules::{RuleList, unknown_field};
 use crate::text::{BOM, parse_with_comments, read_text};
 
-const FIELDS: [&str; 8] =
-    ["rules", "url", "root", "raise_parallelism", "learn", "resend_for", "signs", "$schema"];
+const FIELDS: [&str; 8] = [
+    "rules",
+    "url",
+    "root",
+    "raise_parallelism",
+    "learn",
+    "resend_for",
+    "signs",
+    "$schema",
+];
 
 /// The content of one file. A setting that it leaves out is `None`.
 #[derive(Debug, Clone, Default)]
@@ -43,8 +51,14 @@ pub struct Signs {
 impl File {
     pub fn read(path: &Path) -> Result<Self, Error> {
         match Self::parse(&read_text(path)?) {
-            Ok(file) => Ok(Self { path: path.into(), ..file }),
-            Err(cause) => Err(Error::File { path: path.into(), cause }),
+            Ok(file) => Ok(Self {
+                path: path.into(),
+                ..file
+            }),
+            Err(cause) => Err(Error::File {
+                path: path.into(),
+                cause,
+            }),
         }
     }
 
@@ -55,15 +69,28 @@ impl File {
             Some(Value::Object(fields)) if !fields.contains_key("type") => {
                 Self::from_fields(&fields)
             }
-            Some(list) => Ok(Self { rules: RuleList::from_json(&list)?, ..Self::default() }),
+            Some(list) => Ok(Self {
+                rules: RuleList::from_json(&list)?,
+                ..Self::default()
+            }),
         }
     }
 
     fn from_fields(fields: &Map<String, Value>) -> Result<Self, FileError> {
         if let Some(name) = unknown_field(fields, &FIELDS) {
-            return Err(FileError::UnknownField { name, known: FIELDS.join(", ") });
+            return Err(FileError::UnknownField {
+                name,
+                known: FIELDS.join(", "),
+            });
         }
-        let flag = |name| setting(fields, name, "true or false, without quotes", Value::as_bool);
+        let flag = |name| {
+            setting(
+                fields,
+                name,
+                "true or false, without quotes",
+                Value::as_bool,
+            )
+        };
         let mut file = Self {
             url: setting(fields, "url", "a string that is not empty", as_url)?,
             is_root: flag("root")?.unwrap_or(false),
@@ -95,13 +122,18 @@ fn setting<T>(
     read: impl Fn(&Value) -> Option<T>,
 ) -> Result<Option<T>, FileError> {
     match fields.get(name) {
-        Some(value) => read(value).map(Some).ok_or(FileError::BadSetting { name, expected }),
+        Some(value) => read(value)
+            .map(Some)
+            .ok_or(FileError::BadSetting { name, expected }),
         None => Ok(None),
     }
 }
 
 fn as_url(value: &Value) -> Option<String> {
-    value.as_str().filter(|url| !url.trim().is_empty()).map(String::from)
+    value
+        .as_str()
+        .filter(|url| !url.trim().is_empty())
+        .map(String::from)
 }
 
 fn as_seconds(value: &Value) -> Option<Duration> {

@@ -58,17 +58,28 @@ impl Pattern {
     /// What each group matches, if `text` matches at all. A group may take no part in the match.
     pub(crate) fn groups<'a>(&self, text: &'a str) -> Option<Vec<Option<&'a str>>> {
         let captures = self.regex_for(text).captures(text)?;
-        Some(captures.iter().skip(1).map(|group| Some(group?.as_str())).collect())
+        Some(
+            captures
+                .iter()
+                .skip(1)
+                .map(|group| Some(group?.as_str()))
+                .collect(),
+        )
     }
 
     fn regex_for(&self, text: &str) -> &Regex {
-        if is_azure_id(text) { &self.any_case } else { &self.exact }
+        if is_azure_id(text) {
+            &self.any_case
+        } else {
+            &self.exact
+        }
     }
 }
 
 fn is_azure_id(text: &str) -> bool {
     const START: &str = "/subscriptions/";
-    text.get(..START.len()).is_some_and(|start| start.eq_ignore_ascii_case(START))
+    text.get(..START.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(START))
 }
 
 /// Puts an Azure ID in lower case, and leaves any other text as it is.

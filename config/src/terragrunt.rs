@@ -21,7 +21,9 @@ const MOST_ENTRIES: usize = 200_000;
 /// The unit, if `folder` is in Terragrunt's copy of one. If the unit cannot be found, the folder in
 /// which Terragrunt was started stands in for it.
 pub(crate) fn unit_of(folder: &Path) -> Option<PathBuf> {
-    let copy = folder.ancestors().find(|folder| folder.join(MARK).exists())?;
+    let copy = folder
+        .ancestors()
+        .find(|folder| folder.join(MARK).exists())?;
     let hash = copy.parent()?.file_name()?;
     // By default the copy is inside the unit.
     if let Some(unit) = copy.ancestors().find(|folder| has_hash(folder, hash)) {
@@ -43,10 +45,14 @@ fn find_below(start: &Path, hash: &OsStr) -> Option<PathBuf> {
         let is_hidden = name.starts_with('.') && name != ".terragrunt-stack";
         entry.depth() == 0 || !(is_hidden || name == "node_modules")
     };
-    let entries =
-        WalkDir::new(start).into_iter().filter_entry(is_worth_entering).take(MOST_ENTRIES);
+    let entries = WalkDir::new(start)
+        .into_iter()
+        .filter_entry(is_worth_entering)
+        .take(MOST_ENTRIES);
     let mut folders = entries.flatten().filter(|entry| entry.file_type().is_dir());
-    folders.find(|entry| has_hash(entry.path(), hash)).map(DirEntry::into_path)
+    folders
+        .find(|entry| has_hash(entry.path(), hash))
+        .map(DirEntry::into_path)
 }
 
 /// Where Terragrunt may have been started, the surest first. It passes on the `$PWD` that it was given.
@@ -54,7 +60,9 @@ fn start_folders() -> Vec<PathBuf> {
     let inherited = std::env::var_os("PWD").map(PathBuf::from);
     let working_dir = std::env::var_os("TG_WORKING_DIR").unwrap_or_default();
     let starts = working_folder_of_terragrunt().into_iter().chain(inherited);
-    starts.filter_map(|start| dunce::canonicalize(start.join(&working_dir)).ok()).collect()
+    starts
+        .filter_map(|start| dunce::canonicalize(start.join(&working_dir)).ok())
+        .collect()
 }
 
 /// That of the nearest ancestor process that is named terragrunt. Only Linux shows it.
@@ -62,7 +70,12 @@ fn working_folder_of_terragrunt() -> Option<PathBuf> {
     let mut process = PathBuf::from("/proc/self");
     loop {
         let status = std::fs::read_to_string(process.join("status")).ok()?;
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let field = |name| {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
         if field("Name:")?.starts_with("terragrunt") {
             return std::fs::read_link(process.join("cwd")).ok();
         }

@@ -105,8 +105,9 @@ pub const TERRAFORM_DEPTH: Variable = Variable {
 pub const WRAPPER_GUARD: &str = "keylatch_wrapper";
 
 /// The variables that a user sets.
-pub const SET_BY_USERS: [Variable; 9] =
-    [URL, DIR, TTL, CONFIG, LOCKING, TERRAFORM, REPORT, LOG, CALL_SITES];
+pub const SET_BY_USERS: [Variable; 9] = [
+    URL, DIR, TTL, CONFIG, LOCKING, TERRAFORM, REPORT, LOG, CALL_SITES,
+];
 
 /// The variables that keylatch sets for the programs that it starts.
 pub const SET_BY_KEYLATCH: [Variable; 3] = [FENCE, LOAN, TERRAFORM_DEPTH];

@@ -21,36 +21,72 @@ fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
 
 fn found_from(top: &Path, folder: &str, plan: Option<&str>) -> Vec<PathBuf> {
     let top = top.canonicalize().unwrap();
-    let config =
-        Config::find(&top.join(folder), plan.map(|plan| top.join(plan)).as_deref()).unwrap();
-    let folder_of =
-        |file: &File| file.path.parent().unwrap().strip_prefix(&top).unwrap().to_owned();
+    let config = Config::find(
+        &top.join(folder),
+        plan.map(|plan| top.join(plan)).as_deref(),
+    )
+    .unwrap();
+    let folder_of = |file: &File| {
+        file.path
+            .parent()
+            .unwrap()
+            .strip_prefix(&top)
+            .unwrap()
+            .to_owned()
+    };
     config.files.iter().map(folder_of).collect()
 }
 
 fn rules_of(nearer: &str, farther: &str) -> Rules {
-    let files = [nearer, farther].map(|text| File::parse(text).unwrap()).into();
-    Config { files, skipped: Vec::new() }.rules(Default::default()).unwrap()
+    let files = [nearer, farther]
+        .map(|text| File::parse(text).unwrap())
+        .into();
+    Config {
+        files,
+        skipped: Vec::new(),
+    }
+    .rules(Default::default())
+    .unwrap()
 }
 
 fn keys_for(rules: &Rules, type_name: &str) -> Vec<String> {
-    rules.for_type(type_name).iter().flat_map(|rule| rule.key.clone()).collect()
+    rules
+        .for_type(type_name)
+        .iter()
+        .flat_map(|rule| rule.key.clone())
+        .collect()
 }
 
 #[test]
 fn every_file_counts_up_to_a_root_and_git_ends_nothing() {
-    let top = tree(&[("a/keylatch.json", "[]"), ("a/b/.git", ""), ("a/b/c/keylatch.json", "[]")]);
-    assert_eq!(found_from(top.path(), "a/b/c", None), ["a/b/c", "a", ""].map(PathBuf::from));
+    let top = tree(&[
+        ("a/keylatch.json", "[]"),
+        ("a/b/.git", ""),
+        ("a/b/c/keylatch.json", "[]"),
+    ]);
+    assert_eq!(
+        found_from(top.path(), "a/b/c", None),
+        ["a/b/c", "a", ""].map(PathBuf::from)
+    );
     fs::write(top.path().join("a/keylatch.json"), r#"{"root": true}"#).unwrap();
-    assert_eq!(found_from(top.path(), "a/b/c", None), ["a/b/c", "a"].map(PathBuf::from));
+    assert_eq!(
+        found_from(top.path(), "a/b/c", None),
+        ["a/b/c", "a"].map(PathBuf::from)
+    );
 }
 
 #[test]
 fn a_file_beside_the_saved_plan_counts() {
-    let top =
-        tree(&[("stack/main.tf", ""), ("artifact/plan", ""), ("artifact/keylatch.json", "[]")]);
+    let top = tree(&[
+        ("stack/main.tf", ""),
+        ("artifact/plan", ""),
+        ("artifact/keylatch.json", "[]"),
+    ]);
     fs::remove_file(top.path().join("keylatch.json")).unwrap();
-    assert_eq!(found_from(top.path(), "stack", Some("artifact/plan")), [PathBuf::from("artifact")]);
+    assert_eq!(
+        found_from(top.path(), "stack", Some("artifact/plan")),
+        [PathBuf::from("artifact")]
+    );
 }
 
 #[cfg(unix)]
@@ -86,9 +122,14 @@ fn rules_add_up_and_the_nearer_file_decides_for_a_type() {
 
 #[test]
 fn each_setting_comes_from_the_nearest_file_that_has_it() {
-    let files = [r#"{"learn": false}"#, r#"{"learn": true, "resend_for": 1.5}"#];
-    let config =
-        Config { files: files.map(|text| File::parse(text).unwrap()).into(), skipped: Vec::new() };
+    let files = [
+        r#"{"learn": false}"#,
+        r#"{"learn": true, "resend_for": 1.5}"#,
+    ];
+    let config = Config {
+        files: files.map(|text| File::parse(text).unwrap()).into(),
+        skipped: Vec::new(),
+    };
     assert!(!config.learns());
     assert_eq!(config.resend_for(), Duration::from_millis(1500));
     assert_eq!(config.raise_parallelism(), None);
@@ -108,7 +149,9 @@ fn the_json_schema_has_exactly_the_fields_that_the_parser_knows() {
         let error = File::parse(text).unwrap_err().to_string();
         let mut known = Vec::from_iter(error.split_once("; use ").unwrap().1.split(", "));
         known.sort();
-        let described = schema["definitions"][definition]["properties"].as_object().unwrap();
+        let described = schema["definitions"][definition]["properties"]
+            .as_object()
+            .unwrap();
         assert_eq!(Vec::from_iter(described.keys()), known);
     }
 }

@@ -7,16 +7,26 @@ use keylatch_config::rules::Rule;
 use keylatch_config::{Rules, variables};
 
 fn check_page(name: &str, page: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../docs")
+        .join(name);
     if std::env::var_os("WRITE_DOCS").is_some() {
         fs::write(&path, page).unwrap();
     }
-    assert_eq!(fs::read_to_string(path).unwrap().replace("\r\n", "\n"), page);
+    assert_eq!(
+        fs::read_to_string(path).unwrap().replace("\r\n", "\n"),
+        page
+    );
 }
 
 fn variable_table(variables: &[variables::Variable]) -> String {
-    let rows = variables.iter().map(|each| format!("| `{}` | {} |\n", each.name, each.meaning));
-    format!("| Variable | Meaning |\n|---|---|\n{}", rows.collect::<String>())
+    let rows = variables
+        .iter()
+        .map(|each| format!("| `{}` | {} |\n", each.name, each.meaning));
+    format!(
+        "| Variable | Meaning |\n|---|---|\n{}",
+        rows.collect::<String>()
+    )
 }
 
 #[test]
@@ -43,8 +53,17 @@ fn family_row(family: &[&Rule]) -> String {
             types.push(link);
         }
     }
-    let at_synth = if first.between_stacks { "Between stacks" } else { "Ordered" };
-    format!("| {} | {} | {key} | {at_synth} | {} |\n", first.family, first.why, types.join(", "))
+    let at_synth = if first.between_stacks {
+        "Between stacks"
+    } else {
+        "Ordered"
+    };
+    format!(
+        "| {} | {} | {key} | {at_synth} | {} |\n",
+        first.family,
+        first.why,
+        types.join(", ")
+    )
 }
 
 #[test]

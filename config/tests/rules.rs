@@ -12,7 +12,10 @@ fn state(value: &Value) -> Attribute {
         Value::String(text) => Attribute::Text(text.clone()),
         Value::Array(list) => Attribute::List(list.iter().map(state).collect()),
         Value::Object(members) => Attribute::Object(
-            members.iter().map(|(name, value)| (name.clone(), state(value))).collect(),
+            members
+                .iter()
+                .map(|(name, value)| (name.clone(), state(value)))
+                .collect(),
         ),
         other => Attribute::Text(other.to_string()),
     }
@@ -26,7 +29,10 @@ fn keys(rules: Value, type_name: &str, planned: Value) -> Result<Vec<String>, Mi
     let mut claims =
         parse(&rules.to_string()).claims(type_name, &Attribute::Null, &state(&planned));
     if let Some(misfit) = claims.misfits.pop() {
-        assert!(!claims.whole_types.is_empty(), "a misfit must leave a wider key");
+        assert!(
+            !claims.whole_types.is_empty(),
+            "a misfit must leave a wider key"
+        );
         return Err(misfit);
     }
     let unknown = claims.unknown.iter().map(|rule| format!("unknown {rule}"));
@@ -39,8 +45,14 @@ fn keys_at_apply_are_pinned() {
     let planned = json!({ "id": "/Subscriptions/S/Clusters/C/Databases/D", "name": "A/b", "n": 7, "later": "?", "unset": null, "empty": "", "nets": [{ "id": "x" }, { "id": "y" }] });
     let cases = [
         (json!({ "key": "name" }), vec!["A/b"]),
-        (json!({ "key": "id" }), vec!["/subscriptions/s/clusters/c/databases/d"]),
-        (json!({ "key": "id", "match": "^(.*)/Databases/" }), vec!["/subscriptions/s/clusters/c"]),
+        (
+            json!({ "key": "id" }),
+            vec!["/subscriptions/s/clusters/c/databases/d"],
+        ),
+        (
+            json!({ "key": "id", "match": "^(.*)/Databases/" }),
+            vec!["/subscriptions/s/clusters/c"],
+        ),
         (json!({ "key": ["name", "n", "unset"] }), vec!["A%2Fb/7/"]),
         (json!({ "key": "nets.id" }), vec!["x", "y"]),
         (json!({ "key": "nets.1.id" }), vec!["y"]),
@@ -51,7 +63,10 @@ fn keys_at_apply_are_pinned() {
         (json!({ "key": ["empty", "unset"] }), vec![]),
         (json!({ "key": ["name", "empty"] }), vec!["A%2Fb/"]),
         (json!({ "key": "n", "where": { "name": "^A" } }), vec!["7"]),
-        (json!({ "key": "n", "where": { "name": "^A", "n": "8" } }), vec![]),
+        (
+            json!({ "key": "n", "where": { "name": "^A", "n": "8" } }),
+            vec![],
+        ),
         (
             json!({ "key": "n", "sensitive": true }),
             vec!["sha256:7902699be42c8a8e46fbbb4501726517e86b22c56a189f7625a6da49081b2451"],
@@ -59,14 +74,24 @@ fn keys_at_apply_are_pinned() {
     ];
     for (mut rule, expected) in cases {
         rule["type"] = "a_*".into();
-        assert_eq!(keys(json!([rule]), "a_b", planned.clone()).unwrap(), expected, "{rule}");
+        assert_eq!(
+            keys(json!([rule]), "a_b", planned.clone()).unwrap(),
+            expected,
+            "{rule}"
+        );
     }
 }
 
 #[test]
 fn only_a_users_rule_can_fail_a_resource() {
     let planned = json!({ "user_assigned_identity_id": "secret", "name": "n" });
-    let run = |rules| keys(rules, "azurerm_federated_identity_credential", planned.clone());
+    let run = |rules| {
+        keys(
+            rules,
+            "azurerm_federated_identity_credential",
+            planned.clone(),
+        )
+    };
     assert_eq!(run(json!([])).unwrap(), ["secret"]);
     assert!(
         run(json!([{ "type": "azurerm_*", "key": "parent_id" }]))
@@ -80,7 +105,11 @@ fn only_a_users_rule_can_fail_a_resource() {
 
 #[test]
 fn built_in_rules_see_one_parent_behind_its_spellings() {
-    for name in ["f", "f:live", "arn:aws:lambda:us-east-1:123456789012:function:f:live"] {
+    for name in [
+        "f",
+        "f:live",
+        "arn:aws:lambda:us-east-1:123456789012:function:f:live",
+    ] {
         assert_eq!(
             keys(
                 json!([]),
@@ -92,8 +121,12 @@ fn built_in_rules_see_one_parent_behind_its_spellings() {
         );
     }
     assert_eq!(
-        keys(json!([]), "github_repository_file", json!({ "repository": "Repo", "branch": null }))
-            .unwrap(),
+        keys(
+            json!([]),
+            "github_repository_file",
+            json!({ "repository": "Repo", "branch": null })
+        )
+        .unwrap(),
         ["repo"]
     );
 }
@@ -127,15 +160,27 @@ fn each_mistake_in_a_rules_file_is_named() {
         (" \n", "empty"),
         ("// nothing", "empty"),
         (r#"{"url": ""}"#, "not empty"),
-        (r#"{"signs": {"conflict": ["("]}}"#, "not a regular expression"),
+        (
+            r#"{"signs": {"conflict": ["("]}}"#,
+            "not a regular expression",
+        ),
         ("# why\n[]", "comment"),
         ("[\u{200b}]", "U+200B"),
         ("[{\u{201c}type\u{201d}: 1}]", "quot"),
         (r#"[{"type": "a", "key": "b"} {}]"#, "comma"),
-        (r#"[{"type": "a", "key": "b", "limit": "2"}]"#, "remove the quotes"),
+        (
+            r#"[{"type": "a", "key": "b", "limit": "2"}]"#,
+            "remove the quotes",
+        ),
         (r#"[{"type": "a*b", "key": "b"}]"#, "only at its end"),
-        (r#"[{"type": "a", "key": "b", "match": "x"}]"#, "needs a group"),
-        (r#"[{"type": "a", "key": "b", "where": {"c": "("}}]"#, "not a regular expression"),
+        (
+            r#"[{"type": "a", "key": "b", "match": "x"}]"#,
+            "needs a group",
+        ),
+        (
+            r#"[{"type": "a", "key": "b", "where": {"c": "("}}]"#,
+            "not a regular expression",
+        ),
         (r#"{"rule": []}"#, "unknown field"),
         (r#"{"type": "a", "key": "b"}"#, "must be a list"),
     ];
@@ -149,19 +194,36 @@ fn each_mistake_in_a_rules_file_is_named() {
 fn as_and_ignore_case_shape_a_key() {
     let planned = json!({ "group": "Web", "name": "{1}/A", "id": "/Subscriptions/S/Nets/N1", "arn": "arn:Fn" });
     let cases = [
-        (json!({ "key": ["group", "name"], "as": "{2} in {1}" }), "{1}/A in Web"),
-        (json!({ "key": "group", "as": "{x}{{1}}", "ignore_case": true }), "{x}{web}"),
-        (json!({ "key": "id", "match": "/(\\w+)/Nets/(\\w+)(/x)?", "as": "{2}@{1}{3}" }), "n1@s"),
-        (json!({ "key": "arn", "match": ":(Fn)", "ignore_case": true }), "fn"),
+        (
+            json!({ "key": ["group", "name"], "as": "{2} in {1}" }),
+            "{1}/A in Web",
+        ),
+        (
+            json!({ "key": "group", "as": "{x}{{1}}", "ignore_case": true }),
+            "{x}{web}",
+        ),
+        (
+            json!({ "key": "id", "match": "/(\\w+)/Nets/(\\w+)(/x)?", "as": "{2}@{1}{3}" }),
+            "n1@s",
+        ),
+        (
+            json!({ "key": "arn", "match": ":(Fn)", "ignore_case": true }),
+            "fn",
+        ),
         (json!({ "key": [], "as": "Fixed" }), "Fixed"),
     ];
     for (mut rule, expected) in cases {
         rule["type"] = json!("a_b");
-        assert_eq!(keys(json!([rule]), "a_b", planned.clone()).unwrap(), [expected]);
+        assert_eq!(
+            keys(json!([rule]), "a_b", planned.clone()).unwrap(),
+            [expected]
+        );
     }
-    for (template, why) in
-        [(json!("{2}"), "as has {2}"), (json!("{0}"), "as has {0}"), (json!(1), "as must")]
-    {
+    for (template, why) in [
+        (json!("{2}"), "as has {2}"),
+        (json!("{0}"), "as has {0}"),
+        (json!(1), "as must"),
+    ] {
         let text = json!([{ "type": "a_b", "key": "name", "as": template }]).to_string();
         assert!(File::parse(&text).unwrap_err().to_string().contains(why));
     }
@@ -172,7 +234,10 @@ fn siblings_name_their_parent_in_one_way() {
     let subnet = "/subscriptions/S/resourceGroups/Web/providers/Microsoft.Network/virtualNetworks/Main/subnets/a";
     let link =
         |name| format!("https://www.googleapis.com/compute/v1/projects/p/global/networks/{name}");
-    let [a, b] = ["projects/p/global/networks/a", "projects/p/global/networks/b"];
+    let [a, b] = [
+        "projects/p/global/networks/a",
+        "projects/p/global/networks/b",
+    ];
     let cases = [
         (
             "azurerm_subnet",
@@ -189,8 +254,16 @@ fn siblings_name_their_parent_in_one_way() {
             json!({ "network": link("a"), "peer_network": b }),
             vec![a, b],
         ),
-        ("google_compute_route", json!({ "project": "p", "network": "a" }), vec![a]),
-        ("google_compute_route", json!({ "project": "other", "network": link("a") }), vec![a]),
+        (
+            "google_compute_route",
+            json!({ "project": "p", "network": "a" }),
+            vec![a],
+        ),
+        (
+            "google_compute_route",
+            json!({ "project": "other", "network": link("a") }),
+            vec![a],
+        ),
         (
             "google_compute_router_nat",
             json!({ "project": "p", "region": "?", "router": "r" }),
@@ -210,10 +283,18 @@ fn siblings_name_their_parent_in_one_way() {
         ("postgresql_role", json!({}), vec!["postgresql-roles"]),
         // A parent that is being made has no rival, and must not wait for others of its type.
         ("aws_security_group", json!({ "id": "?" }), vec![]),
-        ("google_sql_database_instance", json!({ "project": "p", "name": "?" }), vec![]),
+        (
+            "google_sql_database_instance",
+            json!({ "project": "p", "name": "?" }),
+            vec![],
+        ),
     ];
     for (type_name, planned, expected) in cases {
-        assert_eq!(keys(json!([]), type_name, planned).unwrap(), expected, "{type_name}");
+        assert_eq!(
+            keys(json!([]), type_name, planned).unwrap(),
+            expected,
+            "{type_name}"
+        );
     }
 }
 
@@ -227,7 +308,10 @@ fn every_built_in_rule_is_whole() {
         );
         // A user's rule is checked for gaps that have no value.
         let mut written = json!({ "type": rule.type_name, "key": rule.key, "match": rule.capture, "as": rule.template });
-        written.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        written
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         File::parse(&json!([written]).to_string()).unwrap();
     }
     assert!(ids.len() > 150);

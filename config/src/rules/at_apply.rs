@@ -121,7 +121,11 @@ impl Rule {
             _ => {}
         }
         let keys = self.keys_from(parts)?;
-        Ok(if keys.is_empty() { Parents::NotSet } else { Parents::Known(keys) })
+        Ok(if keys.is_empty() {
+            Parents::NotSet
+        } else {
+            Parents::Known(keys)
+        })
     }
 
     /// A key for each way to pick one value of each part.
@@ -131,7 +135,9 @@ impl Rule {
         }
         let choices = combinations(&parts);
         if choices.len() > MOST_KEYS {
-            return Err(Misfit::TooManyKeys { rule: self.type_name.clone() });
+            return Err(Misfit::TooManyKeys {
+                rule: self.type_name.clone(),
+            });
         }
         let mut keys = Vec::new();
         for choice in &choices {
@@ -144,7 +150,11 @@ impl Rule {
     }
 
     fn in_its_case(&self, key: String) -> String {
-        if self.ignore_case { key.to_lowercase() } else { key }
+        if self.ignore_case {
+            key.to_lowercase()
+        } else {
+            key
+        }
     }
 
     fn coverage(&self, state: &Attribute) -> Result<Coverage, Misfit> {
@@ -154,7 +164,10 @@ impl Rule {
             let first_name = path.split('.').next().unwrap_or_default();
             self.values(state, first_name)?;
             let values = state.values_at(path).unwrap_or_default();
-            if values.iter().filter_map(|value| value.as_text()).any(|text| pattern.is_match(text))
+            if values
+                .iter()
+                .filter_map(|value| value.as_text())
+                .any(|text| pattern.is_match(text))
             {
                 continue;
             }
@@ -194,7 +207,10 @@ impl Rule {
                 }
                 _ => {
                     let rule = self.type_name.clone();
-                    return Err(Misfit::KeyIsAnObject { rule, path: path.into() });
+                    return Err(Misfit::KeyIsAnObject {
+                        rule,
+                        path: path.into(),
+                    });
                 }
             }
         }
@@ -202,12 +218,14 @@ impl Rule {
     }
 
     fn values<'a>(&self, state: &'a Attribute, path: &str) -> Result<Vec<&'a Attribute>, Misfit> {
-        state.values_at(path).map_err(|missing| Misfit::NoSuchAttribute {
-            rule: self.type_name.clone(),
-            path: path.into(),
-            name: missing.name,
-            present: missing.present,
-        })
+        state
+            .values_at(path)
+            .map_err(|missing| Misfit::NoSuchAttribute {
+                rule: self.type_name.clone(),
+                path: path.into(),
+                name: missing.name,
+                present: missing.present,
+            })
     }
 }
 

@@ -64,9 +64,17 @@ impl Attribute {
             (Self::Object(_), Ok(0)) => found.push(self),
             (Self::Object(members), _) => {
                 let present = members.keys().cloned().collect();
-                return Err(Missing { name: name.into(), present });
+                return Err(Missing {
+                    name: name.into(),
+                    present,
+                });
             }
-            (Self::Text(_), _) => return Err(Missing { name: name.into(), present: Vec::new() }),
+            (Self::Text(_), _) => {
+                return Err(Missing {
+                    name: name.into(),
+                    present: Vec::new(),
+                });
+            }
         }
         Ok(())
     }

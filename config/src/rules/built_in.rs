@@ -18,7 +18,10 @@ const FILES: [(&str, &str); 9] = [
     ("github", include_str!("built_in/github.json")),
     ("google", include_str!("built_in/google.json")),
     ("postgresql", include_str!("built_in/postgresql.json")),
-    ("cloudformation", include_str!("built_in/cloudformation.json")),
+    (
+        "cloudformation",
+        include_str!("built_in/cloudformation.json"),
+    ),
 ];
 
 pub(super) static BUILT_IN: LazyLock<Vec<Rule>> = LazyLock::new(read_all);

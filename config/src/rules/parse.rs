@@ -10,8 +10,17 @@ use super::template::KeyTemplate;
 use crate::error::{FileError, RuleError};
 use crate::pattern::Pattern;
 
-const FIELDS: [&str; 9] =
-    ["type", "key", "limit", "enabled", "match", "as", "ignore_case", "where", "sensitive"];
+const FIELDS: [&str; 9] = [
+    "type",
+    "key",
+    "limit",
+    "enabled",
+    "match",
+    "as",
+    "ignore_case",
+    "where",
+    "sensitive",
+];
 
 /// The rules of one file, checked.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -28,7 +37,9 @@ impl RuleList {
         let entries = list.as_array().ok_or(FileError::NotAList)?;
         let mut found = Self::default();
         for (number, entry) in (1..).zip(entries) {
-            found.add(entry).map_err(|cause| FileError::Rule { number, cause })?;
+            found
+                .add(entry)
+                .map_err(|cause| FileError::Rule { number, cause })?;
         }
         Ok(found)
     }
@@ -52,11 +63,15 @@ impl RuleList {
         let fields = entry.as_object().ok_or(RuleError::NotAnObject)?;
         if let Some(name) = fields.get("unordered") {
             let name = name.as_str().filter(|_| fields.len() == 1);
-            self.unordered.insert(name.ok_or(RuleError::BadUnordered)?.into());
+            self.unordered
+                .insert(name.ok_or(RuleError::BadUnordered)?.into());
             return Ok(());
         }
         if let Some(name) = unknown_field(fields, &FIELDS) {
-            return Err(RuleError::UnknownField { name, known: FIELDS.join(", ") });
+            return Err(RuleError::UnknownField {
+                name,
+                known: FIELDS.join(", "),
+            });
         }
         let type_name = read_type(fields)?;
         if read_flag(fields, "enabled")? == Some(false) {
@@ -73,7 +88,10 @@ impl RuleList {
 
 /// The first field that is none of `known`.
 pub(crate) fn unknown_field(fields: &Map<String, Value>, known: &[&str]) -> Option<String> {
-    fields.keys().find(|name| !known.contains(&name.as_str())).cloned()
+    fields
+        .keys()
+        .find(|name| !known.contains(&name.as_str()))
+        .cloned()
 }
 
 fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleError> {
@@ -92,15 +110,25 @@ fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleE
         }
         rule.capture = Deserialize::deserialize(pattern)?;
     }
-    if rule.capture.as_ref().is_some_and(|pattern| pattern.group_count() == 0) {
+    if rule
+        .capture
+        .as_ref()
+        .is_some_and(|pattern| pattern.group_count() == 0)
+    {
         return Err(RuleError::MatchWithoutGroup);
     }
     if let Some(template) = fields.get("as") {
-        let value_count = rule.capture.as_ref().map_or(rule.key.len(), Pattern::group_count);
+        let value_count = rule
+            .capture
+            .as_ref()
+            .map_or(rule.key.len(), Pattern::group_count);
         rule.template = Some(read_template(template, value_count)?);
     }
     if let Some(conditions) = fields.get("where") {
-        if !conditions.as_object().is_some_and(|map| map.values().all(Value::is_string)) {
+        if !conditions
+            .as_object()
+            .is_some_and(|map| map.values().all(Value::is_string))
+        {
             return Err(RuleError::BadWhere);
         }
         rule.conditions = Deserialize::deserialize(conditions)?;
@@ -118,11 +146,18 @@ fn read_template(value: &Value, value_count: usize) -> Result<KeyTemplate, RuleE
 }
 
 fn read_type(fields: &Map<String, Value>) -> Result<&str, RuleError> {
-    let type_name = fields.get("type").and_then(Value::as_str).unwrap_or_default();
+    let type_name = fields
+        .get("type")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
     if type_name.is_empty() {
         return Err(RuleError::NoType);
     }
-    if type_name.strip_suffix('*').unwrap_or(type_name).contains('*') {
+    if type_name
+        .strip_suffix('*')
+        .unwrap_or(type_name)
+        .contains('*')
+    {
         return Err(RuleError::InnerWildcard);
     }
     Ok(type_name)

@@ -63,7 +63,12 @@ pub enum Misfit {
         "the rule for {rule:?} names {path:?}, but there is no {name:?}. It has: {}",
         listed(present)
     )]
-    NoSuchAttribute { rule: String, path: String, name: String, present: Vec<String> },
+    NoSuchAttribute {
+        rule: String,
+        path: String,
+        name: String,
+        present: Vec<String>,
+    },
     #[error(
         "{path:?} is an object, so it cannot be the key of the rule for {rule:?}; name an attribute in it"
     )]
@@ -71,7 +76,11 @@ pub enum Misfit {
     #[error("the rule for {rule:?} gives it more than {MOST_KEYS} keys")]
     TooManyKeys { rule: String },
     #[error("{value:?} does not match {pattern:?}, in the rule for {rule:?}")]
-    NoMatch { rule: String, pattern: String, value: String },
+    NoMatch {
+        rule: String,
+        pattern: String,
+        value: String,
+    },
     #[error("its key does not match {pattern:?}, in the rule for {rule:?}")]
     NoMatchInSecret { rule: String, pattern: String },
 }
@@ -87,7 +96,11 @@ impl Misfit {
 }
 
 fn listed(names: &[String]) -> String {
-    if names.is_empty() { "no attributes".into() } else { names.join(", ") }
+    if names.is_empty() {
+        "no attributes".into()
+    } else {
+        names.join(", ")
+    }
 }
 
 /// Whether a type, which may end in `*`, covers another.
@@ -102,7 +115,9 @@ pub(super) fn covers_type(pattern: &str, type_name: &str) -> bool {
 pub fn combinations<T: Clone>(parts: &[Vec<T>]) -> Vec<Vec<T>> {
     let mut all = vec![Vec::new()];
     for part in parts {
-        let pairs = all.iter().flat_map(|start| part.iter().map(move |next| (start, next)));
+        let pairs = all
+            .iter()
+            .flat_map(|start| part.iter().map(move |next| (start, next)));
         let mut longer = Vec::new();
         for (start, next) in pairs.take(MOST_KEYS + 1) {
             let mut picked: Vec<T> = start.clone();
@@ -136,7 +151,11 @@ impl Rule {
         } else {
             format!("built in, for {}", self.source)
         };
-        let by = if self.key.is_empty() { "its type".into() } else { self.key.join(" and ") };
+        let by = if self.key.is_empty() {
+            "its type".into()
+        } else {
+            self.key.join(" and ")
+        };
         format!("{} by {by} ({source})", self.type_name)
     }
 
@@ -175,6 +194,10 @@ impl Rule {
             pattern: pattern.as_str().into(),
             value: value.into(),
         };
-        if self.sensitive { misfit.without_value() } else { misfit }
+        if self.sensitive {
+            misfit.without_value()
+        } else {
+            misfit
+        }
     }
 }

@@ -22,7 +22,11 @@ pub struct Rules {
 impl Rules {
     /// The built-in rules, changed by the user's files and by what the stack carries.
     pub fn new(files: Vec<RuleList>, carried: RuleList) -> Result<Self, Error> {
-        let rules = Self { files, carried, has_built_in: true };
+        let rules = Self {
+            files,
+            carried,
+            has_built_in: true,
+        };
         for off in rules.lists().flat_map(|list| &list.off) {
             let is_covered =
                 |rule: &Rule| covers_type(off, &rule.type_name) || rule.applies_to(off);
@@ -45,7 +49,9 @@ impl Rules {
 
     /// Addresses and construct paths that the ordering pass leaves as they are.
     pub fn unordered(&self) -> impl Iterator<Item = &str> {
-        self.lists().flat_map(|list| &list.unordered).map(String::as_str)
+        self.lists()
+            .flat_map(|list| &list.unordered)
+            .map(String::as_str)
     }
 
     pub fn is_unordered(&self, name: &str) -> bool {
@@ -54,7 +60,9 @@ impl Rules {
 
     /// The types of the user's rules that apply to none of `types`.
     pub fn unmatched(&self, types: &BTreeSet<&str>) -> BTreeSet<&str> {
-        let idle = self.of_user().filter(|rule| !types.iter().any(|name| rule.applies_to(name)));
+        let idle = self
+            .of_user()
+            .filter(|rule| !types.iter().any(|name| rule.applies_to(name)));
         idle.map(|rule| rule.type_name.as_str()).collect()
     }
 
@@ -67,12 +75,18 @@ impl Rules {
     }
 
     fn built_in(&self) -> impl Iterator<Item = &Rule> {
-        let rules = if self.has_built_in { &BUILT_IN[..] } else { &[] };
+        let rules = if self.has_built_in {
+            &BUILT_IN[..]
+        } else {
+            &[]
+        };
         rules.iter()
     }
 
     fn is_in_force(&self, rule: &Rule) -> bool {
-        self.for_type(&rule.type_name).into_iter().any(|found| std::ptr::eq(found, rule))
+        self.for_type(&rule.type_name)
+            .into_iter()
+            .any(|found| std::ptr::eq(found, rule))
     }
 
     /// The rules in force for one type. A user's rule replaces the built-in rules that have exactly
