@@ -14,13 +14,18 @@ use crate::json::Json;
 use crate::rules::{Group, Rules};
 use crate::terraform::{self, Document, Options};
 
+/// What a CDK hook can ask.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request<'a> {
     /// Are these rules well formed?
     Check(Value),
     /// What does a CDKTF stack carry so that these rules apply inside `terraform apply`?
-    AtApply { rules: Value, binary_name: Option<String>, writes_hcl: bool },
+    AtApply {
+        rules: Value,
+        binary_name: Option<String>,
+        writes_hcl: bool,
+    },
     /// What does this CDKTF stack need?
     Order(#[serde(borrow)] Stack<'a>),
     /// Which of these CDKTF stacks should depend on which, and what should each be warned of?
@@ -43,6 +48,7 @@ enum Request<'a> {
     },
 }
 
+/// One stack, as a CDK hook describes it.
 #[derive(Deserialize)]
 struct Stack<'a> {
     name: String,
@@ -63,7 +69,10 @@ struct Stack<'a> {
 
 impl Stack<'_> {
     fn rules(&self) -> Result<Rules, Diagnostic> {
-        let mut rules = self.rules.as_ref().map_or(Ok(Rules::default()), Rules::with)?;
+        let mut rules = self
+            .rules
+            .as_ref()
+            .map_or(Ok(Rules::default()), Rules::with)?;
         rules.groups = self.groups.clone();
         Ok(rules)
     }
@@ -72,6 +81,7 @@ impl Stack<'_> {
 const NEEDS_WRAPPER: &str = "This stack locks inside the apply, so Terraform must run through \
     keylatch-terraform. Set TERRAFORM_BINARY_NAME=keylatch-terraform.";
 
+/// The answer for a hook, or all that is wrong with its request.
 type Response = Result<Value, Vec<Diagnostic>>;
 
 /// Always JSON: the response, or `{"errors": [text...]}`.
@@ -80,19 +90,29 @@ pub fn handle(request: &str) -> String {
         .map_err(|error| Diagnostic::new("", error.to_string()))?
     {
         Request::Check(rules) => Ok(Rules::with(&rules).map(|_| json!({}))?),
-        Request::AtApply { rules, binary_name, writes_hcl } => {
-            at_apply(&rules, binary_name.as_deref(), writes_hcl)
-        }
+        Request::AtApply {
+            rules,
+            binary_name,
+            writes_hcl,
+        } => at_apply(&rules, binary_name.as_deref(), writes_hcl),
         Request::Order(stack) => order(&stack),
-        Request::CompareStacks { stacks, link_option } => compare_stacks(&stacks, &link_option),
-        Request::OrderTemplate { stack, known, others, types } => {
-            order_template(&stack, &known, &others, types)
-        }
+        Request::CompareStacks {
+            stacks,
+            link_option,
+        } => compare_stacks(&stacks, &link_option),
+        Request::OrderTemplate {
+            stack,
+            known,
+            others,
+            types,
+        } => order_template(&stack, &known, &others, types),
     };
     let response = catch_unwind(respond).unwrap_or_else(|_| {
         Err(Diagnostic::new("", "keylatch failed on this input; please report it").into())
     });
-    response.unwrap_or_else(|errors| json!({ "errors": texts(&errors) })).to_string()
+    response
+        .unwrap_or_else(|errors| json!({ "errors": texts(&errors) }))
+        .to_string()
 }
 
 fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Response {
@@ -127,21 +147,28 @@ fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Respo
 
 fn order(stack: &Stack) -> Response {
     let json = Json::parse(stack.config.get())?;
-    let options =
-        Options { allow_deferred_reads: stack.allow_deferred_reads, ..Options::default() };
+    let options = Options {
+        allow_deferred_reads: stack.allow_deferred_reads,
+        ..Options::default()
+    };
     let ordering = terraform::order(&Document::read(&json, &[])?, &stack.rules()?, &options)?;
     let message =
         "only a stack override defines it; make it a construct, or accept it as unordered";
-    let without_construct = ordering.edges.iter().filter(|(_, edges)| edges.path.is_none());
+    let without_construct = ordering
+        .edges
+        .iter()
+        .filter(|(_, edges)| edges.path.is_none());
     let errors =
         Vec::from_iter(without_construct.map(|(address, _)| Diagnostic::new(address, message)));
     if !errors.is_empty() {
         return Err(errors);
     }
-    let gates = ordering
-        .chains
-        .iter()
-        .map(|chain| [chain.gate.split_once('.').unwrap_or_default().1, &chain.input]);
+    let gates = ordering.chains.iter().map(|chain| {
+        [
+            chain.gate.split_once('.').unwrap_or_default().1,
+            &chain.input,
+        ]
+    });
     let edges = Vec::from_iter(ordering.edges.values());
     Ok(
         json!({ "gates": Vec::from_iter(gates), "edges": edges, "warnings": texts(&ordering.warnings) }),
@@ -157,12 +184,18 @@ fn compare_stacks(stacks: &[Stack], link_option: &str) -> Response {
         .collect::<Result<Vec<_>, _>>()?;
     let mut read = Vec::new();
     for (stack, json) in sorted.iter().zip(&parsed) {
-        read.push((stack.name.as_str(), Document::read(json, &[])?, stack.rules()?));
+        read.push((
+            stack.name.as_str(),
+            Document::read(json, &[])?,
+            stack.rules()?,
+        ));
     }
 
     let mut warnings = vec![Vec::new(); sorted.len()];
-    for (index, (_, _, rules)) in
-        read.iter().enumerate().filter(|(index, _)| sorted[*index].rules.is_some())
+    for (index, (_, _, rules)) in read
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| sorted[*index].rules.is_some())
     {
         // Stacks with the same rules answer for them together, and the first of them is told.
         let alike = Vec::from_iter(
@@ -181,13 +214,15 @@ fn compare_stacks(stacks: &[Stack], link_option: &str) -> Response {
         .collect();
     let mut links = vec![Vec::new(); sorted.len()];
     for overlap in terraform::overlaps(&read, needs, |index| sorted[index].linked) {
-        let (earlier, later) = (&sorted[overlap.earlier].name, &sorted[overlap.later].name);
-        match overlap.is_linked {
-            true => links[overlap.later].push(earlier),
-            false => warnings[overlap.later].push(format!(
+        let earlier = &sorted[overlap.earlier].name;
+        let later = &sorted[overlap.later].name;
+        if overlap.is_linked {
+            links[overlap.later].push(earlier)
+        } else {
+            warnings[overlap.later].push(format!(
                 "{}; pass {link_option} to serialize",
                 overlap_warning(earlier, later, &overlap.key)
-            )),
+            ))
         }
     }
     let report = |index: usize| {
@@ -205,13 +240,16 @@ fn order_template(
     others: &[(String, Vec<String>)],
     types: Option<Vec<String>>,
 ) -> Response {
-    let (json, rules) = (Json::parse(stack.config.get())?, stack.rules()?);
+    let json = Json::parse(stack.config.get())?;
+    let rules = stack.rules()?;
     let template = Template::read(&json)?;
     let ordering = cloudformation::order(&template, &rules)?;
     let (keys, exports) = cloudformation::portable_keys(&template, &ordering, &stack.name, known);
-    let (mut warnings, own_keys) = (texts(&ordering.warnings), BTreeSet::from_iter(&keys));
-    for (other, key) in
-        others.iter().flat_map(|(other, keys)| keys.iter().map(move |key| (other, key)))
+    let mut warnings = texts(&ordering.warnings);
+    let own_keys = BTreeSet::from_iter(&keys);
+    for (other, key) in others
+        .iter()
+        .flat_map(|(other, keys)| keys.iter().map(move |key| (other, key)))
     {
         if own_keys.contains(key) {
             warnings.push(format!(
@@ -221,8 +259,8 @@ fn order_template(
         }
     }
     if let Some(types) = types {
-        let (types, names) =
-            (types.iter().map(String::as_str).collect(), rules.unordered().collect());
+        let types = types.iter().map(String::as_str).collect();
+        let names = rules.unordered().collect();
         let unused = texts(&rules.unused(&types, &names, "check the type"));
         if unused.is_empty() && types.iter().all(|name| rules.for_type(name).is_empty()) {
             warnings.push(

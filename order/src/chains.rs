@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::diagnostic::Diagnostic;
 use crate::graph::Graph;
 
+/// The result of ordering one stack or template.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Ordering {
     pub chains: Vec<Chain>,
@@ -15,6 +16,7 @@ pub struct Ordering {
     pub warnings: Vec<Diagnostic>,
 }
 
+/// The resources of one key, in the order in which they take turns.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Chain {
     pub key: String,
@@ -28,6 +30,7 @@ pub struct Chain {
     pub reasons: Vec<String>,
 }
 
+/// The dependencies to add to one resource.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Edges {
     /// The construct's path, in a CDKTF stack.
@@ -49,15 +52,19 @@ pub(crate) struct Members {
 
 impl Members {
     pub fn add(&mut self, node: usize, limit: usize, reason: String) {
-        self.limit = if self.nodes.is_empty() { limit } else { self.limit.min(limit) };
+        self.limit = if self.nodes.is_empty() {
+            limit
+        } else {
+            self.limit.min(limit)
+        };
         self.nodes.insert(node);
         self.reasons.insert(reason);
     }
 
     /// `order` is these nodes, as [`sort`] gave them.
     pub fn chain(&self, key: &str, order: &[usize], name: impl Fn(usize) -> String) -> Chain {
-        let (members, reasons) =
-            (order.iter().copied().map(name).collect(), self.reasons.iter().cloned().collect());
+        let members = order.iter().copied().map(name).collect();
+        let reasons = self.reasons.iter().cloned().collect();
         Chain {
             key: key.into(),
             limit: self.limit,
@@ -72,7 +79,9 @@ impl Members {
 impl Chain {
     /// Each member, and what it depends on in this chain.
     pub fn links(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.members.iter().zip(std::iter::repeat_n(&self.gate, self.limit).chain(&self.members))
+        self.members
+            .iter()
+            .zip(std::iter::repeat_n(&self.gate, self.limit).chain(&self.members))
     }
 }
 
@@ -83,7 +92,9 @@ pub(crate) fn sort(
     goes_first: impl Fn(usize) -> bool,
 ) -> Vec<Vec<usize>> {
     let mut is_member = vec![false; graph.needs.len()];
-    by_key.values().flat_map(|members| &members.nodes).for_each(|node| is_member[*node] = true);
+    for node in by_key.values().flat_map(|members| &members.nodes) {
+        is_member[*node] = true;
+    }
     let position = graph.positions(&is_member, goes_first);
     let sorted = |members: &Members| {
         let mut order = Vec::from_iter(members.nodes.iter().copied());

@@ -12,7 +12,10 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn new(place: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { place: place.into(), message: message.into() }
+        Self {
+            place: place.into(),
+            message: message.into(),
+        }
     }
 
     /// A diagnostic about the whole stack.

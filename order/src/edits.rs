@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::json::each;
 
+/// What is to happen to one value.
 #[derive(Default)]
 pub(crate) struct Edit {
     pub remove: bool,
@@ -16,6 +17,7 @@ pub(crate) struct Edit {
     pub append: Vec<String>,
 }
 
+/// A JSON text, and the changes to make in it.
 pub(crate) struct Edits<'a> {
     pub text: &'a str,
     /// By the position at which the value starts.
@@ -24,7 +26,10 @@ pub(crate) struct Edits<'a> {
 
 impl<'a> Edits<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, by_start: BTreeMap::new() }
+        Self {
+            text,
+            by_start: BTreeMap::new(),
+        }
     }
 
     pub fn at(&mut self, value: &impl Ranged) -> &mut Edit {
@@ -36,8 +41,15 @@ impl<'a> Edits<'a> {
         if entries.is_empty() {
             return;
         }
-        let entries: Vec<_> = entries.iter().map(|entry| json!(entry).to_string()).collect();
-        match body.as_object().and_then(|body| body.get(name)).map(|property| &property.value) {
+        let entries: Vec<_> = entries
+            .iter()
+            .map(|entry| json!(entry).to_string())
+            .collect();
+        match body
+            .as_object()
+            .and_then(|body| body.get(name))
+            .map(|property| &property.value)
+        {
             Some(list @ Value::Array(_)) => self.at(list).append = entries,
             Some(Value::NullKeyword(null)) => {
                 self.at(null).replace = Some(format!("[{}]", entries.join(", ")))
@@ -53,7 +65,12 @@ impl<'a> Edits<'a> {
     /// The whole text, with the edits made.
     pub fn apply(&self, root: &Value) -> String {
         let edited = self.render(root).unwrap_or_else(|| "{}".into());
-        [&self.text[..root.start()], &edited, &self.text[root.end()..]].concat()
+        [
+            &self.text[..root.start()],
+            &edited,
+            &self.text[root.end()..],
+        ]
+        .concat()
     }
 
     pub fn space_before(&self, at: usize) -> &'a str {
@@ -69,26 +86,47 @@ impl<'a> Edits<'a> {
         if let Some(text) = edit.and_then(|edit| edit.replace.clone()) {
             return Some(text);
         }
-        if self.by_start.range(value.start()..value.end()).next().is_none() {
+        if self
+            .by_start
+            .range(value.start()..value.end())
+            .next()
+            .is_none()
+        {
             return Some(value.text(self.text).into());
         }
         let children: Vec<(usize, &Value)> = match value {
-            Value::Object(object) => {
-                object.properties.iter().map(|p| (p.start(), &p.value)).collect()
-            }
-            _ => each(value).map(|element| (element.start(), element)).collect(),
+            Value::Object(object) => object
+                .properties
+                .iter()
+                .map(|p| (p.start(), &p.value))
+                .collect(),
+            _ => each(value)
+                .map(|element| (element.start(), element))
+                .collect(),
         };
         let mut items = Vec::new();
         for (start, child) in &children {
             let lead = &self.text[start - self.space_before(*start).len()..child.start()];
             items.extend(self.render(child).map(|child| format!("{lead}{child}")));
         }
-        let space = children.last().map_or("", |(start, _)| self.space_before(*start));
-        items
-            .extend(edit.iter().flat_map(|edit| &edit.append).map(|item| format!("{space}{item}")));
+        let space = children
+            .last()
+            .map_or("", |(start, _)| self.space_before(*start));
+        items.extend(
+            edit.iter()
+                .flat_map(|edit| &edit.append)
+                .map(|item| format!("{space}{item}")),
+        );
         let close = value.end() - 1;
-        let (open, end) = (&self.text[value.start()..=value.start()], &self.text[close..=close]);
-        (!items.is_empty())
-            .then(|| format!("{open}{}{}{end}", items.join(","), self.space_before(close)))
+        let open = &self.text[value.start()..=value.start()];
+        let end = &self.text[close..=close];
+        if items.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "{open}{}{}{end}",
+            items.join(","),
+            self.space_before(close)
+        ))
     }
 }

@@ -26,7 +26,10 @@ impl Graph {
     ) -> Result<Self, Vec<usize>> {
         match cycle(&needs, &components(&needs, is_single)) {
             Some(cycle) => Err(cycle),
-            None => Ok(Self { component: components(&needs, |_| true), needs }),
+            None => Ok(Self {
+                component: components(&needs, |_| true),
+                needs,
+            }),
         }
     }
 
@@ -34,7 +37,9 @@ impl Graph {
     pub fn needed_by(&self) -> Vec<Vec<usize>> {
         let mut needed_by = vec![Vec::new(); self.needs.len()];
         for (index, needs) in self.needs.iter().enumerate() {
-            needs.iter().for_each(|needed| needed_by[*needed].push(index));
+            for needed in needs {
+                needed_by[*needed].push(index);
+            }
         }
         needed_by
     }
@@ -49,25 +54,36 @@ impl Graph {
         for (index, needs) in self.needs.iter().enumerate() {
             let own = self.component[index];
             has_member[own] |= is_member[index];
-            for other in
-                needs.iter().map(|needed| self.component[*needed]).filter(|other| *other != own)
+            for other in needs
+                .iter()
+                .map(|needed| self.component[*needed])
+                .filter(|other| *other != own)
             {
                 unmet[own] += 1;
                 needed_by[other].push(own);
             }
         }
         let rank = |index: usize| Reverse((!goes_first(index), has_member[index], index));
-        let mut ready: BinaryHeap<_> =
-            (0..count).filter(|i| self.component[*i] == *i && unmet[*i] == 0).map(rank).collect();
-        let (mut position, mut next) = (vec![0; count], 0);
+        let mut ready: BinaryHeap<_> = (0..count)
+            .filter(|i| self.component[*i] == *i && unmet[*i] == 0)
+            .map(rank)
+            .collect();
+        let mut position = vec![0; count];
+        let mut next = 0;
         while let Some(Reverse((_, _, index))) = ready.pop() {
-            (position[index], next) = (next, next + 1);
+            position[index] = next;
+            next += 1;
             for &dependent in &needed_by[index] {
                 unmet[dependent] -= 1;
-                ready.extend((unmet[dependent] == 0).then(|| rank(dependent)));
+                if unmet[dependent] == 0 {
+                    ready.push(rank(dependent));
+                }
             }
         }
-        self.component.iter().map(|component| position[*component]).collect()
+        self.component
+            .iter()
+            .map(|component| position[*component])
+            .collect()
     }
 }
 
@@ -76,8 +92,11 @@ pub(crate) fn spread(
     edges: &[Vec<usize>],
     starts: impl IntoIterator<Item = usize>,
 ) -> Vec<Option<usize>> {
-    let (mut origin, mut pending) = (vec![None; edges.len()], Vec::from_iter(starts));
-    pending.iter().for_each(|start| origin[*start] = Some(*start));
+    let mut origin = vec![None; edges.len()];
+    let mut pending = Vec::from_iter(starts);
+    for start in &pending {
+        origin[*start] = Some(*start);
+    }
     while let Some(index) = pending.pop() {
         for &next in &edges[index] {
             if origin[next].is_none() {
@@ -92,27 +111,44 @@ pub(crate) fn spread(
 /// For each node, the lowest index among the nodes that it needs and that need it.
 fn components(needs: &[Vec<usize>], has_edges: impl Fn(usize) -> bool) -> Vec<usize> {
     let mut graph = DiGraph::<(), ()>::with_capacity(needs.len(), 0);
-    needs.iter().for_each(|_| _ = graph.add_node(()));
-    for (from, needs) in needs.iter().enumerate().filter(|(from, _)| has_edges(*from)) {
-        needs
-            .iter()
-            .for_each(|to| _ = graph.add_edge(NodeIndex::new(from), NodeIndex::new(*to), ()));
+    for _ in needs {
+        graph.add_node(());
+    }
+    for (from, needs) in needs
+        .iter()
+        .enumerate()
+        .filter(|(from, _)| has_edges(*from))
+    {
+        for to in needs {
+            graph.add_edge(NodeIndex::new(from), NodeIndex::new(*to), ());
+        }
     }
     let mut component = vec![0; needs.len()];
     for nodes in kosaraju_scc(&graph) {
-        let lowest = nodes.iter().map(|node| node.index()).min().unwrap_or_default();
-        nodes.iter().for_each(|node| component[node.index()] = lowest);
+        let lowest = nodes
+            .iter()
+            .map(|node| node.index())
+            .min()
+            .unwrap_or_default();
+        for node in &nodes {
+            component[node.index()] = lowest;
+        }
     }
     component
 }
 
 /// A shortest cycle in the first component that has one, with its start at both ends.
 fn cycle(needs: &[Vec<usize>], component: &[usize]) -> Option<Vec<usize>> {
-    let start =
-        (0..needs.len()).find(|index| component[*index] != *index).map(|index| component[index])?;
-    let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
+    let start = (0..needs.len())
+        .find(|index| component[*index] != *index)
+        .map(|index| component[index])?;
+    let mut came_from = HashMap::new();
+    let mut queue = VecDeque::from([start]);
     while let Some(index) = queue.pop_front() {
-        for &next in needs[index].iter().filter(|next| component[**next] == start) {
+        for &next in needs[index]
+            .iter()
+            .filter(|next| component[**next] == start)
+        {
             if next == start {
                 let mut path: Vec<_> =
                     std::iter::successors(Some(index), |at| came_from.get(at).copied()).collect();

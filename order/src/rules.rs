@@ -43,7 +43,10 @@ pub(crate) struct NoLiteral(String);
 
 impl Key {
     pub fn literal(text: &str) -> Self {
-        Self { text: text.into(), varies: false }
+        Self {
+            text: text.into(),
+            varies: false,
+        }
     }
 
     fn is_one_reference(&self) -> bool {
@@ -57,7 +60,10 @@ impl Key {
 
 impl From<keylatch_config::Rules> for Rules {
     fn from(in_force: keylatch_config::Rules) -> Self {
-        Self { in_force, groups: Vec::new() }
+        Self {
+            in_force,
+            groups: Vec::new(),
+        }
     }
 }
 
@@ -94,11 +100,14 @@ impl Rules {
     ) -> Vec<Diagnostic> {
         let mut warnings = Vec::new();
         for name in self.unmatched(types) {
-            warnings.push(format!("the rule for {name:?} matches no resource; {advice}"));
+            warnings.push(format!(
+                "the rule for {name:?} matches no resource; {advice}"
+            ));
         }
         for name in self.unordered().filter(|name| !names.contains(name)) {
-            warnings
-                .push(format!("{name:?} is accepted as unordered, but there is no such resource"));
+            warnings.push(format!(
+                "{name:?} is accepted as unordered, but there is no such resource"
+            ));
         }
         warnings.into_iter().map(Diagnostic::everywhere).collect()
     }
@@ -121,7 +130,10 @@ impl AtSynth for Rule {
         let mut outcome = Ok(true);
         for (path, pattern) in &self.conditions {
             let values = values_at(path);
-            if values.iter().any(|value| value.is_literal() && pattern.is_match(&value.text)) {
+            if values
+                .iter()
+                .any(|value| value.is_literal() && pattern.is_match(&value.text))
+            {
                 continue;
             }
             if values.iter().all(Key::is_literal) {
@@ -134,7 +146,11 @@ impl AtSynth for Rule {
 
     fn combine(&self, mut parts: Vec<Vec<Key>>) -> Vec<Vec<Key>> {
         if !parts.is_empty() && parts.iter().all(Vec::is_empty) {
-            return self.default.iter().map(|default| vec![Key::literal(default)]).collect();
+            return self
+                .default
+                .iter()
+                .map(|default| vec![Key::literal(default)])
+                .collect();
         }
         for part in parts.iter_mut().filter(|part| part.is_empty()) {
             part.push(Key::default());
@@ -149,8 +165,14 @@ impl AtSynth for Rule {
             return Ok(None);
         }
         // A reference names its parent in the same way whether it gives a name or an ID.
-        if let Some(last) = parts.last().filter(|last| !self.from_user && last.is_one_reference()) {
-            return Ok(Some(Key { varies, ..last.clone() }));
+        if let Some(last) = parts
+            .last()
+            .filter(|last| !self.from_user && last.is_one_reference())
+        {
+            return Ok(Some(Key {
+                varies,
+                ..last.clone()
+            }));
         }
         let values: Vec<&str> = parts.iter().map(|part| part.text.as_str()).collect();
         let joined = match (values.is_empty(), self.from_user) {
@@ -165,7 +187,10 @@ impl AtSynth for Rule {
         if let Some(kind) = self.names.as_ref().filter(|_| !text.contains("${")) {
             text = format!("{kind} {text}");
         }
-        Ok(Some(Key { text: self.conceal(text), varies }))
+        Ok(Some(Key {
+            text: self.conceal(text),
+            varies,
+        }))
     }
 }
 
@@ -174,7 +199,9 @@ fn lower_literal_text(key: &str) -> String {
     let mut lowered = String::new();
     let mut rest = key;
     while let Some(start) = rest.find("${") {
-        let end = rest[start..].find('}').map_or(rest.len(), |length| start + length + 1);
+        let end = rest[start..]
+            .find('}')
+            .map_or(rest.len(), |length| start + length + 1);
         lowered.push_str(&rest[..start].to_lowercase());
         lowered.push_str(&rest[start..end]);
         rest = &rest[end..];

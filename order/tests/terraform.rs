@@ -42,11 +42,16 @@ fn gates_and_chain_order_are_pinned() {
         "kid": { "c": { "parent": "${pa.x.id}" }, "a": { "parent": "${pa.x.name}" }, "b": { "parent": "${pa.x.id}" } },
     }});
     let (ordering, _) = run(&config.to_string(), RULE).unwrap();
-    let [chain] = &ordering.chains[..] else { panic!("{ordering:?}") };
+    let [chain] = &ordering.chains[..] else {
+        panic!("{ordering:?}")
+    };
     assert_eq!(chain.key, "${pa.x}");
     assert_eq!(chain.members, ["kid.a", "kid.b", "kid.c"]);
     assert_eq!(chain.gate, "terraform_data.keylatch_485c168d1e429559");
-    assert_eq!(chain.input, "5abe06b4dd340fea80ffcb3345aa2db49a9d01da623e4b953660b6fd3bc00c9d");
+    assert_eq!(
+        chain.input,
+        "5abe06b4dd340fea80ffcb3345aa2db49a9d01da623e4b953660b6fd3bc00c9d"
+    );
 }
 
 #[test]
@@ -80,20 +85,41 @@ fn every_kind_of_reference_is_respected() {
     let needs = |a: Value, more: Value| {
         let mut config = kids(json!({ "a": a, "b": { "parent": "p" } }));
         config["resource"]["kid"]["a"]["parent"] = json!("p");
-        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        config
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         chains(config, RULE) == ["b a"]
     };
     let b = "${kid.b.id}";
     assert!(needs(json!({ "x": [{ "y": b }] }), json!({})));
     assert!(needs(json!({ "x": { b: 1 } }), json!({})));
-    assert!(needs(json!({ "x": "%{ for k in [kid.b] }${k.id}%{ endfor }" }), json!({})));
-    assert!(needs(json!({ "x": "${f({ k = \"${var.m[kid.b[0].id]}\" }, 1)}" }), json!({})));
-    assert!(needs(json!({ "x": "${kid.b.id +* unparsable}" }), json!({})));
+    assert!(needs(
+        json!({ "x": "%{ for k in [kid.b] }${k.id}%{ endfor }" }),
+        json!({})
+    ));
+    assert!(needs(
+        json!({ "x": "${f({ k = \"${var.m[kid.b[0].id]}\" }, 1)}" }),
+        json!({})
+    ));
+    assert!(needs(
+        json!({ "x": "${kid.b.id +* unparsable}" }),
+        json!({})
+    ));
     assert!(needs(json!({ "depends_on": ["kid.b"] }), json!({})));
     assert!(needs(json!({ "depends_on": ["${kid.b}"] }), json!({})));
-    assert!(needs(json!({ "lifecycle": { "replace_triggered_by": ["kid.b.id"] } }), json!({})));
-    assert!(needs(json!({ "x": "${local.l}" }), json!({ "locals": { "l": [b] } })));
-    assert!(needs(json!({ "x": "${module.m.out}" }), json!({ "module": { "m": { "in": b } } })));
+    assert!(needs(
+        json!({ "lifecycle": { "replace_triggered_by": ["kid.b.id"] } }),
+        json!({})
+    ));
+    assert!(needs(
+        json!({ "x": "${local.l}" }),
+        json!({ "locals": { "l": [b] } })
+    ));
+    assert!(needs(
+        json!({ "x": "${module.m.out}" }),
+        json!({ "module": { "m": { "in": b } } })
+    ));
     assert!(needs(
         json!({ "x": "${data.t.d.id}" }),
         json!({ "data": { "t": { "d": { "in": b } } } })
@@ -102,9 +128,15 @@ fn every_kind_of_reference_is_respected() {
         json!({ "provider": "kid.far" }),
         json!({ "provider": { "kid": [{}, { "alias": "far", "url": b }] } })
     ));
-    assert!(needs(json!({}), json!({ "import": [{ "to": "kid.a", "id": b }] })));
+    assert!(needs(
+        json!({}),
+        json!({ "import": [{ "to": "kid.a", "id": b }] })
+    ));
     // These only look like references.
-    assert!(!needs(json!({ "x": "kid.b.id $${kid.b.id} ${\"kid.b\"}", "//": b }), json!({})));
+    assert!(!needs(
+        json!({ "x": "kid.b.id $${kid.b.id} ${\"kid.b\"}", "//": b }),
+        json!({})
+    ));
 }
 
 #[test]
@@ -151,18 +183,31 @@ fn instances_of_one_block_cannot_be_ordered() {
             .unwrap_err()
             .contains("a loop in your own language")
     );
-    let varying =
-        one(json!({ "for_each": "${var.m}", "parent": "${pa.x[each.key].id}" }), RULE).unwrap();
+    let varying = one(
+        json!({ "for_each": "${var.m}", "parent": "${pa.x[each.key].id}" }),
+        RULE,
+    )
+    .unwrap();
     assert!(
         varying.chains.is_empty()
-            && varying.warnings[0].message.contains("differs between instances")
+            && varying.warnings[0]
+                .message
+                .contains("differs between instances")
     );
     assert_eq!(
-        one(json!({ "count": "${var.on ? 1 : 0}", "parent": "p" }), RULE).unwrap().chains.len(),
+        one(json!({ "count": "${var.on ? 1 : 0}", "parent": "p" }), RULE)
+            .unwrap()
+            .chains
+            .len(),
         1
     );
     let accepted = r#"[{"type": "kid", "key": "parent"}, {"unordered": "kid.a"}]"#;
-    assert!(one(json!({ "count": 3, "parent": "p" }), accepted).unwrap().warnings.is_empty());
+    assert!(
+        one(json!({ "count": 3, "parent": "p" }), accepted)
+            .unwrap()
+            .warnings
+            .is_empty()
+    );
 }
 
 #[test]
@@ -174,7 +219,11 @@ fn modules_may_feed_each_other() {
     assert_eq!(chains(config.clone(), RULE), ["a b"]);
     config["resource"]["kid"]["b"]["in"] = json!("${module.m.out}");
     config["module"]["m"]["also"] = json!("${kid.b.id}");
-    assert!(run(&config.to_string(), RULE).unwrap_err().contains("could make a cycle"));
+    assert!(
+        run(&config.to_string(), RULE)
+            .unwrap_err()
+            .contains("could make a cycle")
+    );
 }
 
 #[test]
@@ -193,11 +242,17 @@ fn built_in_rules_are_selective_and_can_be_switched_off() {
     }});
     assert_eq!(chains(config.clone(), "[]"), ["a b", "d"]);
     assert_eq!(
-        chains(config.clone(), r#"[{"type": "azapi_resource", "enabled": false}]"#),
+        chains(
+            config.clone(),
+            r#"[{"type": "azapi_resource", "enabled": false}]"#
+        ),
         ["a b"]
     );
     assert_eq!(
-        chains(config, r#"[{"type": "aws_security_group_rule", "key": "security_group_id"}]"#),
+        chains(
+            config,
+            r#"[{"type": "aws_security_group_rule", "key": "security_group_id"}]"#
+        ),
         ["a b", "d", "f g"]
     );
 }
@@ -218,9 +273,18 @@ fn mistakes_are_named_with_their_place() {
     for (rules, why) in [
         (r#"{"type": "kid"}"#, "must be a list"),
         (r#"[{"type": "kid"}]"#, "rule 1: key must be"),
-        (r#"[{"type": "kid", "key": "p", "limit": 1.5}]"#, "rule 1: limit must be"),
-        (r#"[{"type": "kid", "key": "p", "limt": 2}]"#, "unknown field \"limt\""),
-        (r#"[{"type": "kdi", "enabled": false}]"#, "no rule for \"kdi\""),
+        (
+            r#"[{"type": "kid", "key": "p", "limit": 1.5}]"#,
+            "rule 1: limit must be",
+        ),
+        (
+            r#"[{"type": "kid", "key": "p", "limt": 2}]"#,
+            "unknown field \"limt\"",
+        ),
+        (
+            r#"[{"type": "kdi", "enabled": false}]"#,
+            "no rule for \"kdi\"",
+        ),
     ] {
         assert!(error("{}", rules).contains(why), "{rules}");
     }
@@ -257,18 +321,28 @@ fn closure(config: &Value) -> BTreeMap<String, BTreeSet<String>> {
             .into_iter()
             .flatten()
             .chain(body["in"].as_array().unwrap());
-        let address =
-            |entry: &Value| entry.as_str().unwrap().trim_matches(['$', '{', '}']).to_owned();
-        needs.insert(format!("kid.{name}"), listed.map(address).collect::<BTreeSet<_>>());
+        let address = |entry: &Value| {
+            entry
+                .as_str()
+                .unwrap()
+                .trim_matches(['$', '{', '}'])
+                .to_owned()
+        };
+        needs.insert(
+            format!("kid.{name}"),
+            listed.map(address).collect::<BTreeSet<_>>(),
+        );
     }
     for via in needs.clone().keys() {
         let further = needs[via].clone();
-        needs
-            .values_mut()
-            .filter(|all| all.contains(via))
-            .for_each(|all| all.extend(further.clone()));
+        for all in needs.values_mut().filter(|all| all.contains(via)) {
+            all.extend(further.clone());
+        }
     }
-    assert!(needs.iter().all(|(name, all)| !all.contains(name)), "a cycle in {config}");
+    assert!(
+        needs.iter().all(|(name, all)| !all.contains(name)),
+        "a cycle in {config}"
+    );
     needs
 }
 
@@ -283,8 +357,8 @@ fn random_graphs_get_no_cycle_and_no_key_over_its_limit() {
             let mut earlier = |form: fn(&String) -> String| {
                 Vec::from_iter(names[..index].iter().filter(|_| rng.u8(..8) == 0).map(form))
             };
-            let (references, listed) =
-                (earlier(|n| format!("${{kid.{n}}}")), earlier(|n| format!("kid.{n}")));
+            let references = earlier(|n| format!("${{kid.{n}}}"));
+            let listed = earlier(|n| format!("kid.{n}"));
             let parents = Vec::from_iter((0..rng.usize(1..3)).map(|_| rng.u8(..3)));
             blocks.push(format!(
                 "{name:?}: {}",
@@ -304,7 +378,10 @@ fn random_graphs_get_no_cycle_and_no_key_over_its_limit() {
             |config: &Value, address: &str| config["resource"]["kid"][&address[4..]].clone();
         for key in 0..3 {
             let has_key = |address: &&String| {
-                block(&before, address)["parent"].as_array().unwrap().contains(&json!(key))
+                block(&before, address)["parent"]
+                    .as_array()
+                    .unwrap()
+                    .contains(&json!(key))
             };
             let members: Vec<_> = needs.keys().filter(has_key).collect();
             for subset in (0u32..1 << members.len())
@@ -315,14 +392,20 @@ fn random_graphs_get_no_cycle_and_no_key_over_its_limit() {
                     .map(|i| members[i])
                     .collect();
                 assert!(
-                    chosen.iter().any(|a| chosen.iter().any(|b| needs[*a].contains(*b))),
+                    chosen
+                        .iter()
+                        .any(|a| chosen.iter().any(|b| needs[*a].contains(*b))),
                     "seed {seed}: {chosen:?} can overlap"
                 );
             }
         }
         for address in needs.keys() {
-            let [old, new] = [&before, &after]
-                .map(|config| block(config, address)["depends_on"].as_array().unwrap().clone());
+            let [old, new] = [&before, &after].map(|config| {
+                block(config, address)["depends_on"]
+                    .as_array()
+                    .unwrap()
+                    .clone()
+            });
             assert!(new.starts_with(&old), "seed {seed}");
             for added in new[old.len()..]
                 .iter()
@@ -331,11 +414,18 @@ fn random_graphs_get_no_cycle_and_no_key_over_its_limit() {
             {
                 let [ours, theirs] = [address, added]
                     .map(|a| block(&before, a)["parent"].as_array().unwrap().clone());
-                assert!(ours.iter().any(|key| theirs.contains(key)), "seed {seed}: unrelated edge");
+                assert!(
+                    ours.iter().any(|key| theirs.contains(key)),
+                    "seed {seed}: unrelated edge"
+                );
             }
         }
         assert_eq!(run(&written, &rules).unwrap().1, written, "seed {seed}");
         rng.shuffle(&mut blocks);
-        assert_eq!(run(&text(&blocks), &rules).unwrap().0, ordering, "seed {seed}");
+        assert_eq!(
+            run(&text(&blocks), &rules).unwrap().0,
+            ordering,
+            "seed {seed}"
+        );
     }
 }

@@ -24,7 +24,12 @@ fn is_accepted(rules: &Rules, resource: &Resource) -> bool {
 impl Found {
     pub fn in_template(template: &Template, rules: &Rules) -> Self {
         let mut found = Self::default();
-        for (index, resource) in template.resources.iter().chain(&template.looped).enumerate() {
+        for (index, resource) in template
+            .resources
+            .iter()
+            .chain(&template.looped)
+            .enumerate()
+        {
             if is_accepted(rules, resource) {
                 continue;
             }
@@ -56,15 +61,23 @@ impl Found {
         let parts = rule.key.iter().map(|path| template.keys_at(resource, path));
         let parents = rule.combine(parts.collect());
         if parents.is_empty() {
-            self.warn(resource, &format!("{:?} is not set", rule.key.join(" and ")));
+            self.warn(
+                resource,
+                &format!("{:?} is not set", rule.key.join(" and ")),
+            );
         }
         for parent in parents {
             match rule.finish(parent) {
                 Ok(Some(key)) => {
-                    self.by_key.entry(key.text).or_default().add(index, rule.limit, rule.reason());
+                    self.by_key
+                        .entry(key.text)
+                        .or_default()
+                        .add(index, rule.limit, rule.reason());
                 }
                 Ok(None) => self.warn(resource, "its key is no literal, and match needs one"),
-                Err(why) => self.errors.push(Diagnostic::new(resource.place(), why.to_string())),
+                Err(why) => self
+                    .errors
+                    .push(Diagnostic::new(resource.place(), why.to_string())),
             }
         }
     }
@@ -73,7 +86,8 @@ impl Found {
         for id in &group.members {
             let Some(index) = template.find(id) else {
                 let message = "this is not a resource of the stack; leave it out of the list";
-                self.errors.push(Diagnostic::new(id.escape_debug().to_string(), message));
+                self.errors
+                    .push(Diagnostic::new(id.escape_debug().to_string(), message));
                 continue;
             };
             if !is_accepted(rules, &template.resources[index]) {
@@ -85,6 +99,7 @@ impl Found {
 
     fn warn(&mut self, resource: &Resource, why: &str) {
         let message = format!("{why}, so it is not ordered; list it explicitly, {ACCEPT}");
-        self.warnings.push(Diagnostic::new(resource.place(), message));
+        self.warnings
+            .push(Diagnostic::new(resource.place(), message));
     }
 }

@@ -16,12 +16,19 @@ use crate::diagnostic::Diagnostic;
 use crate::json::{all, each, properties, string, values_at};
 
 /// The starts of the names of the transforms whose references are followed here.
-const KNOWN_TRANSFORMS: [&str; 3] =
-    ["AWS::Serverless-", "AWS::LanguageExtensions", "AWS::SecretsManager-"];
+const KNOWN_TRANSFORMS: [&str; 3] = [
+    "AWS::Serverless-",
+    "AWS::LanguageExtensions",
+    "AWS::SecretsManager-",
+];
 
 /// For these events, SAM writes the function into the resource that this property names.
-const WRITTEN_INTO: [(&str, &str); 4] =
-    [("S3", "Bucket"), ("Api", "RestApiId"), ("HttpApi", "ApiId"), ("Cognito", "UserPool")];
+const WRITTEN_INTO: [(&str, &str); 4] = [
+    ("S3", "Bucket"),
+    ("Api", "RestApiId"),
+    ("HttpApi", "ApiId"),
+    ("Cognito", "UserPool"),
+];
 
 /// The properties of a SAM resource that pass to its main resource, and not to a generated one.
 const PASSED_ON: [&str; 4] = ["Environment", "Layers", "Role", "VpcConfig"];
@@ -42,7 +49,12 @@ pub(super) fn needs(template: &Template) -> Vec<Vec<usize>> {
         parameters: declared.map(|parameter| parameter.name.as_str()).collect(),
         by_node: vec![Vec::new(); node_count],
     };
-    for (node, resource) in template.resources.iter().chain(&template.looped).enumerate() {
+    for (node, resource) in template
+        .resources
+        .iter()
+        .chain(&template.looped)
+        .enumerate()
+    {
         let mut references = References::default();
         references.names.extend(resource.depends_on());
         if resource.is_sam() && node < template.resources.len() {
@@ -64,7 +76,10 @@ pub(super) fn implies(member: &Resource, target: &str) -> bool {
         }
     }
     // After a dot comes an attribute or, in SAM, a generated resource. Both wait for the main one.
-    references.names.iter().any(|name| name.split('.').next() == Some(target))
+    references
+        .names
+        .iter()
+        .any(|name| name.split('.').next() == Some(target))
 }
 
 /// A refusal, if a macro or an included file could add references that cannot be seen here.
@@ -116,7 +131,8 @@ impl<'a> Needs<'_, 'a> {
                 }
                 // A connector names its two ends by their logical IDs.
                 "Source" | "Destination" => {
-                    main.names.extend(all(&property.value, "Id").filter_map(string));
+                    main.names
+                        .extend(all(&property.value, "Id").filter_map(string));
                     main.scan(&property.value);
                 }
                 _ => main.scan(&property.value),
@@ -127,7 +143,9 @@ impl<'a> Needs<'_, 'a> {
         of_generated.scan(resource.body);
         for connector in all(resource.body, "Connectors").flat_map(properties) {
             let ends = values_at(&connector.value, "Properties.Destination.Id");
-            of_generated.names.extend(ends.into_iter().filter_map(string));
+            of_generated
+                .names
+                .extend(ends.into_iter().filter_map(string));
         }
         let generated = self.generated_from(node);
         self.add(generated, &of_generated);
@@ -146,7 +164,11 @@ impl<'a> Needs<'_, 'a> {
             let mut sources = References::default();
             sources.names.extend(string(&property.value));
             sources.scan(&property.value);
-            for source in sources.names.iter().filter_map(|name| self.template.find(name)) {
+            for source in sources
+                .names
+                .iter()
+                .filter_map(|name| self.template.find(name))
+            {
                 self.by_node[source].push(function);
                 let generated = self.generated_from(function);
                 self.by_node[generated].push(source);
@@ -179,12 +201,19 @@ impl<'a> Needs<'_, 'a> {
         if let Some(index) = self.template.find(id) {
             // `Function.Alias` is generated, and `Function.Arn` is an attribute of the main resource.
             let is_generated = resources[index].is_sam() && !["", "Arn"].contains(&property);
-            return vec![if is_generated { self.generated_from(index) } else { index }];
+            return vec![if is_generated {
+                self.generated_from(index)
+            } else {
+                index
+            }];
         }
         // SAM names most of what it generates after its resource, as in `FunctionRole`.
         let mut nodes = self.looped_like(id);
         for (end, _) in id.char_indices() {
-            let origin = self.template.find(&id[..end]).filter(|index| resources[*index].is_sam());
+            let origin = self
+                .template
+                .find(&id[..end])
+                .filter(|index| resources[*index].is_sam());
             nodes.extend(origin.map(|index| self.generated_from(index)));
         }
         if nodes.is_empty() || id.starts_with("Serverless") {

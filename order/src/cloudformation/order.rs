@@ -17,33 +17,51 @@ use crate::rules::Rules;
 /// Warnings for the user's rules and exceptions that apply to nothing in the template.
 pub fn unused_rules(template: &Template, rules: &Rules) -> Vec<Diagnostic> {
     let resources = template.resources.iter().chain(&template.looped);
-    let (types, names) = resources.map(|resource| (resource.type_name, resource.id)).unzip();
+    let (types, names) = resources
+        .map(|resource| (resource.type_name, resource.id))
+        .unzip();
     rules.unused(&types, &names, "check the type")
 }
 
 /// Orders a template, or says everything that stands in the way.
 pub fn order(template: &Template, rules: &Rules) -> Result<Ordering, Vec<Diagnostic>> {
     let resources = &template.resources;
-    let Found { by_key, warnings, errors } = Found::in_template(template, rules);
+    let Found {
+        by_key,
+        warnings,
+        errors,
+    } = Found::in_template(template, rules);
     if !errors.is_empty() {
         return Err(errors);
     }
     let graph = graph(template)?;
-    let is_unconditional =
-        |node: usize| resources.get(node).is_none_or(|resource| resource.condition.is_none());
+    let is_unconditional = |node: usize| {
+        resources
+            .get(node)
+            .is_none_or(|resource| resource.condition.is_none())
+    };
     let orders = chains::sort(&graph, &by_key, is_unconditional);
 
-    let mut ordering = Ordering { warnings, ..Ordering::default() };
+    let mut ordering = Ordering {
+        warnings,
+        ..Ordering::default()
+    };
     for ((key, members), order) in by_key.iter().zip(orders) {
         for (member, target) in links(resources, &order, members.limit) {
             if graph.component[member] == graph.component[target] {
-                ordering.warnings.push(entangled(&resources[member], &resources[target]));
+                ordering
+                    .warnings
+                    .push(entangled(&resources[member], &resources[target]));
             } else {
                 add_edge(&mut ordering, &resources[member], resources[target].id);
             }
         }
-        ordering.warnings.extend(two_conditions(resources, &order, key));
-        ordering.chains.push(members.chain(key, &order, |index| resources[index].id.into()));
+        ordering
+            .warnings
+            .extend(two_conditions(resources, &order, key));
+        ordering
+            .chains
+            .push(members.chain(key, &order, |index| resources[index].id.into()));
     }
     match hidden_references(template) {
         Some(refusal) if !ordering.edges.is_empty() => Err(refusal.into()),
@@ -54,10 +72,16 @@ pub fn order(template: &Template, rules: &Rules) -> Result<Ordering, Vec<Diagnos
 fn graph(template: &Template) -> Result<Graph, Diagnostic> {
     let resources = &template.resources;
     // What a transform turns into several resources can seem to be in a cycle, and not be.
-    let is_single = |node: usize| resources.get(node).is_some_and(|resource| !resource.is_sam());
+    let is_single = |node: usize| {
+        resources
+            .get(node)
+            .is_some_and(|resource| !resource.is_sam())
+    };
     Graph::new(needs(template), is_single).map_err(|cycle| {
-        let names: Vec<String> =
-            cycle.iter().map(|index| resources[*index].id.escape_debug().to_string()).collect();
+        let names: Vec<String> = cycle
+            .iter()
+            .map(|index| resources[*index].id.escape_debug().to_string())
+            .collect();
         let message = format!(
             "the input already has a cycle, {}; remove one of these references",
             names.join(" -> ")
@@ -120,7 +144,11 @@ fn add_edge(ordering: &mut Ordering, member: &Resource, target: &str) {
 pub fn rewrite(template: &Template, ordering: &Ordering) -> String {
     let mut edits = Edits::new(template.json.text);
     for resource in &template.resources {
-        let added = ordering.edges.get(resource.id).into_iter().flat_map(|edges| &edges.add);
+        let added = ordering
+            .edges
+            .get(resource.id)
+            .into_iter()
+            .flat_map(|edges| &edges.add);
         edits.extend_list(resource.body, "DependsOn", &Vec::from_iter(added));
     }
     edits.apply(&template.json.root)
@@ -155,8 +183,9 @@ pub fn portable_keys(
     };
     let mut exports = BTreeMap::new();
     for output in all(&template.json.root, "Outputs").flat_map(properties) {
-        let Some(value) =
-            all(&output.value, "Value").next().map(|value| qualify(&template.text(value)))
+        let Some(value) = all(&output.value, "Value")
+            .next()
+            .map(|value| qualify(&template.text(value)))
         else {
             continue;
         };
@@ -164,5 +193,12 @@ pub fn portable_keys(
             exports.insert(format!("import {}", template.text(name)), value.clone());
         }
     }
-    (ordering.chains.iter().map(|chain| qualify(&chain.key)).collect(), exports)
+    (
+        ordering
+            .chains
+            .iter()
+            .map(|chain| qualify(&chain.key))
+            .collect(),
+        exports,
+    )
 }

@@ -30,7 +30,10 @@ pub(super) struct Substitution<'a> {
 impl<'a> References<'a> {
     /// Finds only the references that hold under every condition.
     pub fn certain() -> Self {
-        Self { only_certain: true, ..Self::default() }
+        Self {
+            only_certain: true,
+            ..Self::default()
+        }
     }
 
     pub fn scan(&mut self, value: &'a Value<'a>) {
@@ -78,7 +81,11 @@ impl<'a> References<'a> {
 
     fn add_variables(&mut self, arguments: &'a Value<'a>) {
         let substitution = Substitution::read(arguments).unwrap_or_default();
-        for name in substitution.pieces.iter().filter_map(|piece| piece.variable) {
+        for name in substitution
+            .pieces
+            .iter()
+            .filter_map(|piece| piece.variable)
+        {
             if substitution.own_value(name).is_none() {
                 self.add_text(name);
             }
@@ -97,14 +104,26 @@ impl<'a> Substitution<'a> {
         {
             // `${!Name}` is literal.
             if name.starts_with('!') {
-                pieces.push(Piece { text: &rest[..rest.len() - after.len()], variable: None });
+                pieces.push(Piece {
+                    text: &rest[..rest.len() - after.len()],
+                    variable: None,
+                });
             } else {
-                pieces.push(Piece { text, variable: Some(name.trim()) });
+                pieces.push(Piece {
+                    text,
+                    variable: Some(name.trim()),
+                });
             }
             rest = after;
         }
-        pieces.push(Piece { text: rest, variable: None });
-        Some(Self { pieces, own_variables: arguments.next() })
+        pieces.push(Piece {
+            text: rest,
+            variable: None,
+        });
+        Some(Self {
+            pieces,
+            own_variables: arguments.next(),
+        })
     }
 
     /// The value that the `Fn::Sub` itself gives a variable.
@@ -115,7 +134,9 @@ impl<'a> Substitution<'a> {
 
 /// The name and the argument of a function, if the value is a call of one.
 pub(super) fn intrinsic<'a>(value: &'a Value<'a>) -> Option<(&'a str, &'a Value<'a>)> {
-    let [only] = &value.as_object()?.properties[..] else { return None };
+    let [only] = &value.as_object()?.properties[..] else {
+        return None;
+    };
     let name = only.name.as_str();
     let is_function = name == "Ref" || name.starts_with("Fn::");
     is_function.then_some((name, &only.value))

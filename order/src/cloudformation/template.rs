@@ -49,14 +49,20 @@ impl<'a> Resource<'a> {
     }
 
     pub fn depends_on(&self) -> impl Iterator<Item = &'a str> {
-        all(self.body, "DependsOn").flat_map(each).filter_map(string)
+        all(self.body, "DependsOn")
+            .flat_map(each)
+            .filter_map(string)
     }
 }
 
 impl<'a> Template<'a> {
     pub fn read(json: &'a Json<'a>) -> Result<Self, Diagnostic> {
-        let mut template =
-            Self { json, resources: Vec::new(), looped: Vec::new(), index: HashMap::new() };
+        let mut template = Self {
+            json,
+            resources: Vec::new(),
+            looped: Vec::new(),
+            index: HashMap::new(),
+        };
         all(&json.root, "Resources").try_for_each(|section| template.add(section, false))?;
         template.resources.sort_by_key(|resource| resource.id);
         for (index, resource) in template.resources.iter().enumerate() {
@@ -71,20 +77,27 @@ impl<'a> Template<'a> {
     }
 
     fn add(&mut self, section: &'a Value<'a>, is_looped: bool) -> Result<(), Diagnostic> {
-        let section = section
-            .as_object()
-            .ok_or_else(|| self.json.blame(section, "Resources must be an object".into()))?;
-        for (id, body) in
-            section.properties.iter().map(|property| (property.name.as_str(), &property.value))
+        let section = section.as_object().ok_or_else(|| {
+            self.json
+                .blame(section, "Resources must be an object".into())
+        })?;
+        for (id, body) in section
+            .properties
+            .iter()
+            .map(|property| (property.name.as_str(), &property.value))
         {
             if id.starts_with("Fn::") {
-                each(body).skip(2).try_for_each(|inner| self.add(inner, true))?;
+                each(body)
+                    .skip(2)
+                    .try_for_each(|inner| self.add(inner, true))?;
                 continue;
             }
-            let type_name =
-                all(body, "Type").find_map(string).filter(|_| body.as_object().is_some());
+            let type_name = all(body, "Type")
+                .find_map(string)
+                .filter(|_| body.as_object().is_some());
             let type_name = type_name.ok_or_else(|| {
-                self.json.blame(body, format!("{id:?} must be an object with a Type"))
+                self.json
+                    .blame(body, format!("{id:?} must be an object with a Type"))
             })?;
             let resource = Resource {
                 id,
@@ -125,7 +138,11 @@ impl<'a> Template<'a> {
             return text;
         }
         let source: String = value.text(self.json.text).split_whitespace().collect();
-        if value.as_object().is_some() { format!("${{{source}}}") } else { source }
+        if value.as_object().is_some() {
+            format!("${{{source}}}")
+        } else {
+            source
+        }
     }
 
     fn understood_text(&self, value: &'a Value<'a>) -> Option<String> {
@@ -156,7 +173,9 @@ impl<'a> Template<'a> {
         let mut text = String::new();
         for piece in &substitution.pieces {
             text.push_str(piece.text);
-            let Some(variable) = piece.variable else { continue };
+            let Some(variable) = piece.variable else {
+                continue;
+            };
             if let Some(value) = substitution.own_value(variable) {
                 text.push_str(&self.text(value));
             } else {

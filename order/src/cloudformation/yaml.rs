@@ -28,21 +28,37 @@ struct Edit {
 impl<'a> Yaml<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Diagnostic> {
         let root = parse(text)?;
-        Ok(Self { text, as_json: root.to_json(), root })
+        Ok(Self {
+            text,
+            as_json: root.to_json(),
+            root,
+        })
     }
 
     /// The text with `ordering` applied, and every other byte as it was.
     pub fn rewrite(&self, template: &Template, ordering: &Ordering) -> Result<String, Diagnostic> {
-        let sections = self.root.own_pairs().iter().filter(|(key, _)| key.text() == "Resources");
+        let sections = self
+            .root
+            .own_pairs()
+            .iter()
+            .filter(|(key, _)| key.text() == "Resources");
         let mut rewritten = String::new();
         let mut copied_to = 0;
         for (id, body) in sections.flat_map(|(_, section)| section.own_pairs()) {
-            let Some(edges) = ordering.edges.get(id.text()) else { continue };
-            let Some(index) = template.find(id.text()) else { continue };
+            let Some(edges) = ordering.edges.get(id.text()) else {
+                continue;
+            };
+            let Some(index) = template.find(id.text()) else {
+                continue;
+            };
             let Some(edit) = self.edit(body, &template.resources[index], &edges.add) else {
                 continue;
             };
-            rewritten.push_str(self.text.get(copied_to..edit.place.start).unwrap_or_default());
+            rewritten.push_str(
+                self.text
+                    .get(copied_to..edit.place.start)
+                    .unwrap_or_default(),
+            );
             rewritten.push_str(&edit.text);
             copied_to = edit.place.end;
         }
@@ -54,7 +70,10 @@ impl<'a> Yaml<'a> {
     /// `None` if the resource has no text of its own to write in.
     fn edit(&self, body: &Node, resource: &Resource, added: &[String]) -> Option<Edit> {
         let added: Vec<String> = added.iter().map(|id| json!(id).to_string()).collect();
-        let mut all: Vec<String> = resource.depends_on().map(|id| json!(id).to_string()).collect();
+        let mut all: Vec<String> = resource
+            .depends_on()
+            .map(|id| json!(id).to_string())
+            .collect();
         all.extend_from_slice(&added);
         let whole_list = format!("[{}]", all.join(", "));
 
@@ -73,7 +92,10 @@ impl<'a> Yaml<'a> {
                 let colon = key.place.end + self.text[key.place.end..].find(':')?;
                 Some(insert(colon + 1, format!(" {whole_list}")))
             }
-            _ => Some(Edit { place: self.without_comment(&list.place), text: whole_list }),
+            _ => Some(Edit {
+                place: self.without_comment(&list.place),
+                text: whole_list,
+            }),
         }
     }
 
@@ -87,12 +109,21 @@ impl<'a> Yaml<'a> {
     /// Puts entries in front of the first one of a list or a mapping, in the style that it has.
     fn prepend(&self, collection: &Node, first: &Node, entries: &[String], bullet: &str) -> Edit {
         if self.text[collection.place.start..].starts_with(['[', '{']) {
-            return insert(collection.place.start + 1, format!("{}, ", entries.join(", ")));
+            return insert(
+                collection.place.start + 1,
+                format!("{}, ", entries.join(", ")),
+            );
         }
-        let line_start = self.text[..first.place.start].rfind('\n').map_or(0, |end| end + 1);
+        let line_start = self.text[..first.place.start]
+            .rfind('\n')
+            .map_or(0, |end| end + 1);
         let line = &self.text[line_start..];
         let indent = &line[..line.len() - line.trim_start_matches(' ').len()];
-        let line_end = if self.text[..line_start].ends_with("\r\n") { "\r\n" } else { "\n" };
+        let line_end = if self.text[..line_start].ends_with("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
         let mut lines = String::new();
         for entry in entries {
             lines.extend([indent, bullet, entry, line_end]);
@@ -105,32 +136,59 @@ impl<'a> Yaml<'a> {
     fn check(&self, rewritten: &str, ordering: &Ordering) -> Result<(), Diagnostic> {
         let read = |json: &str| serde_json::from_str::<Value>(json).unwrap_or_default();
         let mut old = read(&self.as_json);
-        let mut new = read(&parse(rewritten).map(|root| root.to_json()).unwrap_or_default());
-        let ids = old["Resources"].as_object().into_iter().flat_map(|all| all.keys().cloned());
+        let mut new = read(
+            &parse(rewritten)
+                .map(|root| root.to_json())
+                .unwrap_or_default(),
+        );
+        let ids = old["Resources"]
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys().cloned());
         for id in ids.collect::<Vec<_>>() {
             let mut expected = take_depends_on(&mut old, &id);
-            expected
-                .extend(ordering.edges.get(&id).into_iter().flat_map(|edges| edges.add.clone()));
+            expected.extend(
+                ordering
+                    .edges
+                    .get(&id)
+                    .into_iter()
+                    .flat_map(|edges| edges.add.clone()),
+            );
             if take_depends_on(&mut new, &id) != expected {
                 return Err(cannot_write(&id));
             }
         }
-        if old == new { Ok(()) } else { Err(cannot_write("Resources")) }
+        if old == new {
+            Ok(())
+        } else {
+            Err(cannot_write("Resources"))
+        }
     }
 }
 
 fn insert(at: usize, text: String) -> Edit {
-    Edit { place: at..at, text }
+    Edit {
+        place: at..at,
+        text,
+    }
 }
 
 fn take_depends_on(template: &mut Value, id: &str) -> BTreeSet<String> {
-    let body = template.get_mut("Resources").and_then(|resources| resources.get_mut(id));
-    let removed = body.and_then(Value::as_object_mut).and_then(|body| body.remove("DependsOn"));
+    let body = template
+        .get_mut("Resources")
+        .and_then(|resources| resources.get_mut(id));
+    let removed = body
+        .and_then(Value::as_object_mut)
+        .and_then(|body| body.remove("DependsOn"));
     let entries = match removed {
         Some(Value::Array(entries)) => entries,
         other => other.into_iter().collect(),
     };
-    entries.iter().filter_map(Value::as_str).map(String::from).collect()
+    entries
+        .iter()
+        .filter_map(Value::as_str)
+        .map(String::from)
+        .collect()
 }
 
 fn cannot_write(id: &str) -> Diagnostic {

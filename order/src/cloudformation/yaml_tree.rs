@@ -27,6 +27,7 @@ pub(super) struct Node {
     depth: usize,
 }
 
+/// What kind of value a node is, and what is in it.
 pub(super) enum Content {
     Null,
     Text(String),
@@ -62,13 +63,26 @@ pub(super) fn parse(text: &str) -> Result<Rc<Node>, Diagnostic> {
             events.push(event);
         }
     }
-    let offsets = text.char_indices().map(|(offset, _)| offset).chain([text.len()]).collect();
-    let mut reader =
-        Reader { events: events.into_iter(), offsets, anchors: HashMap::new(), aliased_bytes: 0 };
-    let root = reader.next_node(0)?.ok_or_else(|| at_line(1, "it is empty"))?;
+    let offsets = text
+        .char_indices()
+        .map(|(offset, _)| offset)
+        .chain([text.len()])
+        .collect();
+    let mut reader = Reader {
+        events: events.into_iter(),
+        offsets,
+        anchors: HashMap::new(),
+        aliased_bytes: 0,
+    };
+    let root = reader
+        .next_node(0)?
+        .ok_or_else(|| at_line(1, "it is empty"))?;
     while let Some(other) = reader.next_node(0)? {
         if !matches!(other.content, Content::Null) {
-            return Err(at_line(other.line, "a template has one YAML document; remove this one"));
+            return Err(at_line(
+                other.line,
+                "a template has one YAML document; remove this one",
+            ));
         }
     }
     Ok(root)
@@ -81,7 +95,9 @@ fn at_line(line: usize, message: &str) -> Diagnostic {
 impl Reader<'_> {
     /// `None` at the end of a list, a mapping or the file.
     fn next_node(&mut self, level: usize) -> Result<Option<Rc<Node>>, Diagnostic> {
-        let Some((event, span)) = self.events.next() else { return Ok(None) };
+        let Some((event, span)) = self.events.next() else {
+            return Ok(None);
+        };
         let line = span.start.line();
         let too_deep = || at_line(line, &format!("it is nested more than {MOST_DEPTH} deep"));
         if level > MOST_DEPTH {
@@ -94,14 +110,20 @@ impl Reader<'_> {
             }
             Event::MappingStart(anchor, tag) => {
                 let children = self.children(level)?;
-                let pairs = children.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone()));
+                let pairs = children
+                    .chunks_exact(2)
+                    .map(|pair| (pair[0].clone(), pair[1].clone()));
                 (Content::Mapping(pairs.collect()), anchor, tag)
             }
             Event::Alias(anchor) => (Content::Alias(self.aliased(anchor, line)?), 0, None),
             _ => return Ok(None),
         };
         let children = content.children();
-        let own_size = if let Content::Text(text) = &content { text.len() } else { 0 };
+        let own_size = if let Content::Text(text) = &content {
+            text.len()
+        } else {
+            0
+        };
         let size = 4 + own_size + children.iter().map(|child| child.size).sum::<usize>();
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
         if depth > MOST_DEPTH {
@@ -109,7 +131,14 @@ impl Reader<'_> {
         }
         let place = self.offset(span.start.index())..self.offset(span.end.index());
         let function = tag.as_deref().and_then(function_of);
-        let node = Rc::new(Node { content, place, line, function, size, depth });
+        let node = Rc::new(Node {
+            content,
+            place,
+            line,
+            function,
+            size,
+            depth,
+        });
         // The parser numbers anchors from 1.
         if anchor > 0 {
             self.anchors.insert(anchor, node.clone());
@@ -170,7 +199,11 @@ impl Content {
 impl Node {
     /// The pairs that are written in this mapping itself.
     pub fn own_pairs(&self) -> &[(Rc<Node>, Rc<Node>)] {
-        if let Content::Mapping(pairs) = &self.content { pairs } else { &[] }
+        if let Content::Mapping(pairs) = &self.content {
+            pairs
+        } else {
+            &[]
+        }
     }
 
     /// Its text, if it is a scalar.
@@ -192,10 +225,15 @@ impl Node {
                 .flat_map(|each| each.merged_pairs())
                 .collect();
         }
-        let (merges, mut pairs): (Vec<_>, Vec<_>) =
-            self.own_pairs().iter().partition(|(key, _)| key.text() == "<<");
+        let (merges, mut pairs): (Vec<_>, Vec<_>) = self
+            .own_pairs()
+            .iter()
+            .partition(|(key, _)| key.text() == "<<");
         let mut seen: HashSet<&str> = pairs.iter().map(|(key, _)| key.text()).collect();
-        for pair in merges.into_iter().flat_map(|(_, source)| source.merged_pairs()) {
+        for pair in merges
+            .into_iter()
+            .flat_map(|(_, source)| source.merged_pairs())
+        {
             if seen.insert(pair.0.text()) {
                 pairs.push(pair);
             }
@@ -205,7 +243,10 @@ impl Node {
 
     /// The node as JSON. Each value is on the line that it has in the YAML, so that messages name that.
     pub fn to_json(&self) -> String {
-        let mut writer = JsonWriter { text: String::new(), line: 1 };
+        let mut writer = JsonWriter {
+            text: String::new(),
+            line: 1,
+        };
         writer.node(self);
         writer.text
     }

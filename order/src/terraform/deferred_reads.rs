@@ -34,9 +34,16 @@ pub(super) fn find(
     folder: &Folder,
     members: Vec<usize>,
 ) -> Vec<(String, usize)> {
-    Search { document, graph, folder, depth: 0 }.run(members, Reach::Inputs)
+    Search {
+        document,
+        graph,
+        folder,
+        depth: 0,
+    }
+    .run(members, Reach::Inputs)
 }
 
+/// The search for deferred reads in one module.
 struct Search<'s, 'a> {
     document: &'s Document<'a>,
     graph: &'s Graph,
@@ -56,15 +63,16 @@ impl<'a> Search<'_, 'a> {
         let is_used = spread(&self.graph.needs, (0..blocks.len()).filter(is_user));
         let mut found = Vec::new();
         for (index, block) in blocks.iter().enumerate() {
-            let Some(member) = origin[index] else { continue };
+            let Some(member) = origin[index] else {
+                continue;
+            };
             let is_reached = |found: &References| {
                 resolve(self.document, found).any(|other| origin[other].is_some())
             };
             let mut waits_for = References::default();
-            self.document
-                .own_depends_on(block)
-                .filter_map(string)
-                .for_each(|entry| waits_for.in_bare(entry));
+            for entry in self.document.own_depends_on(block).filter_map(string) {
+                waits_for.in_bare(entry);
+            }
             let is_reached_module = |other: usize| {
                 origin[other].is_some()
                     && !matches!(blocks[other].kind, Kind::Resource | Kind::Read)
@@ -82,16 +90,20 @@ impl<'a> Search<'_, 'a> {
                 for argument in properties(block.body) {
                     let mut named = References::default();
                     scan(&argument.value, &mut named);
-                    inputs.extend(is_reached(&named).then(|| argument.name.as_str()));
+                    if is_reached(&named) {
+                        inputs.push(argument.name.as_str());
+                    }
                 }
                 // A module that is a member has been allowed to defer its own reads.
-                let inner = match is_deferred {
-                    true => Reach::EveryRead,
-                    false if reach > Reach::Inputs || is_reached(&waits_for) => Reach::Everything,
-                    false if inputs.iter().any(|name| ["count", "for_each"].contains(name)) => {
-                        Reach::Everything
-                    }
-                    false => Reach::Inputs,
+                let repeats_by_input = inputs
+                    .iter()
+                    .any(|name| ["count", "for_each"].contains(name));
+                let inner = if is_deferred {
+                    Reach::EveryRead
+                } else if reach > Reach::Inputs || is_reached(&waits_for) || repeats_by_input {
+                    Reach::Everything
+                } else {
+                    Reach::Inputs
                 };
                 if index != member || self.depth > 0 {
                     found.extend(
@@ -107,26 +119,37 @@ impl<'a> Search<'_, 'a> {
 
     fn in_module(&self, call: &Block<'a>, inputs: &[&str], reach: Reach) -> Vec<String> {
         let search = || {
-            let name = call.address.strip_prefix("module.").filter(|_| self.depth < MOST_DEPTH)?;
+            let name = call
+                .address
+                .strip_prefix("module.")
+                .filter(|_| self.depth < MOST_DEPTH)?;
             let folder = self.folder.module(name, string(call.get("source")?)?)?;
-            let (no_file, files) = (Json::parse("{}").ok()?, folder.parse());
+            let no_file = Json::parse("{}").ok()?;
+            let files = folder.parse();
             let document = &Document::read(&no_file, &files).ok()?;
             let graph = &graph(document, &mut Vec::new()).ok()?;
             let starts = match reach {
-                Reach::Inputs => {
-                    inputs.iter().filter_map(|name| document.find(&format!("var.{name}"))).collect()
-                }
+                Reach::Inputs => inputs
+                    .iter()
+                    .filter_map(|name| document.find(&format!("var.{name}")))
+                    .collect(),
                 _ => (0..document.blocks.len()).collect(),
             };
             Some(
-                Search { document, graph, folder: &folder, depth: self.depth + 1 }
-                    .run(starts, reach),
+                Search {
+                    document,
+                    graph,
+                    folder: &folder,
+                    depth: self.depth + 1,
+                }
+                .run(starts, reach),
             )
         };
         match search() {
-            Some(reads) => {
-                reads.into_iter().map(|(read, _)| format!("{read} of {}", call.place())).collect()
-            }
+            Some(reads) => reads
+                .into_iter()
+                .map(|(read, _)| format!("{read} of {}", call.place()))
+                .collect(),
             None if reach == Reach::EveryRead => vec![format!(
                 "any data source of {}, whose source is not here to read",
                 call.place()
@@ -142,6 +165,9 @@ fn has_conditions(block: &Block) -> bool {
         .chain(block.overrides.iter().copied())
         .flat_map(|body| all(body, "lifecycle"));
     lifecycles.any(|lifecycle| {
-        all(lifecycle, "precondition").chain(all(lifecycle, "postcondition")).next().is_some()
+        all(lifecycle, "precondition")
+            .chain(all(lifecycle, "postcondition"))
+            .next()
+            .is_some()
     })
 }

@@ -16,6 +16,7 @@ pub(super) const GATE_PREFIX: &str = "terraform_data.keylatch_";
 /// The sections that Terraform and OpenTofu know.
 const SECTIONS: &str = "action check data ephemeral import locals module moved output provider removed resource terraform variable";
 
+/// What a block is to Terraform.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Resource,
@@ -28,6 +29,7 @@ pub(super) enum Kind {
     Variable,
 }
 
+/// One node of a configuration, such as a resource or a local.
 pub(super) struct Block<'a> {
     pub kind: Kind,
     /// As expressions name it; for a provider, `provider.NAME[.ALIAS]`.
@@ -42,6 +44,7 @@ pub(super) struct Block<'a> {
     pub overrides: Vec<&'a Value<'a>>,
 }
 
+/// A file of Terraform's JSON syntax, with the blocks of the files beside it.
 pub struct Document<'a> {
     pub(super) json: &'a Json<'a>,
     /// Sorted by address, without our gates.
@@ -68,8 +71,10 @@ impl<'a> Block<'a> {
     /// What to call it in a message.
     pub fn place(&self) -> String {
         let name = self.path().unwrap_or(&self.address).escape_debug();
-        self.file
-            .map_or_else(|| name.to_string(), |file| format!("{name} in {}", file.escape_debug()))
+        self.file.map_or_else(
+            || name.to_string(),
+            |file| format!("{name} in {}", file.escape_debug()),
+        )
     }
 
     /// In a gate, what `--write` recorded.
@@ -84,10 +89,17 @@ impl<'a> Document<'a> {
         json: &'a Json<'a>,
         siblings: &'a [(&'a str, Json<'a>)],
     ) -> Result<Self, Diagnostic> {
-        let mut reader = Reader { json, file: None, blocks: Vec::new(), imports: Vec::new() };
+        let mut reader = Reader {
+            json,
+            file: None,
+            blocks: Vec::new(),
+            imports: Vec::new(),
+        };
         let sections = reader.labelled(&json.root, "the top level")?;
         if let Some((first, value)) = sections.first()
-            && !sections.iter().any(|(name, _)| SECTIONS.split(' ').any(|known| known == *name))
+            && !sections
+                .iter()
+                .any(|(name, _)| SECTIONS.split(' ').any(|known| known == *name))
         {
             let message = format!(
                 "this is not a Terraform configuration: it has {first:?}, and no section such as \"resource\""
@@ -99,7 +111,10 @@ impl<'a> Document<'a> {
         let is_repeat =
             |pair: &&[Block]| pair[0].address == pair[1].address && pair[0].kind != Kind::Variable;
         if let Some(pair) = reader.blocks.windows(2).find(is_repeat) {
-            let message = format!("{:?} is declared twice; remove or rename one", pair[1].address);
+            let message = format!(
+                "{:?} is declared twice; remove or rename one",
+                pair[1].address
+            );
             return Err(json.blame(pair[1].body, message));
         }
         let is_gate = |block: &Block| {
@@ -107,12 +122,19 @@ impl<'a> Document<'a> {
             suffix
                 .is_some_and(|name| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit()))
         };
-        let gates: Vec<_> = reader.blocks.extract_if(.., |block| is_gate(block)).collect();
+        let gates: Vec<_> = reader
+            .blocks
+            .extract_if(.., |block| is_gate(block))
+            .collect();
         for (name, sibling) in siblings {
             // Terraform will refuse a malformed file itself. What could be read of it still counts.
             let _ = reader.file(sibling, Some(name));
         }
-        let Reader { mut blocks, imports, .. } = reader;
+        let Reader {
+            mut blocks,
+            imports,
+            ..
+        } = reader;
         // The sort is stable, so a block of this file comes before those that override it.
         blocks.sort_by(|a, b| a.address.cmp(&b.address));
         blocks.dedup_by(|later, first| {
@@ -120,10 +142,13 @@ impl<'a> Document<'a> {
             first.overrides.extend(is_override.then_some(later.body));
             is_override
         });
-        let index =
-            (0..).zip(&blocks).map(|(index, block)| (block.address.clone(), index)).collect();
+        let index = (0..)
+            .zip(&blocks)
+            .map(|(index, block)| (block.address.clone(), index))
+            .collect();
 
-        let (mut written, mut written_gates) = (HashSet::new(), HashSet::new());
+        let mut written = HashSet::new();
+        let mut written_gates = HashSet::new();
         for (gate, record) in gates.iter().filter_map(|gate| Some((gate, gate.record()?))) {
             if all(record, "version")
                 .next()
@@ -137,7 +162,15 @@ impl<'a> Document<'a> {
                 written.extend(string(&edge.value).map(|target| (edge.name.as_str(), target)));
             }
         }
-        Ok(Self { json, blocks, gates, imports, index, written, written_gates })
+        Ok(Self {
+            json,
+            blocks,
+            gates,
+            imports,
+            index,
+            written,
+            written_gates,
+        })
     }
 
     pub(super) fn find(&self, address: &str) -> Option<usize> {
@@ -152,14 +185,17 @@ impl<'a> Document<'a> {
 
     /// A block's `depends_on`, without what `--write` put there.
     pub(super) fn own_depends_on(&self, block: &Block<'a>) -> impl Iterator<Item = &'a Value<'a>> {
-        all(block.body, "depends_on").flat_map(each).filter(|entry| {
-            let target = string(entry).unwrap_or_default();
-            !self.written_gates.contains(target)
-                && !self.written.contains(&(&block.address, target))
-        })
+        all(block.body, "depends_on")
+            .flat_map(each)
+            .filter(|entry| {
+                let target = string(entry).unwrap_or_default();
+                !self.written_gates.contains(target)
+                    && !self.written.contains(&(&block.address, target))
+            })
     }
 }
 
+/// Collects the blocks of a configuration, file by file.
 struct Reader<'a> {
     json: &'a Json<'a>,
     file: Option<&'a str>,
@@ -188,11 +224,14 @@ impl<'a> Reader<'a> {
     }
 
     fn bodies(&self, value: &'a Value<'a>, what: &str) -> Result<Vec<&'a Value<'a>>, Diagnostic> {
-        let bodies: Vec<_> = each(value).filter(|body| body.as_null_keyword().is_none()).collect();
+        let bodies: Vec<_> = each(value)
+            .filter(|body| body.as_null_keyword().is_none())
+            .collect();
         match bodies.iter().find(|body| body.as_object().is_none()) {
-            Some(stray) => Err(self
-                .json
-                .blame(*stray, format!("{what} must be an object or a list of objects"))),
+            Some(stray) => Err(self.json.blame(
+                *stray,
+                format!("{what} must be an object or a list of objects"),
+            )),
             None => Ok(bodies),
         }
     }

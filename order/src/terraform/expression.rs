@@ -14,6 +14,7 @@ pub(super) fn is_large_object(text: &str) -> bool {
 /// A name followed by attributes and indexes, as in `aws_vpc.main[0].id`.
 pub(super) struct Path(pub Vec<Step>);
 
+/// One attribute or index of a path.
 #[derive(Clone, PartialEq)]
 pub(super) enum Step {
     Name(String),
@@ -36,12 +37,19 @@ impl Path {
             Expression::Parenthesis(inner) => Self::of(inner.inner()),
             Expression::Traversal(traversal) => {
                 let mut path = Self::of(&traversal.expr)?;
-                path.0.extend(traversal.operators.iter().map(|operator| match operator.value() {
-                    TraversalOperator::GetAttr(name) => Step::Name(name.as_str().into()),
-                    TraversalOperator::Index(index) => Step::Index(canonical(index)),
-                    TraversalOperator::LegacyIndex(index) => Step::Index(index.value().to_string()),
-                    _ => Step::Index("*".into()),
-                }));
+                path.0.extend(
+                    traversal
+                        .operators
+                        .iter()
+                        .map(|operator| match operator.value() {
+                            TraversalOperator::GetAttr(name) => Step::Name(name.as_str().into()),
+                            TraversalOperator::Index(index) => Step::Index(canonical(index)),
+                            TraversalOperator::LegacyIndex(index) => {
+                                Step::Index(index.value().to_string())
+                            }
+                            _ => Step::Index("*".into()),
+                        }),
+                );
                 Some(path)
             }
             _ => None,
@@ -60,7 +68,10 @@ impl Path {
             _ => 2,
         };
         let (head, rest) = steps.split_at_checked(length)?;
-        Some((head.iter().map(Step::label).collect::<Vec<_>>().join("."), rest))
+        Some((
+            head.iter().map(Step::label).collect::<Vec<_>>().join("."),
+            rest,
+        ))
     }
 }
 
@@ -93,7 +104,9 @@ pub(super) struct References {
 
 impl Visit for References {
     fn visit_expr(&mut self, expression: &Expression) {
-        Path::of(expression).into_iter().for_each(|path| self.add(path));
+        if let Some(path) = Path::of(expression) {
+            self.add(path);
+        }
         visit_expr(self, expression);
     }
 
@@ -126,7 +139,8 @@ impl References {
     }
 
     fn add(&mut self, path: Path) {
-        self.addresses.extend(path.split().map(|(address, _)| address));
+        self.addresses
+            .extend(path.split().map(|(address, _)| address));
     }
 
     fn guess(&mut self, text: &str) {
@@ -137,7 +151,11 @@ impl References {
     /// An edge too many is safe; a missing one could let the pass close a cycle.
     fn take_every_word(&mut self, text: &str) {
         for word in text.split(|c: char| !(c.is_alphanumeric() || "_-.".contains(c))) {
-            self.add(Path(word.split('.').map(|name| Step::Name(name.into())).collect()));
+            self.add(Path(
+                word.split('.')
+                    .map(|name| Step::Name(name.into()))
+                    .collect(),
+            ));
         }
     }
 }

@@ -23,21 +23,27 @@ pub struct Folder {
 
 fn is_configuration(name: &str) -> bool {
     let is_ignored = name.starts_with('.');
-    !is_ignored && [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end))
+    !is_ignored
+        && [".tf", ".tf.json", ".tofu", ".tofu.json"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 impl Folder {
     /// The other files beside `file`. A file that Terraform would not load has none.
     pub fn beside(file: &Path) -> Self {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let path =
-            file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        match is_configuration(&name) {
-            true => Self {
+        let path = file
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        if is_configuration(&name) {
+            Self {
                 root: Some((path.into(), String::new())),
                 ..Self::read(path, |other| other != name)
-            },
-            false => Self::default(),
+            }
+        } else {
+            Self::default()
         }
     }
 
@@ -51,15 +57,19 @@ impl Folder {
 
     /// The module that is called `name` here, if its source is local or `init` has fetched it.
     pub(super) fn module(&self, name: &str, source: &str) -> Option<Self> {
-        let root =
-            self.root.as_ref().map(|(root, calls)| (root.clone(), format!("{calls}.{name}")));
+        let root = self
+            .root
+            .as_ref()
+            .map(|(root, calls)| (root.clone(), format!("{calls}.{name}")));
         let installed = || {
             let (root, calls) = root.as_ref()?;
             let data = root.join(std::env::var_os("TF_DATA_DIR").unwrap_or(".terraform".into()));
             let manifest: Value =
                 serde_json::from_str(&read_text(&data.join("modules/modules.json")).ok()?).ok()?;
-            let entry =
-                manifest["Modules"].as_array()?.iter().find(|entry| entry["Key"] == calls[1..])?;
+            let entry = manifest["Modules"]
+                .as_array()?
+                .iter()
+                .find(|entry| entry["Key"] == calls[1..])?;
             Some(root.join(entry["Dir"].as_str()?))
         };
         let path = match source {
@@ -69,13 +79,19 @@ impl Folder {
             }
             _ => installed()?,
         };
-        Some(Self { root, ..Self::read(&path, |_| true) })
-            .filter(|module| !module.files.is_empty() && module.warnings.is_empty())
+        Some(Self {
+            root,
+            ..Self::read(&path, |_| true)
+        })
+        .filter(|module| !module.files.is_empty() && module.warnings.is_empty())
     }
 
     /// `is_wanted` gets each file's name.
     fn read(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Self {
-        let mut folder = Self { path: Some(path.into()), ..Self::default() };
+        let mut folder = Self {
+            path: Some(path.into()),
+            ..Self::default()
+        };
         let entries = match path.read_dir() {
             Ok(entries) => entries.flatten().filter(|entry| entry.path().is_file()),
             Err(error) => {
@@ -86,15 +102,11 @@ impl Folder {
         let mut names =
             Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
         names.sort();
-        for name in names.into_iter().filter(|name| is_configuration(name) && is_wanted(name)) {
-            let text = read_text(&path.join(&name)).map_err(|error| error.to_string());
-            let in_json = text.and_then(|text| match text.trim_start_matches('\u{feff}') {
-                text if name.ends_with(".json") => Ok(text.to_owned()),
-                text => hcl::to_json(text),
-            });
-            match in_json.and_then(|text| {
-                Json::parse(&text).map(drop).map_err(|error| error.to_string()).map(|()| text)
-            }) {
+        for name in names
+            .into_iter()
+            .filter(|name| is_configuration(name) && is_wanted(name))
+        {
+            match read_as_json(&path.join(&name)) {
                 Ok(text) => folder.files.push((name, text)),
                 Err(why) => folder.warnings.push(Diagnostic::new(
                     name.escape_debug().to_string(),
@@ -104,4 +116,20 @@ impl Folder {
         }
         folder
     }
+}
+
+/// A file of either syntax, as valid JSON.
+fn read_as_json(path: &Path) -> Result<String, Diagnostic> {
+    let whole = read_text(path).map_err(Diagnostic::everywhere)?;
+    let text = whole.trim_start_matches('\u{feff}');
+    let is_json = path
+        .extension()
+        .is_some_and(|extension| extension == "json");
+    let in_json = if is_json {
+        text.to_owned()
+    } else {
+        hcl::to_json(text)?
+    };
+    Json::parse(&in_json)?;
+    Ok(in_json)
 }

@@ -21,6 +21,7 @@ use crate::graph::Graph;
 use crate::json::string;
 use crate::rules::Rules;
 
+/// What the pass needs to know besides the stack and the rules.
 #[derive(Default)]
 pub struct Options {
     pub folder: Folder,
@@ -35,14 +36,15 @@ pub fn unused_rules(documents: &[&Document], rules: &Rules) -> Vec<Diagnostic> {
     let is_quiet = |document: &&Document| {
         let found = members::find(document, rules);
         found.by_key.is_empty()
-            && found.provider_locked.is_empty()
+            && found.between_stacks.is_empty()
             && found.warnings.is_empty()
             && found.errors.is_empty()
     };
     if warnings.is_empty() && rules.unordered().next().is_none() && documents.iter().all(is_quiet) {
-        let advice = match blocks().any(|block| block.kind == Kind::Module) {
-            true => members::advice_for_no_match(true),
-            false => "add a rule for the resources that share a parent".into(),
+        let advice = if blocks().any(|block| block.kind == Kind::Module) {
+            members::advice_for_no_match(true)
+        } else {
+            "add a rule for the resources that share a parent".into()
         };
         warnings.push(Diagnostic::new(
             "",
@@ -58,7 +60,12 @@ pub fn order(
     rules: &Rules,
     options: &Options,
 ) -> Result<Ordering, Vec<Diagnostic>> {
-    let Found { by_key, mut warnings, mut errors, .. } = members::find(document, rules);
+    let Found {
+        by_key,
+        mut warnings,
+        mut errors,
+        ..
+    } = members::find(document, rules);
     warnings.extend_from_slice(&options.folder.warnings);
 
     let whole = graph(document, &mut warnings)?;
@@ -97,9 +104,14 @@ pub fn order(
         list.sort();
         list.dedup();
     }
-    match errors.is_empty() {
-        true => Ok(Ordering { edges: edges(document, &chains), chains, warnings }),
-        false => Err(errors),
+    if errors.is_empty() {
+        Ok(Ordering {
+            edges: edges(document, &chains),
+            chains,
+            warnings,
+        })
+    } else {
+        Err(errors)
     }
 }
 
@@ -111,9 +123,14 @@ fn digest(text: &str) -> String {
 fn edges(document: &Document, chains: &[Chain]) -> BTreeMap<String, Edges> {
     let mut edges = BTreeMap::<String, Edges>::new();
     for (member, target) in chains.iter().flat_map(Chain::links) {
-        let Some(block) = document.find_own(member) else { continue };
+        let Some(block) = document.find_own(member) else {
+            continue;
+        };
         let own: Vec<_> = document.own_depends_on(block).filter_map(string).collect();
-        if !own.iter().any(|entry| entry.trim_start_matches("${").trim_end_matches('}') == target) {
+        if !own
+            .iter()
+            .any(|entry| entry.trim_start_matches("${").trim_end_matches('}') == target)
+        {
             let new = || Edges {
                 path: block.path().map(String::from),
                 add: Vec::new(),
@@ -136,7 +153,9 @@ fn obstacles(
 ) -> Vec<Diagnostic> {
     let place = |index: usize| document.blocks[index].place();
     let mut errors = Vec::new();
-    for pair in order.windows(2).filter(|pair| graph.component[pair[0]] == graph.component[pair[1]])
+    for pair in order
+        .windows(2)
+        .filter(|pair| graph.component[pair[0]] == graph.component[pair[1]])
     {
         let message = format!(
             "it and {} both feed and read one module, so an edge between them could make a cycle; \

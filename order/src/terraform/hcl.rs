@@ -6,9 +6,11 @@ use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::structure::{Body, Structure};
 use serde_json::{Map, Value, json};
 
-pub(super) fn to_json(text: &str) -> Result<String, String> {
+use crate::diagnostic::Diagnostic;
+
+pub(super) fn to_json(text: &str) -> Result<String, Diagnostic> {
     let parsed: Body = text.parse().map_err(|error: hcl_edit::parser::Error| {
-        format!("line {}: {}", error.location().line(), error.message())
+        Diagnostic::new(format!("line {}", error.location().line()), error.message())
     })?;
     Ok(body(&parsed).to_string())
 }
@@ -22,8 +24,10 @@ fn body(body: &Body) -> Value {
             }
             Structure::Block(block) => {
                 let labels = block.labels.iter().rev();
-                let labelled = labels
-                    .fold(self::body(&block.body), |inner, label| json!({ label.as_str(): inner }));
+                let labelled = labels.fold(
+                    self::body(&block.body),
+                    |inner, label| json!({ label.as_str(): inner }),
+                );
                 if let Value::Array(blocks) =
                     members.entry(block.ident.as_str()).or_insert(json!([]))
                 {
@@ -46,7 +50,10 @@ fn value(expression: &Expression) -> Value {
                 ObjectKey::Ident(name) => name.as_str().to_owned(),
                 ObjectKey::Expression(key) => template(key),
             };
-            object.iter().map(|(key, member)| (name(key), value(member.expr()))).collect()
+            object
+                .iter()
+                .map(|(key, member)| (name(key), value(member.expr())))
+                .collect()
         }
         other => json!(template(other)),
     }
@@ -57,5 +64,9 @@ fn template(expression: &Expression) -> String {
     bare.decor_mut().clear();
     let text = bare.to_string();
     // A heredoc's last line must stand alone, and only parentheses allow line breaks.
-    if text.contains('\n') { format!("${{({text}\n)}}") } else { format!("${{{text}}}") }
+    if text.contains('\n') {
+        format!("${{({text}\n)}}")
+    } else {
+        format!("${{{text}}}")
+    }
 }

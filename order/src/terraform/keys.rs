@@ -19,6 +19,7 @@ use crate::rules::{AtSynth, Key, Rule, Rules, fold_azure_id};
 const MOST_STEPS: usize = 256;
 const MOST_DEPTH: usize = 32;
 
+/// Reads the keys of one document's resources.
 pub(super) struct Keys<'a> {
     document: &'a Document<'a>,
     rules: &'a Rules,
@@ -57,7 +58,10 @@ impl<'a> Keys<'a> {
     /// Replaces a reference to a resource of one of `types` with that resource's own value at `path`.
     fn look_through(&mut self, key: &mut Key, types: &[String], path: &str) {
         for type_name in types {
-            let address = key.text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+            let address = key
+                .text
+                .strip_prefix("${")
+                .and_then(|rest| rest.strip_suffix('}'));
             let Some(block) = address.and_then(|address| self.document.find_own(address)) else {
                 return;
             };
@@ -70,7 +74,10 @@ impl<'a> Keys<'a> {
     }
 
     pub fn at(&mut self, block: &Block<'a>, path: &str) -> Vec<Key> {
-        values_at(block.body, path).into_iter().map(|value| self.read(value)).collect()
+        values_at(block.body, path)
+            .into_iter()
+            .map(|value| self.read(value))
+            .collect()
     }
 
     pub fn read(&mut self, value: &'a Value<'a>) -> Key {
@@ -83,10 +90,16 @@ impl<'a> Keys<'a> {
 
     fn value(&mut self, value: &'a Value<'a>, key: &mut Key) {
         let Some(text) = string(value) else {
-            return key.text.extend(value.text(self.document.json.text).split_whitespace());
+            return key
+                .text
+                .extend(value.text(self.document.json.text).split_whitespace());
         };
         match parse_template(text) {
-            Ok(template) => template.iter().for_each(|element| self.element(element, text, key)),
+            Ok(template) => {
+                for element in &template {
+                    self.element(element, text, key);
+                }
+            }
             Err(_) => key.text.push_str(text),
         }
     }
@@ -106,7 +119,9 @@ impl<'a> Keys<'a> {
             Expression::Parenthesis(inner) => self.expression(inner.inner(), key),
             Expression::StringTemplate(template) => {
                 let source = format!("${{{}}}", canonical(expression));
-                template.iter().for_each(|element| self.element(element, &source, key));
+                for element in template {
+                    self.element(element, &source, key);
+                }
             }
             _ => match Path::of(expression).filter(|path| path.split().is_some()) {
                 Some(path) => self.path(&path, key),
@@ -116,7 +131,9 @@ impl<'a> Keys<'a> {
     }
 
     fn path(&mut self, path: &Path, key: &mut Key) {
-        let Some((address, rest)) = path.split() else { return };
+        let Some((address, rest)) = path.split() else {
+            return;
+        };
         let block = self.document.find_own(&address);
         self.steps += 1;
         if let Some(block) = block.filter(|_| self.steps < MOST_STEPS && self.depth < MOST_DEPTH) {
@@ -132,22 +149,34 @@ impl<'a> Keys<'a> {
             matches!(block.kind, Kind::Resource | Kind::Read)
                 && block.type_name != "terraform_remote_state"
         });
-        let kept = rest.iter().take_while(|step| !is_parent || matches!(step, Step::Index(_)));
-        opaque(&format!("${{{address}{}}}", kept.map(Step::to_string).collect::<String>()), key);
+        let kept = rest
+            .iter()
+            .take_while(|step| !is_parent || matches!(step, Step::Index(_)));
+        opaque(
+            &format!(
+                "${{{address}{}}}",
+                kept.map(Step::to_string).collect::<String>()
+            ),
+            key,
+        );
     }
 
     /// Reads through a local, or through a sibling's own key attribute. Returns whether it could.
     fn follow(&mut self, block: &Block<'a>, rest: &[Step], key: &mut Key) -> bool {
         if block.kind == Kind::Resource {
-            let names = rest.iter().filter(|step| matches!(step, Step::Name(_))).map(Step::label);
+            let names = rest
+                .iter()
+                .filter(|step| matches!(step, Step::Name(_)))
+                .map(Step::label);
             let path = names.collect::<Vec<_>>().join(".");
             let mut rules = self.rules.for_type(block.type_name);
             rules.retain(|rule| !rule.is_for_parent());
             let repeats = block.get("count").or(block.get("for_each")).is_some();
             let values = values_at(block.body, &path);
-            let ([value], true) =
-                (&values[..], !repeats && rules.iter().any(|rule| rule.key.contains(&path)))
-            else {
+            let ([value], true) = (
+                &values[..],
+                !repeats && rules.iter().any(|rule| rule.key.contains(&path)),
+            ) else {
                 return false;
             };
             self.value(value, key);
@@ -156,12 +185,15 @@ impl<'a> Keys<'a> {
         if block.kind != Kind::Local {
             return false;
         }
-        let (mut value, mut rest) = (block.body, rest);
+        let mut value = block.body;
+        let mut rest = rest;
         while let Some((step, after)) = rest.split_first() {
             let inner = match value {
-                Value::Array(list) => {
-                    step.label().parse().ok().and_then(|index: usize| list.elements.get(index))
-                }
+                Value::Array(list) => step
+                    .label()
+                    .parse()
+                    .ok()
+                    .and_then(|index: usize| list.elements.get(index)),
                 _ => self.member(value, step.label()),
             };
             let Some(inner) = inner else { break };
@@ -195,7 +227,11 @@ impl<'a> Keys<'a> {
                 .map(|property| (property.name.as_str(), &property.value))
                 .collect()
         };
-        self.members.entry(object.start()).or_insert_with(index).get(name).copied()
+        self.members
+            .entry(object.start())
+            .or_insert_with(index)
+            .get(name)
+            .copied()
     }
 }
 
@@ -203,7 +239,9 @@ impl<'a> Keys<'a> {
 fn opaque(template: &str, key: &mut Key) {
     let mut references = References::default();
     references.in_template(template);
-    key.varies |=
-        references.addresses.iter().any(|name| name.starts_with("each.") || name == "count.index");
+    key.varies |= references
+        .addresses
+        .iter()
+        .any(|name| name.starts_with("each.") || name == "count.index");
     key.text.push_str(template);
 }

@@ -13,11 +13,12 @@ use crate::diagnostic::Diagnostic;
 use crate::json::{all, string};
 use crate::rules::{AtSynth, Key, Rule, Rules};
 
+/// What the rules and the explicit groups make of a stack.
 #[derive(Default)]
 pub(super) struct Found {
     pub by_key: BTreeMap<String, Members>,
-    /// Keys that the provider already makes take turns within one apply.
-    pub provider_locked: BTreeSet<String>,
+    /// The keys that matter only if another stack has them too.
+    pub between_stacks: BTreeSet<String>,
     pub warnings: Vec<Diagnostic>,
     pub errors: Vec<Diagnostic>,
 }
@@ -44,8 +45,10 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
         }
     }
 
-    let by_path: HashMap<_, _> =
-        (0..).zip(&document.blocks).filter_map(|(i, block)| Some((block.path()?, i))).collect();
+    let by_path: HashMap<_, _> = (0..)
+        .zip(&document.blocks)
+        .filter_map(|(i, block)| Some((block.path()?, i)))
+        .collect();
     for group in &rules.groups {
         for path in &group.members {
             let refusal = match by_path
@@ -57,20 +60,35 @@ pub(super) fn find(document: &Document, rules: &Rules) -> Found {
                     if block.kind == Kind::Resource
                         || (block.kind == Kind::Module && group.allow_modules) =>
                 {
-                    let key = Key { text: group.key.clone(), varies: false };
+                    let key = Key {
+                        text: group.key.clone(),
+                        varies: false,
+                    };
                     found.add(key, group.limit, "listed explicitly".into(), index, block);
                     continue;
                 }
-                Some((_, Block { kind: Kind::Module, .. })) => {
+                Some((
+                    _,
+                    Block {
+                        kind: Kind::Module, ..
+                    },
+                )) => {
                     "depends_on on a module defers its data sources, which can plan needless \
                      replacements; list the resources instead, lock at apply with at=\"apply\", or allow modules"
                 }
-                Some((_, Block { kind: Kind::Read, .. })) => {
+                Some((
+                    _,
+                    Block {
+                        kind: Kind::Read, ..
+                    },
+                )) => {
                     "depends_on on a data source defers its read until the apply; leave it out of the list"
                 }
                 _ => "this is not a resource of the stack; leave it out of the list",
             };
-            found.errors.push(Diagnostic::new(path.escape_debug().to_string(), refusal));
+            found
+                .errors
+                .push(Diagnostic::new(path.escape_debug().to_string(), refusal));
         }
     }
     found
@@ -81,7 +99,9 @@ pub(super) fn unused<'a>(
     documents: impl Iterator<Item = &'a Document<'a>>,
     rules: &Rules,
 ) -> Vec<Diagnostic> {
-    let (mut types, mut names, mut has_modules) = (BTreeSet::new(), BTreeSet::new(), false);
+    let mut types = BTreeSet::new();
+    let mut names = BTreeSet::new();
+    let mut has_modules = false;
     for block in documents.flat_map(|document| &document.blocks) {
         types.extend((block.kind == Kind::Resource).then_some(block.type_name));
         names.extend([block.address.as_str()].into_iter().chain(block.path()));
@@ -91,19 +111,25 @@ pub(super) fn unused<'a>(
 }
 
 pub(super) fn advice_for_no_match(has_modules: bool) -> String {
-    match has_modules {
-        true => format!(
+    if has_modules {
+        format!(
             "resources inside a module cannot be ordered from outside it, so for those {LOCK_AT_APPLY}"
-        ),
-        false => "check the type".into(),
+        )
+    } else {
+        "check the type".into()
     }
 }
 
 impl Found {
     fn apply<'a>(&mut self, rule: &Rule, index: usize, block: &Block<'a>, keys: &mut Keys<'a>) {
         let mut mentions = |(path, needles): (&String, &Vec<String>)| {
-            let texts = keys.at(block, path).into_iter().map(|value| value.text.to_lowercase());
-            texts.into_iter().any(|text| needles.iter().any(|needle| text.contains(needle)))
+            let texts = keys
+                .at(block, path)
+                .into_iter()
+                .map(|value| value.text.to_lowercase());
+            texts
+                .into_iter()
+                .any(|text| needles.iter().any(|needle| text.contains(needle)))
         };
         if !rule.only.is_empty() && !rule.only.iter().any(&mut mentions) {
             return;
@@ -126,7 +152,11 @@ impl Found {
             let first = rule.key[0].split('.').next().unwrap_or_default();
             let dynamic =
                 all(block.body, "dynamic").any(|blocks| all(blocks, first).next().is_some());
-            let why = if dynamic { "is in a dynamic block" } else { "is not set" };
+            let why = if dynamic {
+                "is in a dynamic block"
+            } else {
+                "is not set"
+            };
             self.warn(
                 block,
                 &format!(
@@ -154,7 +184,7 @@ impl Found {
             if let Ok(Some(key)) = rule.finish(parts)
                 && !key.varies
             {
-                self.provider_locked.insert(key.text);
+                self.between_stacks.insert(key.text);
             }
         }
     }
@@ -182,7 +212,10 @@ impl Found {
             );
             return self.errors.push(Diagnostic::new(block.place(), message));
         }
-        self.by_key.entry(key.text).or_default().add(index, limit, reason);
+        self.by_key
+            .entry(key.text)
+            .or_default()
+            .add(index, limit, reason);
     }
 }
 
@@ -198,10 +231,21 @@ fn at_most_one(count: &Value) -> bool {
             _ => false,
         }
     }
-    let Some(text) = count.as_number_lit().map(|number| number.value).or(string(count)) else {
+    let Some(text) = count
+        .as_number_lit()
+        .map(|number| number.value)
+        .or(string(count))
+    else {
         return false;
     };
-    let chooses =
-        || Some(small(&parse_template(text).ok()?.as_single_element()?.as_interpolation()?.expr));
+    let chooses = || {
+        Some(small(
+            &parse_template(text)
+                .ok()?
+                .as_single_element()?
+                .as_interpolation()?
+                .expr,
+        ))
+    };
     matches!(text, "0" | "1") || chooses() == Some(true)
 }

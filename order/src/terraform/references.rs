@@ -16,7 +16,10 @@ pub(super) fn graph(
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Graph, Diagnostic> {
     let blocks = &document.blocks;
-    let mut references: Vec<_> = blocks.iter().map(|block| references(document, block)).collect();
+    let mut references: Vec<_> = blocks
+        .iter()
+        .map(|block| references(document, block))
+        .collect();
     for import in &document.imports {
         add_import(document, import, &mut references);
     }
@@ -33,8 +36,10 @@ pub(super) fn graph(
     // A variable and its validation are two nodes to Terraform.
     let is_single = |index: usize| !matches!(blocks[index].kind, Kind::Module | Kind::Variable);
     Graph::new(needs, is_single).map_err(|cycle| {
-        let names: Vec<String> =
-            cycle.iter().map(|index| blocks[*index].address.escape_debug().to_string()).collect();
+        let names: Vec<String> = cycle
+            .iter()
+            .map(|index| blocks[*index].address.escape_debug().to_string())
+            .collect();
         let message = format!(
             "the input already has a cycle, {}; remove one of these references",
             names.join(" -> ")
@@ -49,17 +54,27 @@ fn add_import<'a>(document: &Document, import: &'a Value<'a>, references: &mut [
     for to in all(import, "to").filter_map(string) {
         target.in_bare(to);
     }
-    let Some(index) = target.addresses.first().and_then(|address| document.find(address)) else {
+    let Some(index) = target
+        .addresses
+        .first()
+        .and_then(|address| document.find(address))
+    else {
         return;
     };
-    for value in ["id", "identity", "for_each"].iter().flat_map(|name| all(import, name)) {
+    for value in ["id", "identity", "for_each"]
+        .iter()
+        .flat_map(|name| all(import, name))
+    {
         scan(value, &mut references[index]);
     }
 }
 
 /// The blocks that `found` names.
 pub(super) fn resolve(document: &Document, found: &References) -> impl Iterator<Item = usize> {
-    let named = found.addresses.iter().filter_map(|address| document.find(address));
+    let named = found
+        .addresses
+        .iter()
+        .filter_map(|address| document.find(address));
     named.filter(|index| document.blocks[*index].kind != Kind::Output)
 }
 
@@ -85,23 +100,33 @@ fn references<'a>(document: &Document<'a>, block: &Block<'a>) -> References {
                 "//" | "depends_on" => {}
                 name if block.kind == Kind::Variable && name != "validation" => {}
                 // This is known to be a block, where `"//"` is a comment.
-                "lifecycle" => properties(&property.value)
-                    .filter(|setting| setting.name.as_str() != "//")
-                    .for_each(|setting| scan(&setting.value, &mut found)),
+                "lifecycle" => {
+                    for setting in
+                        properties(&property.value).filter(|setting| setting.name.as_str() != "//")
+                    {
+                        scan(&setting.value, &mut found);
+                    }
+                }
                 _ => scan(&property.value, &mut found),
             }
         }
         let triggers =
             all(body, "lifecycle").flat_map(|lifecycle| all(lifecycle, "replace_triggered_by"));
-        triggers.flat_map(each).filter_map(string).for_each(|entry| found.in_bare(entry));
+        for entry in triggers.flat_map(each).filter_map(string) {
+            found.in_bare(entry);
+        }
     }
     if block.kind != Kind::Local {
-        let overridden = overrides.flat_map(|body| all(body, "depends_on")).flat_map(each);
-        document
+        let overridden = overrides
+            .flat_map(|body| all(body, "depends_on"))
+            .flat_map(each);
+        for entry in document
             .own_depends_on(block)
             .chain(overridden)
             .filter_map(string)
-            .for_each(|entry| found.in_bare(entry));
+        {
+            found.in_bare(entry);
+        }
         found.addresses.extend(providers(document, block));
     }
     found
@@ -109,18 +134,30 @@ fn references<'a>(document: &Document<'a>, block: &Block<'a>) -> References {
 
 /// A provider's settings may refer to resources, and then all that it manages depends on them.
 pub(super) fn providers<'a>(document: &Document<'a>, block: &Block<'a>) -> Vec<String> {
-    let provider =
-        |name: &str| format!("provider.{}", name.trim_start_matches("${").trim_end_matches('}'));
+    let provider = |name: &str| {
+        format!(
+            "provider.{}",
+            name.trim_start_matches("${").trim_end_matches('}')
+        )
+    };
     match block.kind {
         Kind::Resource | Kind::Read => {
             let implied = block.type_name.split('_').next();
-            Vec::from_iter(block.get("provider").and_then(string).or(implied).map(provider))
+            Vec::from_iter(
+                block
+                    .get("provider")
+                    .and_then(string)
+                    .or(implied)
+                    .map(provider),
+            )
         }
         Kind::Module => {
-            let start =
-                document.blocks.partition_point(|other| other.address.as_str() < "provider.");
-            let declared =
-                document.blocks[start..].iter().take_while(|other| other.kind == Kind::Provider);
+            let start = document
+                .blocks
+                .partition_point(|other| other.address.as_str() < "provider.");
+            let declared = document.blocks[start..]
+                .iter()
+                .take_while(|other| other.kind == Kind::Provider);
             let inherited = declared
                 .filter(|other| other.get("alias").is_none())
                 .map(|other| other.address.clone());
@@ -138,7 +175,11 @@ pub(super) fn providers<'a>(document: &Document<'a>, block: &Block<'a>) -> Vec<S
 pub(super) fn scan(value: &Value, found: &mut References) {
     match value {
         Value::StringLit(text) => found.in_template(&text.value),
-        Value::Array(list) => list.elements.iter().for_each(|element| scan(element, found)),
+        Value::Array(list) => {
+            for element in &list.elements {
+                scan(element, found);
+            }
+        }
         Value::Object(object) => {
             for property in &object.properties {
                 found.in_template(property.name.as_str());
@@ -155,7 +196,9 @@ fn asks_to_create_first(block: &Block) -> bool {
     let is_true = |value: &Value| {
         value
             .as_boolean_lit()
-            .map_or(matches!(string(value), Some("true" | "${true}")), |flag| flag.value)
+            .map_or(matches!(string(value), Some("true" | "${true}")), |flag| {
+                flag.value
+            })
     };
     block.kind == Kind::Resource && settings.any(is_true)
 }

@@ -24,7 +24,8 @@ pub fn overlaps(
     mut needs: Vec<Vec<usize>>,
     links: impl Fn(usize) -> bool,
 ) -> Vec<Overlap> {
-    let (shared, mut overlaps) = (shared_keys(stacks), Vec::new());
+    let shared = shared_keys(stacks);
+    let mut overlaps = Vec::new();
     for later in 0..stacks.len() {
         let mut ancestors = spread(&needs, [later]);
         for (key, users) in shared.iter().filter(|(_, users)| users.contains(&later)) {
@@ -37,7 +38,12 @@ pub fn overlaps(
                     needs[later].push(earlier);
                     ancestors = spread(&needs, [later]);
                 }
-                overlaps.push(Overlap { key: key.clone(), earlier, later, is_linked });
+                overlaps.push(Overlap {
+                    key: key.clone(),
+                    earlier,
+                    later,
+                    is_linked,
+                });
             }
         }
     }
@@ -50,7 +56,11 @@ fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String, BTreeSet<
     let mut exports = HashMap::<&str, Vec<(&str, String)>>::new();
     for (name, document, rules) in stacks {
         let mut keys = Keys::new(document, rules);
-        for output in document.blocks.iter().filter(|block| block.kind == Kind::Output) {
+        for output in document
+            .blocks
+            .iter()
+            .filter(|block| block.kind == Kind::Output)
+        {
             if let (Some(id), Some(value)) =
                 (output.address.strip_prefix("output."), output.get("value"))
             {
@@ -63,8 +73,11 @@ fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String, BTreeSet<
     let mut users = BTreeMap::<String, BTreeSet<usize>>::new();
     for (index, (name, document, rules)) in stacks.iter().enumerate() {
         let found = members::find(document, rules);
-        for key in found.by_key.keys().chain(&found.provider_locked) {
-            users.entry(qualify(key, name, &exports)).or_default().insert(index);
+        for key in found.by_key.keys().chain(&found.between_stacks) {
+            users
+                .entry(qualify(key, name, &exports))
+                .or_default()
+                .insert(index);
         }
     }
     users.retain(|_, stacks| stacks.len() > 1);
