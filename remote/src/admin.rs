@@ -23,7 +23,11 @@ pub struct Contents {
 impl Contents {
     /// A lock directory has no pause and no tickets.
     pub(crate) fn of_directory(keys: Vec<KeyInfo>) -> Self {
-        Self { keys, pause: Duration::ZERO, holders: Vec::new() }
+        Self {
+            keys,
+            pause: Duration::ZERO,
+            holders: Vec::new(),
+        }
     }
 
     /// The fences of the holds on a key.
@@ -41,7 +45,11 @@ pub fn inspect(mut store: impl Store) -> Result<Contents, BackendError> {
     let holding = replay.ids().filter(|ticket| replay.holds(ticket));
     let with_keys = |ticket: &u64| Some((*ticket, replay.get(ticket)?.keys.clone()));
     let holders = holding.filter_map(with_keys).collect();
-    Ok(Contents { keys, pause: Duration::from_millis(reply.paused_ms), holders })
+    Ok(Contents {
+        keys,
+        pause: Duration::from_millis(reply.paused_ms),
+        holders,
+    })
 }
 
 pub fn end_holds(mut store: impl Store, fences: &[u64]) -> Result<(), BackendError> {

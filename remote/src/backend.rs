@@ -41,13 +41,17 @@ pub fn start(store: impl Store, ttl: Duration) -> Result<Arc<dyn Backend>, Backe
         runtime.block_on(driver.run());
         runtime.shutdown_background();
     };
-    let thread = std::thread::Builder::new().name("keylatch".into()).spawn(serve);
+    let thread = std::thread::Builder::new()
+        .name("keylatch".into())
+        .spawn(serve);
     remote.thread = Some(thread.map_err(|error| cannot_start(&error))?);
     Ok(Arc::new(remote))
 }
 
 pub fn new_runtime() -> Result<Runtime, BackendError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     runtime.map_err(|error| cannot_start(&error))
 }
 
@@ -59,12 +63,21 @@ impl Remote {
     /// The caller must run the driver.
     pub fn new<S: Store>(store: S, ttl: Duration, clock: Clock) -> (Self, Driver<S>) {
         let (messages, inbox) = unbounded_channel();
-        let link = Link { messages, clock, deadline: Mutex::default(), watcher: OnceLock::new() };
+        let link = Link {
+            messages,
+            clock,
+            deadline: Mutex::default(),
+            watcher: OnceLock::new(),
+        };
         let link = Arc::new(link);
         let for_driver = link.clone();
         let publish = Box::new(move |deadline| for_driver.publish(deadline));
-        let remote =
-            Self { link, origin: Origin::here(), last_id: AtomicU64::new(0), thread: None };
+        let remote = Self {
+            link,
+            origin: Origin::here(),
+            last_id: AtomicU64::new(0),
+            thread: None,
+        };
         (remote, Driver::new(store, ttl, clock, inbox, publish))
     }
 }
@@ -91,9 +104,15 @@ impl Backend for Remote {
         request.record.host = Some(self.origin.host.clone());
         request.record.job.clone_from(&self.origin.job);
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let sent = self.link.messages.send(Message::Submit(id, request, listener));
+        let sent = self
+            .link
+            .messages
+            .send(Message::Submit(id, request, listener));
         sent.map_err(|_| refused("the store's thread has ended"))?;
-        Ok(Box::new(RemoteClaim { id, link: self.link.clone() }))
+        Ok(Box::new(RemoteClaim {
+            id,
+            link: self.link.clone(),
+        }))
     }
 
     fn query(&self, reply: QueryReply) {
@@ -120,13 +139,16 @@ impl Backend for Remote {
 impl Drop for Remote {
     fn drop(&mut self) {
         self.link.send(Message::Close);
-        let Some(thread) = self.thread.take() else { return };
+        let Some(thread) = self.thread.take() else {
+            return;
+        };
         if thread.thread().id() != std::thread::current().id() {
             let _ = thread.join();
         }
     }
 }
 
+/// A claim in a store. Dropping it releases it.
 struct RemoteClaim {
     id: u64,
     link: Arc<Link>,

@@ -81,7 +81,12 @@ impl<S: Store> Driver<S> {
             flushes: Vec::new(),
             close_by: None,
         };
-        Self { store, ttl, retries: Retries::new(ttl), state }
+        Self {
+            store,
+            ttl,
+            retries: Retries::new(ttl),
+            state,
+        }
     }
 
     pub async fn run(mut self) {
@@ -125,17 +130,26 @@ impl<S: Store> Driver<S> {
                 None => std::future::pending().await,
             }
         };
-        self.state.during(changed, write_at, Also::AnyMessage).await.is_some()
+        self.state
+            .during(changed, write_at, Also::AnyMessage)
+            .await
+            .is_some()
     }
 
     async fn write(&mut self) {
         let sent = self.state.now();
         let give_up_at = self.give_up_at(sent);
         let call = self.state.session.next_call(sent);
-        let outcome = self.state.during(self.store.write(&call), give_up_at, Also::Nothing).await;
+        let outcome = self
+            .state
+            .during(self.store.write(&call), give_up_at, Also::Nothing)
+            .await;
         if let Ok(reply) = self.settle(outcome, sent) {
-            self.state.session.written(&call, sent, &reply, self.state.now());
-            self.state.finish_flushes(|flush| flush.sequence <= call.sequence);
+            self.state
+                .session
+                .written(&call, sent, &reply, self.state.now());
+            self.state
+                .finish_flushes(|flush| flush.sequence <= call.sequence);
         }
     }
 
@@ -155,20 +169,27 @@ impl<S: Store> Driver<S> {
         if self.retries.next_try().is_some() && self.state.session.has_changes() {
             // The earlier calls have not arrived yet. Only those queries go on that cannot wait.
             let now = self.state.now();
-            self.state.queries.extend(queries.extract_if(.., |(until, _)| *until > now));
+            self.state
+                .queries
+                .extend(queries.extract_if(.., |(until, _)| *until > now));
         }
         if queries.is_empty() {
             return;
         }
         let sent = self.state.now();
         let give_up_at = self.give_up_at(sent);
-        let outcome = self.state.during(self.store.read_all(), give_up_at, Also::Nothing).await;
+        let outcome = self
+            .state
+            .during(self.store.read_all(), give_up_at, Also::Nothing)
+            .await;
         let keys = match self.settle(outcome, sent) {
             Ok(reply) => replay(&reply.claims).map(|mut replay| replay.snapshot()),
             Err((failure, Verdict::GiveUp)) => Err(failure.error),
             Err((failure, Verdict::KeepWaiting)) => {
                 let now = self.state.now();
-                self.state.queries.extend(queries.extract_if(.., |(until, _)| *until > now));
+                self.state
+                    .queries
+                    .extend(queries.extract_if(.., |(until, _)| *until > now));
                 Err(failure.error)
             }
         };
@@ -224,10 +245,16 @@ impl State {
             }
             Message::KeepOnly(id, keys) => self.session.keep_only(id, keys),
             Message::Release(id) => self.session.release(id),
-            Message::Query(reply) => self.queries.push((now + answer_time(Duration::ZERO), reply)),
+            Message::Query(reply) => self
+                .queries
+                .push((now + answer_time(Duration::ZERO), reply)),
             Message::Flush(done) => {
                 let sequence = self.session.next_sequence();
-                self.flushes.push(Flush { sequence, give_up_at: now + FLUSH_TIME, done });
+                self.flushes.push(Flush {
+                    sequence,
+                    give_up_at: now + FLUSH_TIME,
+                    done,
+                });
             }
             Message::Close => {
                 self.session.release_all();
@@ -237,7 +264,8 @@ impl State {
     }
 
     fn is_closed(&self) -> bool {
-        self.close_by.is_some_and(|by| !self.session.can_flush() || self.now() >= by)
+        self.close_by
+            .is_some_and(|by| !self.session.can_flush() || self.now() >= by)
     }
 
     /// Reports all that has run out of time. Returns when to call it again.
@@ -247,12 +275,19 @@ impl State {
         let is_flushed = !self.session.has_changes();
         self.finish_flushes(|flush| is_flushed || flush.give_up_at <= now);
         let for_flush = self.flushes.first().map(|flush| flush.give_up_at);
-        [for_session, for_flush, self.close_by].into_iter().flatten().min()
+        [for_session, for_flush, self.close_by]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn finish_flushes(&mut self, is_over: impl Fn(&Flush) -> bool) {
         // They are in order of arrival, so those that are over come first.
-        let count = self.flushes.iter().take_while(|flush| is_over(flush)).count();
+        let count = self
+            .flushes
+            .iter()
+            .take_while(|flush| is_over(flush))
+            .count();
         for flush in self.flushes.drain(..count) {
             (flush.done)();
         }
@@ -273,7 +308,10 @@ impl State {
             if has_other_work || self.is_closed() || until.is_some_and(|until| until <= now) {
                 return None;
             }
-            let pause = alarm.unwrap_or_default().saturating_sub(now).min(LONGEST_SLEEP);
+            let pause = alarm
+                .unwrap_or_default()
+                .saturating_sub(now)
+                .min(LONGEST_SLEEP);
             tokio::select! {
                 biased;
                 outcome = &mut work => return Some(outcome),

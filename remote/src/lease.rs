@@ -41,7 +41,8 @@ impl Lease {
 
     /// Whether too little of it is left to start a new claim on.
     pub fn is_stale(&self, now: Duration) -> bool {
-        self.renewed.is_some_and(|renewed| now > renewed + self.ttl / 3)
+        self.renewed
+            .is_some_and(|renewed| now > renewed + self.ttl / 3)
     }
 
     pub fn lost_at(&self) -> Option<Duration> {

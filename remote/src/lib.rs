@@ -60,14 +60,18 @@ pub fn describe(url: &str) -> String {
         return postgres::describe(url).unwrap_or_else(|| "the store".into());
     }
     let without_secrets = |url: Url| {
-        format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+        format!(
+            "{}://{}",
+            url.scheme(),
+            &url[url::Position::BeforeHost..url::Position::AfterPath]
+        )
     };
     Url::parse(url.trim()).map_or_else(|_| "the store".into(), without_secrets)
 }
 
 /// The backend behind [`connect`].
 pub fn backend(url: &str, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
-    let ttl = check_ttl(ttl).map_err(refused)?;
+    let ttl = check_ttl(ttl).map_err(|error| refused(error.to_string()))?;
     let engine = Destination::for_url(url)?;
     let place = engine.place_name();
     let backend = match engine {
@@ -90,9 +94,9 @@ pub fn inspect(url: &str) -> Result<Contents, Error> {
     match Destination::for_url(url)? {
         Destination::Postgres(postgres) => Ok(admin::inspect(*postgres)?),
         Destination::Object(object) => Ok(admin::inspect(*object)?),
-        Destination::Directory(path) => {
-            Ok(Contents::of_directory(Locks::in_directory(path)?.try_snapshot()?))
-        }
+        Destination::Directory(path) => Ok(Contents::of_directory(
+            Locks::in_directory(path)?.try_snapshot()?,
+        )),
     }
 }
 
@@ -102,9 +106,9 @@ pub fn end_holds(url: &str, fences: &[u64]) -> Result<(), BackendError> {
     match Destination::for_url(url)? {
         Destination::Postgres(postgres) => admin::end_holds(*postgres, fences),
         Destination::Object(object) => admin::end_holds(*object, fences),
-        Destination::Directory(_) => {
-            Err(refused("a hold in a lock directory ends with its process; stop that process"))
-        }
+        Destination::Directory(_) => Err(refused(
+            "a hold in a lock directory ends with its process; stop that process",
+        )),
     }
 }
 
@@ -125,7 +129,9 @@ impl Destination {
         }
         // No message repeats the URL, which may hold a password.
         let url = Url::parse(url.trim()).map_err(|error| {
-            refused(format!("the store's URL cannot be read: {error}; {SCHEMES}"))
+            refused(format!(
+                "the store's URL cannot be read: {error}; {SCHEMES}"
+            ))
         })?;
         match url.scheme() {
             "s3" | "az" | "gs" => Ok(Self::Object(object::Object::new(&url)?.into())),
@@ -135,7 +141,9 @@ impl Destination {
                 })?;
                 Ok(Self::Directory(prepare_directory(Some(&path))?))
             }
-            other => Err(refused(format!("keylatch cannot lock in {other}://; {SCHEMES}"))),
+            other => Err(refused(format!(
+                "keylatch cannot lock in {other}://; {SCHEMES}"
+            ))),
         }
     }
 

@@ -22,7 +22,10 @@ const SERVICES: [(&str, &str); 8] = [
 
 impl Origin {
     pub fn here() -> Self {
-        Self { host: gethostname::gethostname().to_string_lossy().into_owned(), job: job() }
+        Self {
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            job: job(),
+        }
     }
 }
 
@@ -38,5 +41,8 @@ fn job() -> Option<String> {
 fn github_run() -> Option<String> {
     let server = variable("GITHUB_SERVER_URL")?;
     let repository = variable("GITHUB_REPOSITORY")?;
-    Some(format!("{server}/{repository}/actions/runs/{}", variable("GITHUB_RUN_ID")?))
+    Some(format!(
+        "{server}/{repository}/actions/runs/{}",
+        variable("GITHUB_RUN_ID")?
+    ))
 }

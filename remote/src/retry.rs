@@ -64,7 +64,10 @@ impl Failure {
             Cause::Refusal => BackendErrorKind::Refused,
             _ => BackendErrorKind::Unreachable,
         };
-        Self { cause, error: BackendError::new(kind, message) }
+        Self {
+            cause,
+            error: BackendError::new(kind, message),
+        }
     }
 
     pub fn silence() -> Self {
@@ -74,7 +77,10 @@ impl Failure {
 
 impl From<BackendError> for Failure {
     fn from(error: BackendError) -> Self {
-        Self { cause: Cause::Refusal, error }
+        Self {
+            cause: Cause::Refusal,
+            error,
+        }
     }
 }
 
@@ -162,11 +168,23 @@ mod tests {
     #[test]
     fn only_a_store_that_never_answered_is_given_up() {
         let mut retries = Retries::new(60 * SECOND);
-        assert_eq!(retries.failed(Cause::NoConnection, SECOND, SECOND), Verdict::KeepWaiting);
-        assert_eq!(retries.failed(Cause::NoConnection, SECOND, 2 * SECOND), Verdict::GiveUp);
+        assert_eq!(
+            retries.failed(Cause::NoConnection, SECOND, SECOND),
+            Verdict::KeepWaiting
+        );
+        assert_eq!(
+            retries.failed(Cause::NoConnection, SECOND, 2 * SECOND),
+            Verdict::GiveUp
+        );
         for cause in [Cause::Busy, Cause::NoConnection, Cause::Silence] {
-            assert_eq!(retries.failed(cause, SECOND, 999 * SECOND), Verdict::KeepWaiting);
+            assert_eq!(
+                retries.failed(cause, SECOND, 999 * SECOND),
+                Verdict::KeepWaiting
+            );
         }
-        assert_eq!(retries.failed(Cause::Refusal, SECOND, 999 * SECOND), Verdict::GiveUp);
+        assert_eq!(
+            retries.failed(Cause::Refusal, SECOND, 999 * SECOND),
+            Verdict::GiveUp
+        );
     }
 }

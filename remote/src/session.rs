@@ -47,6 +47,7 @@ pub struct Session {
     is_silent: bool,
 }
 
+/// One request of this process, holding or waiting.
 struct Claim {
     request: BackendRequest,
     listener: Listener,
@@ -95,7 +96,12 @@ impl Session {
     }
 
     pub fn submit(&mut self, id: u64, request: BackendRequest, listener: Listener, now: Duration) {
-        let size: usize = request.record.keys.iter().map(|key| key.as_bytes().len()).sum();
+        let size: usize = request
+            .record
+            .keys
+            .iter()
+            .map(|key| key.as_bytes().len())
+            .sum();
         if size > MAX_REQUEST {
             let error = refused("the keys of one request to a store can have 1 MiB in all");
             return listener(BackendEvent::Failed(error));
@@ -106,7 +112,15 @@ impl Session {
         if let Some(timeout) = request.timeout {
             self.answer_by.insert(id, now + answer_time(timeout));
         }
-        self.claims.insert(id, Claim { request, listener, submitted: now, was_sent: false });
+        self.claims.insert(
+            id,
+            Claim {
+                request,
+                listener,
+                submitted: now,
+                was_sent: false,
+            },
+        );
         self.unsent.insert(id);
         self.watched.insert(id);
     }
@@ -150,7 +164,10 @@ impl Session {
         if self.has_changes() {
             return Some(Duration::ZERO);
         }
-        let heartbeat = self.lease.heartbeat_at().filter(|_| !self.claims.is_empty());
+        let heartbeat = self
+            .lease
+            .heartbeat_at()
+            .filter(|_| !self.claims.is_empty());
         let for_waiters = self.write_at.filter(|_| !self.watched.is_empty());
         heartbeat.into_iter().chain(for_waiters).min()
     }
@@ -160,7 +177,9 @@ impl Session {
         let mut add = Vec::new();
         let mut shrink = Vec::new();
         for id in &self.unsent {
-            let Some(claim) = self.claims.get_mut(id) else { continue };
+            let Some(claim) = self.claims.get_mut(id) else {
+                continue;
+            };
             claim.was_sent = true;
             let record = Record::new(&claim.request.record);
             if self.watched.contains(id) {
@@ -291,11 +310,15 @@ impl Session {
     }
 
     fn answer(&mut self, waiter: &StoredClaim, replay: &mut Replay<u64>) {
-        let Some(claim) = self.claims.get(&waiter.id) else { return };
+        let Some(claim) = self.claims.get(&waiter.id) else {
+            return;
+        };
         self.answer_by.remove(&waiter.id);
         if replay.holds(&waiter.ticket) {
             self.watched.remove(&waiter.id);
-            return (claim.listener)(BackendEvent::Granted { fence: Some(waiter.ticket) });
+            return (claim.listener)(BackendEvent::Granted {
+                fence: Some(waiter.ticket),
+            });
         }
         let busy = BackendEvent::Busy(replay.ahead_of(&waiter.ticket));
         if claim.request.is_try() {
@@ -322,13 +345,19 @@ impl Session {
     pub fn check_deadlines(&mut self, now: Duration) -> Option<Duration> {
         if self.lost_at().is_some_and(|lost_at| now >= lost_at) {
             let cause = self.last_error.as_ref().map(|error| format!(": {error}"));
-            self.lose(&format!("its lease was not renewed in time{}", cause.unwrap_or_default()));
+            self.lose(&format!(
+                "its lease was not renewed in time{}",
+                cause.unwrap_or_default()
+            ));
         }
         let late = Vec::from_iter(self.answer_by.extract_if(.., |_, by| *by <= now));
         for (id, _) in late {
             // A store that gives errors may still take the release.
             self.is_silent = self.last_error.is_none();
-            let error = self.last_error.clone().unwrap_or_else(|| Failure::silence().error);
+            let error = self
+                .last_error
+                .clone()
+                .unwrap_or_else(|| Failure::silence().error);
             self.end(id, BackendEvent::Failed(error));
         }
         (self.publish)(self.lease.lost_at().filter(|_| !self.claims.is_empty()));

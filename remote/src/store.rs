@@ -119,7 +119,11 @@ pub struct Record {
 impl Record {
     pub fn new(claim: &ClaimRecord) -> Self {
         Self {
-            keys: claim.keys.iter().map(|key| hex::encode(key.as_bytes())).collect(),
+            keys: claim
+                .keys
+                .iter()
+                .map(|key| hex::encode(key.as_bytes()))
+                .collect(),
             limit: claim.limit.get(),
             label: claim.label.as_ref().map(hex::encode),
             site: claim.call_site.as_ref().map(hex::encode),

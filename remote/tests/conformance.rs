@@ -30,10 +30,20 @@ struct Claim {
 impl Place {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let local = url::Url::from_file_path(directory.path()).unwrap().to_string();
+        let local = url::Url::from_file_path(directory.path())
+            .unwrap()
+            .to_string();
         let is_from_tests = std::env::var_os("KEYLATCH_CONFORMANCE").is_some();
-        let url = if is_from_tests { std::env::var("KEYLATCH_URL").unwrap() } else { local };
-        Self { url, prefix: format!("{:x}/", fastrand::u64(..)), _directory: directory }
+        let url = if is_from_tests {
+            std::env::var("KEYLATCH_URL").unwrap()
+        } else {
+            local
+        };
+        Self {
+            url,
+            prefix: format!("{:x}/", fastrand::u64(..)),
+            _directory: directory,
+        }
     }
 
     fn client(&self) -> Arc<dyn Backend> {
@@ -74,9 +84,13 @@ impl Place {
             let name = entry.key.to_string().strip_prefix(&self.prefix)?.to_owned();
             Some((
                 name,
-                [labels(&entry.holders), vec!["|".into()], labels(&entry.waiters)]
-                    .concat()
-                    .join(" "),
+                [
+                    labels(&entry.holders),
+                    vec!["|".into()],
+                    labels(&entry.waiters),
+                ]
+                .concat()
+                .join(" "),
             ))
         };
         query(&*self.client()).into_iter().filter_map(row).collect()
@@ -120,8 +134,12 @@ impl Claim {
 fn the_shared_scenarios_hold_between_clients() {
     let scenarios: Vec<Value> =
         serde_json::from_str(include_str!("../../tests/scenarios/scenarios.json")).unwrap();
-    for scenario in scenarios.iter().filter(|scenario| scenario.get("maxWaiters").is_none()) {
-        let (place, mut claims) = (Place::new(), HashMap::<&str, Claim>::new());
+    for scenario in scenarios
+        .iter()
+        .filter(|scenario| scenario.get("maxWaiters").is_none())
+    {
+        let place = Place::new();
+        let mut claims = HashMap::<&str, Claim>::new();
         for step in scenario["steps"]
             .as_array()
             .unwrap()
@@ -130,7 +148,11 @@ fn the_shared_scenarios_hold_between_clients() {
         {
             if let Some(name) = step["request"].as_str().or(step["try"].as_str()) {
                 let mut keys = Vec::from_iter(
-                    step["keys"].as_array().unwrap().iter().map(|key| key.as_str().unwrap()),
+                    step["keys"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(|key| key.as_str().unwrap()),
                 );
                 keys.dedup();
                 let limit = if step["shared"] == true {
@@ -150,7 +172,9 @@ fn the_shared_scenarios_hold_between_clients() {
                 .into_iter()
                 .filter_map(|verb| claims.remove(step[verb].as_str()?));
             leaving.for_each(Claim::release);
-            let Some(expected) = step.get("expect") else { continue };
+            let Some(expected) = step.get("expect") else {
+                continue;
+            };
             assert_eq!(
                 serde_json::to_value(place.table()).unwrap(),
                 *expected,
@@ -163,11 +187,13 @@ fn the_shared_scenarios_hold_between_clients() {
                 .values()
                 .map(|row| row.as_str().unwrap().split_once('|').unwrap())
             {
-                holders
-                    .split_whitespace()
-                    .for_each(|name| _ = claims.get_mut(name).unwrap().granted());
+                for name in holders.split_whitespace() {
+                    _ = claims.get_mut(name).unwrap().granted();
+                }
                 assert!(
-                    waiters.split_whitespace().all(|name| claims[name].is_waiting()),
+                    waiters
+                        .split_whitespace()
+                        .all(|name| claims[name].is_waiting()),
                     "{}",
                     scenario["name"]
                 );
@@ -184,7 +210,10 @@ fn a_waiter_hears_who_is_in_its_way() {
         panic!("it was not busy")
     };
     let holder = &ahead[0].holders[0];
-    assert_eq!((holder.label(), holder.pid), (Some("first"), Some(std::process::id())));
+    assert_eq!(
+        (holder.label(), holder.pid),
+        (Some("first"), Some(std::process::id()))
+    );
     assert_eq!(holder.host().is_some(), !place.url.starts_with("file:"));
 }
 
@@ -193,10 +222,14 @@ fn a_claim_can_keep_some_of_its_keys() {
     let place = Place::new();
     let mut both = place.lock("both", &["a", "b"]);
     both.granted();
-    let (on_a, mut on_b) = (place.lock("A", &["a"]), place.lock("B", &["b"]));
+    let on_a = place.lock("A", &["a"]);
+    let mut on_b = place.lock("B", &["b"]);
     both.claim.keep_only(&[place.key("a")]);
     on_b.granted();
-    assert_eq!(Vec::from_iter(place.table().into_values()), ["both | A", "B |"]);
+    assert_eq!(
+        Vec::from_iter(place.table().into_values()),
+        ["both | A", "B |"]
+    );
     assert!(on_a.is_waiting());
 }
 
@@ -204,23 +237,35 @@ fn a_claim_can_keep_some_of_its_keys() {
 fn fences_rise_and_fit_in_a_double() {
     let place = Place::new();
     let fences = Vec::from_iter((0..5).map(|_| place.lock("", &["k"]).granted()));
-    match place.url.starts_with("file:") {
-        true => assert_eq!(fences, [None; 5]),
-        false => assert!(
+    if place.url.starts_with("file:") {
+        assert_eq!(fences, [None; 5])
+    } else {
+        assert!(
             fences[0].is_some() && fences.is_sorted_by(|a, b| a < b) && fences[4] < Some(1 << 53),
             "{fences:?}"
-        ),
+        )
     }
 }
 
 #[test]
 fn any_text_is_a_key_and_a_label() {
-    let (place, long) = (Place::new(), "x".repeat(keylatch::MAX_KEY_BYTES - 20));
-    let texts =
-        ["'; DROP SCHEMA keylatch CASCADE; --", "a\0b", "\\u0000\"", "a\nend\n", "../é", &long];
+    let place = Place::new();
+    let long = "x".repeat(keylatch::MAX_KEY_BYTES - 20);
+    let texts = [
+        "'; DROP SCHEMA keylatch CASCADE; --",
+        "a\0b",
+        "\\u0000\"",
+        "a\nend\n",
+        "../é",
+        &long,
+    ];
     let _claims =
         texts.map(|text| place.claim(&text[..text.len().min(99)], &[text], Limit::EXCLUSIVE, TRY));
-    let expected =
-        texts.map(|text| (text.to_owned(), format!("{} |", &text[..text.len().min(99)])));
+    let expected = texts.map(|text| {
+        (
+            text.to_owned(),
+            format!("{} |", &text[..text.len().min(99)]),
+        )
+    });
     assert_eq!(place.table(), BTreeMap::from(expected));
 }

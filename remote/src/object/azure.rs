@@ -45,7 +45,9 @@ enum Source {
 pub fn client(settings: &Settings, http: &Recorder) -> Result<Client, SettingsError> {
     settings.allow_parameters(PARAMETERS)?;
     let mut builder = configured(settings)?;
-    let service = builder.get_config_value(&Key::AccountName).unwrap_or_default();
+    let service = builder
+        .get_config_value(&Key::AccountName)
+        .unwrap_or_default();
     match choose_source(settings, &builder)? {
         Source::Oidc => {
             let login = OidcLogin::new(settings, &builder, http)?;
@@ -54,22 +56,34 @@ pub fn client(settings: &Settings, http: &Recorder) -> Result<Client, SettingsEr
         Source::Cli => builder = builder.with_use_azure_cli(true),
         Source::Given | Source::ManagedIdentity => {}
     }
-    builder = builder.with_container_name(&settings.bucket).with_retry(no_retries());
-    Ok(Client { store: Arc::new(builder.with_http_connector(http.clone()).build()?), service })
+    builder = builder
+        .with_container_name(&settings.bucket)
+        .with_retry(no_retries());
+    Ok(Client {
+        store: Arc::new(builder.with_http_connector(http.clone()).build()?),
+        service,
+    })
 }
 
 /// Each source of a value replaces those before it.
 fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsError> {
-    let connection = settings.get("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+    let connection = settings
+        .get("AZURE_STORAGE_CONNECTION_STRING")
+        .unwrap_or_default();
     let fields = HashMap::<&str, &str>::from_iter(
-        connection.split(';').filter_map(|field| field.trim().split_once('=')),
+        connection
+            .split(';')
+            .filter_map(|field| field.trim().split_once('=')),
     );
     let field = |name| fields.get(name).copied();
     let (suffix, authority) = cloud(settings)?;
 
     let mut values = vec![
         (Key::AuthorityHost, Some(authority)),
-        (Key::MsiEndpoint, settings.first(&["IDENTITY_ENDPOINT", "ARM_MSI_ENDPOINT"])),
+        (
+            Key::MsiEndpoint,
+            settings.first(&["IDENTITY_ENDPOINT", "ARM_MSI_ENDPOINT"]),
+        ),
         (Key::Endpoint, field("BlobEndpoint")),
         (Key::UseEmulator, field("UseDevelopmentStorage")),
         (Key::AccountName, field("AccountName")),
@@ -77,8 +91,12 @@ fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsErro
         (Key::SasKey, field("SharedAccessSignature")),
     ];
     values.extend(VARIABLES.map(|(key, names)| (key, settings.first(names))));
-    values
-        .extend(settings.for_library("AZURE_").into_iter().map(|(key, value)| (key, Some(value))));
+    values.extend(
+        settings
+            .for_library("AZURE_")
+            .into_iter()
+            .map(|(key, value)| (key, Some(value))),
+    );
     values.push((Key::AccountName, settings.parameter("storage_account_name")));
     let mut builder = MicrosoftAzureBuilder::new();
     for (key, value) in values {
@@ -108,7 +126,12 @@ fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsErro
 
 /// The end of the names of a cloud's storage accounts, and where its users log in.
 fn cloud(settings: &Settings) -> Result<(&'static str, &'static str), SettingsError> {
-    match settings.get("ARM_ENVIRONMENT").unwrap_or("public").to_lowercase().as_str() {
+    match settings
+        .get("ARM_ENVIRONMENT")
+        .unwrap_or("public")
+        .to_lowercase()
+        .as_str()
+    {
         "public" | "global" => Ok(("core.windows.net", "https://login.microsoftonline.com")),
         "usgovernment" => Ok(("core.usgovcloudapi.net", "https://login.microsoftonline.us")),
         "china" => Ok(("core.chinacloudapi.cn", "https://login.chinacloudapi.cn")),
@@ -124,8 +147,13 @@ fn choose_source(
     builder: &MicrosoftAzureBuilder,
 ) -> Result<Source, SettingsError> {
     let has = |key: Key| builder.get_config_value(&key).is_some();
-    let given =
-        [Key::AccessKey, Key::SasKey, Key::Token, Key::ClientSecret, Key::FederatedTokenFile];
+    let given = [
+        Key::AccessKey,
+        Key::SasKey,
+        Key::Token,
+        Key::ClientSecret,
+        Key::FederatedTokenFile,
+    ];
     if given.into_iter().any(has) {
         return Ok(Source::Given);
     }
@@ -133,8 +161,9 @@ fn choose_source(
     if settings.is_true("ARM_USE_OIDC") {
         return Ok(Source::Oidc);
     }
-    let folder =
-        settings.get("AZURE_CONFIG_DIR").map_or(settings.home.join(".azure"), PathBuf::from);
+    let folder = settings
+        .get("AZURE_CONFIG_DIR")
+        .map_or(settings.home.join(".azure"), PathBuf::from);
     let may_use_cli = settings.get("ARM_USE_CLI").is_none() || settings.is_true("ARM_USE_CLI");
     if may_use_cli && !settings.is_true("ARM_USE_MSI") && folder.join("azureProfile.json").is_file()
     {
@@ -152,6 +181,7 @@ struct OidcLogin {
     http: Recorder,
 }
 
+/// Where the OIDC token comes from.
 #[derive(Clone)]
 enum Assertion {
     Given(String),
@@ -166,7 +196,10 @@ impl OidcLogin {
         builder: &MicrosoftAzureBuilder,
         http: &Recorder,
     ) -> Result<Self, SettingsError> {
-        let lacks = |missing| SettingsError::Incomplete { set: "ARM_USE_OIDC", missing };
+        let lacks = |missing| SettingsError::Incomplete {
+            set: "ARM_USE_OIDC",
+            missing,
+        };
         let get = |key, name| builder.get_config_value(&key).ok_or(lacks(name));
         let url = settings.first(&["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL"]);
         let token = settings.first(&["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"]);
@@ -183,7 +216,10 @@ impl OidcLogin {
         let authority = get(Key::AuthorityHost, "AZURE_AUTHORITY_HOST")?;
         let tenant = get(Key::AuthorityId, "ARM_TENANT_ID")?;
         Ok(Self {
-            token_url: format!("{}/{tenant}/oauth2/v2.0/token", authority.trim_end_matches('/')),
+            token_url: format!(
+                "{}/{tenant}/oauth2/v2.0/token",
+                authority.trim_end_matches('/')
+            ),
             client_id: get(Key::ClientId, "ARM_CLIENT_ID")?,
             assertion,
             http: http.clone(),
@@ -201,7 +237,8 @@ impl OidcLogin {
             Assertion::File(path) => read_file(path).map_err(|_| FetchError::Unreadable)?,
             Assertion::Requested(url, token) => {
                 let mut url = url::Url::parse(&url).map_err(|_| FetchError::Unreadable)?;
-                url.query_pairs_mut().append_pair("audience", "api://AzureADTokenExchange");
+                url.query_pairs_mut()
+                    .append_pair("audience", "api://AzureADTokenExchange");
                 let bearer = format!("Bearer {token}");
                 from_json::<Token>(
                     &credentials::get(&self.http, url.as_str(), Some(&bearer)).await?,
@@ -213,11 +250,16 @@ impl OidcLogin {
             ("grant_type", "client_credentials"),
             ("scope", "https://storage.azure.com/.default"),
             ("client_id", &self.client_id),
-            ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+            (
+                "client_assertion_type",
+                "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            ),
             ("client_assertion", assertion.trim()),
         ];
         let reply = credentials::post(&self.http, &self.token_url, &form).await?;
-        Ok(AzureCredential::BearerToken(from_json::<Token>(&reply)?.value))
+        Ok(AzureCredential::BearerToken(
+            from_json::<Token>(&reply)?.value,
+        ))
     }
 }
 
@@ -231,10 +273,19 @@ mod tests {
     #[test]
     fn the_endpoint_follows_the_cloud() {
         let endpoint = |variables| {
-            configured(&for_test(URL, variables)).unwrap().get_config_value(&Key::Endpoint).unwrap()
+            configured(&for_test(URL, variables))
+                .unwrap()
+                .get_config_value(&Key::Endpoint)
+                .unwrap()
         };
-        assert_eq!(endpoint("ARM_ACCESS_KEY="), "https://team.blob.core.windows.net");
-        assert_eq!(endpoint("ARM_ENVIRONMENT=china"), "https://team.blob.core.chinacloudapi.cn");
+        assert_eq!(
+            endpoint("ARM_ACCESS_KEY="),
+            "https://team.blob.core.windows.net"
+        );
+        assert_eq!(
+            endpoint("ARM_ENVIRONMENT=china"),
+            "https://team.blob.core.chinacloudapi.cn"
+        );
         assert_eq!(
             endpoint("AZURE_STORAGE_CONNECTION_STRING=EndpointSuffix=x.test"),
             "https://team.blob.x.test"
@@ -246,15 +297,19 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("azureProfile.json"), "{}").unwrap();
         let source = |variables: &str| {
-            let settings =
-                for_test(URL, &format!("AZURE_CONFIG_DIR={} {variables}", folder.path().display()));
+            let settings = for_test(
+                URL,
+                &format!("AZURE_CONFIG_DIR={} {variables}", folder.path().display()),
+            );
             choose_source(&settings, &configured(&settings).unwrap())
         };
         assert_eq!(source("ARM_SAS_TOKEN=sig=x").unwrap(), Source::Given);
         assert_eq!(source("ARM_USE_OIDC=true").unwrap(), Source::Oidc);
         assert_eq!(source("ARM_CLIENT_SECRET=").unwrap(), Source::Cli);
         assert_eq!(source("ARM_USE_MSI=true").unwrap(), Source::ManagedIdentity);
-        let refusal = source("ARM_CLIENT_CERTIFICATE_PATH=x").unwrap_err().to_string();
+        let refusal = source("ARM_CLIENT_CERTIFICATE_PATH=x")
+            .unwrap_err()
+            .to_string();
         assert!(refusal.contains("ARM_CLIENT_CERTIFICATE_PATH"));
     }
 }

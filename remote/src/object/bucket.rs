@@ -50,11 +50,23 @@ impl Bucket {
     pub fn new(url: &Url) -> Result<Self, BackendError> {
         let prefix = Path::from_url_path(url.path()).map_err(|error| refused(error.to_string()))?;
         let path = prefix.join(FILE_NAME);
-        let name = format!("{}://{}/{path}", url.scheme(), url.host_str().unwrap_or_default());
+        let name = format!(
+            "{}://{}/{path}",
+            url.scheme(),
+            url.host_str().unwrap_or_default()
+        );
         let http = Recorder::default();
         let client = new_client(url, &http, None);
         let client = client.map_err(|why| refused(format!("cannot lock in {name}: {why}")))?;
-        Ok(Self { url: url.clone(), path, name, client, http, region: None, has_answered: false })
+        Ok(Self {
+            url: url.clone(),
+            path,
+            name,
+            client,
+            http,
+            region: None,
+            has_answered: false,
+        })
     }
 
     /// The object, and the service that has it. Two services can have buckets of one name.
@@ -69,7 +81,10 @@ impl Bucket {
             let meta = result.meta.clone();
             Ok(Content {
                 bytes: result.bytes().await?.into(),
-                tag: UpdateVersion { e_tag: meta.e_tag, version: meta.version },
+                tag: UpdateVersion {
+                    e_tag: meta.e_tag,
+                    version: meta.version,
+                },
                 modified_ms: meta.last_modified.timestamp_millis().max(0) as u64,
             })
         };
@@ -83,7 +98,10 @@ impl Bucket {
         mode: PutMode,
     ) -> Result<Option<UpdateVersion>, Failure> {
         let put = async |store: Arc<dyn ObjectStore>, path: Path| {
-            Ok(store.put_opts(&path, body.clone(), mode.clone().into()).await?.into())
+            Ok(store
+                .put_opts(&path, body.clone(), mode.clone().into())
+                .await?
+                .into())
         };
         self.request(put).await
     }
@@ -108,7 +126,11 @@ impl Bucket {
                 Some(Trouble::Status(refusal)) => refusal,
                 Some(Trouble::Transport) => {
                     // A first use takes several requests, and one answer shows that the address is right.
-                    let cause = if self.has_answered { Cause::Busy } else { Cause::NoConnection };
+                    let cause = if self.has_answered {
+                        Cause::Busy
+                    } else {
+                        Cause::NoConnection
+                    };
                     return Err(self.failure(cause, &with_causes(&error)));
                 }
                 None => return Err(self.failure(Cause::Refusal, &with_causes(&error))),
@@ -133,12 +155,25 @@ impl Bucket {
         }
     }
 
-    fn explain(&self, Refusal { status, code, message, .. }: &Refusal) -> Failure {
-        let failure = self
-            .failure(Cause::of_http_status(*status, code), &format!("{status} {code}: {message}"));
+    fn explain(
+        &self,
+        Refusal {
+            status,
+            code,
+            message,
+            ..
+        }: &Refusal,
+    ) -> Failure {
+        let failure = self.failure(
+            Cause::of_http_status(*status, code),
+            &format!("{status} {code}: {message}"),
+        );
         if *status == 501 {
-            return unsupported(format!("{}; the store needs conditional writes", failure.error))
-                .into();
+            return unsupported(format!(
+                "{}; the store needs conditional writes",
+                failure.error
+            ))
+            .into();
         }
         failure
     }
@@ -147,10 +182,15 @@ impl Bucket {
     fn failure(&self, cause: Cause, why: &str) -> Failure {
         let mut message = format!("cannot lock in {}:", self.name);
         for word in why.split_whitespace() {
-            let without_query = word.split_once('?').filter(|(start, _)| start.contains("://"));
+            let without_query = word
+                .split_once('?')
+                .filter(|(start, _)| start.contains("://"));
             message.push(' ');
             message.extend(
-                without_query.map_or(word, |(start, _)| start).chars().filter(|c| !c.is_control()),
+                without_query
+                    .map_or(word, |(start, _)| start)
+                    .chars()
+                    .filter(|c| !c.is_control()),
             );
         }
         Failure::new(cause, message)

@@ -20,7 +20,10 @@ const KEEP_FOR: Duration = Duration::from_secs(240);
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error("the credentials need the command {program}: {why}")]
-    NoCommand { program: &'static str, why: std::io::Error },
+    NoCommand {
+        program: &'static str,
+        why: std::io::Error,
+    },
     #[error("{program} gave no credentials: {said}")]
     Command { program: &'static str, said: String },
     #[error("the service that gives the credentials answered with status {0}")]
@@ -33,6 +36,7 @@ pub enum FetchError {
     Client(#[from] object_store::Error),
 }
 
+/// A function that gets new credentials.
 type Fetch<T> =
     Box<dyn Fn() -> Pin<Box<dyn Future<Output = Result<T, FetchError>> + Send>> + Send + Sync>;
 
@@ -47,7 +51,10 @@ impl<T> Fetched<T> {
     where
         Work: Future<Output = Result<T, FetchError>> + Send + 'static,
     {
-        Arc::new(Self { fetch: Box::new(move || Box::pin(fetch())), last: Mutex::default() })
+        Arc::new(Self {
+            fetch: Box::new(move || Box::pin(fetch())),
+            last: Mutex::default(),
+        })
     }
 }
 
@@ -79,8 +86,14 @@ impl<T: Send + Sync> CredentialProvider for Fetched<T> {
 /// What a command prints.
 pub async fn output_of(program: &'static str, arguments: &[&str]) -> Result<Vec<u8>, FetchError> {
     let mut command = tokio::process::Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
-    let output = command.output().await.map_err(|why| FetchError::NoCommand { program, why })?;
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = command
+        .output()
+        .await
+        .map_err(|why| FetchError::NoCommand { program, why })?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
         return Err(FetchError::Command { program, said });
@@ -108,7 +121,9 @@ pub async fn post(
     url: &str,
     form: &[(&str, &str)],
 ) -> Result<Vec<u8>, FetchError> {
-    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+    let body = url::form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(form)
+        .finish();
     let mut request = HttpRequest::new(body.into());
     *request.method_mut() = reqwest::Method::POST;
     let kind = reqwest::header::HeaderValue::from_static("application/x-www-form-urlencoded");

@@ -27,6 +27,7 @@ pub struct Crowd {
     run: u32,
 }
 
+/// When another session's sequence number was last seen to change.
 struct Sighting {
     sequence: u64,
     /// When that sequence number was first seen.
@@ -38,7 +39,10 @@ struct Sighting {
 impl Crowd {
     pub fn observe(&mut self, document: &Document) {
         self.sightings.retain(|id, sighting| {
-            document.sessions.get(id).is_some_and(|session| session.sequence == sighting.sequence)
+            document
+                .sessions
+                .get(id)
+                .is_some_and(|session| session.sequence == sighting.sequence)
         });
         for (id, session) in &document.sessions {
             let sighting = Sighting {
@@ -53,7 +57,10 @@ impl Crowd {
 
     /// A lease later a session has expired, whatever the server's clock says.
     pub fn silent_for(&self, id: &str, sequence: u64) -> Duration {
-        let sighting = self.sightings.get(id).filter(|sighting| sighting.sequence == sequence);
+        let sighting = self
+            .sightings
+            .get(id)
+            .filter(|sighting| sighting.sequence == sequence);
         sighting.map_or(Duration::ZERO, |sighting| sighting.since.elapsed())
     }
 
@@ -61,16 +68,24 @@ impl Crowd {
     pub fn rivals(&self, own: &str) -> u32 {
         let is_active =
             |sighting: &Sighting| sighting.is_fresh && sighting.since.elapsed() < ACTIVE_FOR;
-        let rivals =
-            self.sightings.iter().filter(|(id, sighting)| *id != own && is_active(sighting));
+        let rivals = self
+            .sightings
+            .iter()
+            .filter(|(id, sighting)| *id != own && is_active(sighting));
         rivals.take(MOST_RIVALS as usize).count() as u32
     }
 
     /// Notes a write of this process that went out at `sent`, and has succeeded.
     pub fn wrote(&mut self, sent: Instant) {
         self.round_trip = sent.elapsed();
-        let had_gap = self.last_write.is_none_or(|last| sent - last >= 3 * self.round_trip);
-        self.run = if had_gap || self.run >= LONGEST_RUN { 1 } else { self.run + 1 };
+        let had_gap = self
+            .last_write
+            .is_none_or(|last| sent - last >= 3 * self.round_trip);
+        self.run = if had_gap || self.run >= LONGEST_RUN {
+            1
+        } else {
+            self.run + 1
+        };
         self.last_write = Some(Instant::now());
     }
 

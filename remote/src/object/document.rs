@@ -29,6 +29,7 @@ pub struct Session {
     claims: BTreeMap<u64, Claim>,
 }
 
+/// One claim, as the object stores it.
 #[derive(Clone, Serialize, Deserialize)]
 struct Claim {
     ticket: u64,
@@ -38,7 +39,8 @@ struct Claim {
 
 impl Session {
     pub fn has_expired_by(&self, server_ms: u64) -> bool {
-        self.renewed.is_some_and(|renewed| renewed + PRECISION_MS + self.lease_ms <= server_ms)
+        self.renewed
+            .is_some_and(|renewed| renewed + PRECISION_MS + self.lease_ms <= server_ms)
     }
 
     pub fn claim_count(&self) -> usize {
@@ -49,7 +51,12 @@ impl Session {
 impl Document {
     pub fn empty() -> Self {
         let nonce = format!("{:016x}", fastrand::u64(..));
-        Self { version: VERSION, nonce, last_ticket: 0, sessions: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            nonce,
+            last_ticket: 0,
+            sessions: BTreeMap::new(),
+        }
     }
 
     /// Whether no session has written to it since it was created.
@@ -62,7 +69,11 @@ impl Document {
         // With the time in the ticket, fences still rise after the object is deleted or restored.
         // A deleted object may have given tickets in the second in which this one was created, so a
         // new object starts with the next second. Its first writer waits until that has begun.
-        let earliest_ms = if self.is_new() { modified_ms + PRECISION_MS } else { modified_ms };
+        let earliest_ms = if self.is_new() {
+            modified_ms + PRECISION_MS
+        } else {
+            modified_ms
+        };
         self.last_ticket = self.last_ticket.max(earliest_ms * 1000);
         for session in self.sessions.values_mut() {
             session.renewed.get_or_insert(modified_ms);
@@ -74,7 +85,12 @@ impl Document {
 
     /// Returns the parts of the reply that only a write has: `is_full` and `own_ids`.
     pub fn apply(&mut self, call: &Call) -> Reply {
-        self.nonce = format!("{}-{}-{:016x}", call.session, call.sequence, fastrand::u64(..));
+        self.nonce = format!(
+            "{}-{}-{:016x}",
+            call.session,
+            call.sequence,
+            fastrand::u64(..)
+        );
         if call.is_first {
             let new = Session {
                 sequence: 0,
@@ -85,7 +101,9 @@ impl Document {
             self.sessions.entry(call.session.clone()).or_insert(new);
         }
         let all_claims: usize = self.sessions.values().map(Session::claim_count).sum();
-        let Some(session) = self.sessions.get_mut(&call.session) else { return Reply::default() };
+        let Some(session) = self.sessions.get_mut(&call.session) else {
+            return Reply::default();
+        };
         let others_claims = all_claims - session.claim_count();
         session.sequence = call.sequence;
         session.renewed = None;
@@ -93,27 +111,43 @@ impl Document {
             session.claims.remove(id);
         }
         for (id, record) in &call.shrink {
-            session.claims.entry(*id).and_modify(|claim| claim.record = record.clone());
+            session
+                .claims
+                .entry(*id)
+                .and_modify(|claim| claim.record = record.clone());
         }
         // A call that is repeated has added its claims already.
-        let new =
-            Vec::from_iter(call.add.iter().filter(|(id, _)| !session.claims.contains_key(id)));
+        let new = Vec::from_iter(
+            call.add
+                .iter()
+                .filter(|(id, _)| !session.claims.contains_key(id)),
+        );
         let is_full = others_claims + session.claim_count() + new.len() > MAX_CLAIMS;
         for (id, record) in new.into_iter().filter(|_| !is_full) {
             self.last_ticket += 1;
-            let claim = Claim { ticket: self.last_ticket, since: None, record: record.clone() };
+            let claim = Claim {
+                ticket: self.last_ticket,
+                since: None,
+                record: record.clone(),
+            };
             session.claims.insert(*id, claim);
         }
         let is_unexpected = !call.expects(session.claims.keys());
         let own_ids = is_unexpected.then(|| session.claims.keys().copied().collect());
-        Reply { is_full, own_ids, ..Reply::default() }
+        Reply {
+            is_full,
+            own_ids,
+            ..Reply::default()
+        }
     }
 
     /// Removes claims against their sessions' will.
     pub fn remove(&mut self, tickets: &[u64]) {
         self.nonce = format!("removal-{:016x}", fastrand::u64(..));
         for session in self.sessions.values_mut() {
-            session.claims.retain(|_, claim| !tickets.contains(&claim.ticket));
+            session
+                .claims
+                .retain(|_, claim| !tickets.contains(&claim.ticket));
         }
     }
 
@@ -121,16 +155,25 @@ impl Document {
     pub fn claims(&self, now_ms: u64) -> Vec<StoredClaim> {
         let mut all = Vec::new();
         for (session, Session { claims, .. }) in &self.sessions {
-            all.extend(claims.iter().map(|(id, Claim { ticket, since, record })| {
-                let age_ms = since.map_or(0, |since| now_ms.saturating_sub(since));
-                StoredClaim {
-                    ticket: *ticket,
-                    session: session.clone(),
-                    id: *id,
-                    age_ms,
-                    record: record.clone(),
-                }
-            }));
+            all.extend(claims.iter().map(
+                |(
+                    id,
+                    Claim {
+                        ticket,
+                        since,
+                        record,
+                    },
+                )| {
+                    let age_ms = since.map_or(0, |since| now_ms.saturating_sub(since));
+                    StoredClaim {
+                        ticket: *ticket,
+                        session: session.clone(),
+                        id: *id,
+                        age_ms,
+                        record: record.clone(),
+                    }
+                },
+            ));
         }
         all.sort_by_key(|claim| claim.ticket);
         all

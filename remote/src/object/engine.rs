@@ -57,16 +57,25 @@ impl Object {
         struct Header {
             version: u64,
         }
-        let Some(content) = self.bucket.get().await? else { return Ok(None) };
+        let Some(content) = self.bucket.get().await? else {
+            return Ok(None);
+        };
         let name = &self.bucket.name;
-        let damaged =
-            |error| unsupported(format!("{name} is not a list of keylatch's claims: {error}"));
+        let damaged = |error| {
+            unsupported(format!(
+                "{name} is not a list of keylatch's claims: {error}"
+            ))
+        };
         let header: Header = serde_json::from_slice(&content.bytes).map_err(damaged)?;
         check_version(name, header.version)?;
         let mut document: Document = serde_json::from_slice(&content.bytes).map_err(damaged)?;
         document.stamp(content.modified_ms);
         self.crowd.observe(&document);
-        Ok(Some(Version { document, tag: content.tag, modified_ms: content.modified_ms }))
+        Ok(Some(Version {
+            document,
+            tag: content.tag,
+            modified_ms: content.modified_ms,
+        }))
     }
 
     /// The new tag, or `None` if the condition did not hold.
@@ -87,8 +96,12 @@ impl Object {
         };
         if !self.honours_conditions {
             let e_tag = Some("\"00000000000000000000000000000000\"".into());
-            let stale = UpdateVersion { e_tag, version: Some("1".into()) };
-            self.check_refuses(&version.document, PutMode::Update(stale)).await?;
+            let stale = UpdateVersion {
+                e_tag,
+                version: Some("1".into()),
+            };
+            self.check_refuses(&version.document, PutMode::Update(stale))
+                .await?;
             self.honours_conditions = true;
         }
         Ok(version)
@@ -102,7 +115,8 @@ impl Object {
                 format!("{} could not be created", self.bucket.name),
             ));
         };
-        self.check_refuses(&version.document, PutMode::Create).await?;
+        self.check_refuses(&version.document, PutMode::Create)
+            .await?;
         Ok(version)
     }
 
@@ -116,16 +130,19 @@ impl Object {
             return Ok(());
         }
         let name = &self.bucket.name;
-        Err(unsupported(format!("cannot lock in {name}: this store ignores conditional writes"))
-            .into())
+        Err(unsupported(format!(
+            "cannot lock in {name}: this store ignores conditional writes"
+        ))
+        .into())
     }
 
     /// Waits until the second in which a new object was created is over. The wait is remembered, so
     /// a call that is given up and made again does not start it afresh.
     async fn outwait_creation(&mut self, version: &Version) {
         self.new_object.take_if(|(tag, _)| *tag != version.tag);
-        let (_, first_seen) =
-            self.new_object.get_or_insert_with(|| (version.tag.clone(), Instant::now()));
+        let (_, first_seen) = self
+            .new_object
+            .get_or_insert_with(|| (version.tag.clone(), Instant::now()));
         sleep(Duration::from_millis(PRECISION_MS).saturating_sub(first_seen.elapsed())).await;
     }
 
@@ -140,16 +157,25 @@ impl Object {
             self.outwait_creation(&version).await;
         }
         self.remove_expired(&mut version);
-        let Reply { is_full, own_ids, .. } = version.document.apply(call);
+        let Reply {
+            is_full, own_ids, ..
+        } = version.document.apply(call);
         let sent = Instant::now();
-        let Some(tag) = self.put(&version.document, PutMode::Update(version.tag)).await? else {
+        let Some(tag) = self
+            .put(&version.document, PutMode::Update(version.tag))
+            .await?
+        else {
             return Ok(None);
         };
         self.crowd.wrote(sent);
         version.tag = tag;
         let reply = self.reply(&version, &call.session, &call.watched);
         self.known = Some(version);
-        Ok(Some(Reply { is_full, own_ids, ..reply }))
+        Ok(Some(Reply {
+            is_full,
+            own_ids,
+            ..reply
+        }))
     }
 
     async fn write_in_turn(&mut self, call: &Call) -> Result<Reply, Failure> {
@@ -182,8 +208,13 @@ impl Object {
     fn reply(&self, version: &Version, session: &str, watched: &[u64]) -> Reply {
         let sessions = &version.document.sessions;
         let claims = claims_that_matter(&version.document, session, watched);
-        let others = claims.iter().map(|claim| &claim.session).filter(|id| *id != session);
-        let expiry = others.map(|id| self.time_left(version, id, &sessions[id])).min();
+        let others = claims
+            .iter()
+            .map(|claim| &claim.session)
+            .filter(|id| *id != session);
+        let expiry = others
+            .map(|id| self.time_left(version, id, &sessions[id]))
+            .min();
         Reply {
             own_claims: sessions.get(session).map(Session::claim_count),
             expiry_in_ms: expiry.map(|left| left.as_millis() as u64),
@@ -213,45 +244,77 @@ fn claims_that_matter(document: &Document, session: &str, watched: &[u64]) -> Ve
 }
 
 fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
 }
 
 impl Store for Object {
     async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
         let longest_pause = SLOWEST_POLL.min(Duration::from_millis(call.lease_ms) / 20);
-        sleep(self.crowd.pause_before_write(&call.session).min(longest_pause)).await;
+        sleep(
+            self.crowd
+                .pause_before_write(&call.session)
+                .min(longest_pause),
+        )
+        .await;
         let reply = self.write_in_turn(call).await?;
         if reply.expiry_in_ms.is_none() || call.add.is_empty() {
             return Ok(reply);
         }
         // Only a write shows the server's time, and by that a holder in the way may be long dead.
         let later = self.read(&call.session, &call.watched).await?;
-        let Reply { is_full, own_ids, .. } = reply;
-        let later =
-            if later.expiry_in_ms == Some(0) { self.write_in_turn(call).await? } else { later };
-        Ok(Reply { is_full, own_ids: later.own_ids.clone().or(own_ids), ..later })
+        let Reply {
+            is_full, own_ids, ..
+        } = reply;
+        let later = if later.expiry_in_ms == Some(0) {
+            self.write_in_turn(call).await?
+        } else {
+            later
+        };
+        Ok(Reply {
+            is_full,
+            own_ids: later.own_ids.clone().or(own_ids),
+            ..later
+        })
     }
 
     async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
         self.known = self.get().await?;
-        let Some(version) = &self.known else { return Ok(Reply::default()) };
+        let Some(version) = &self.known else {
+            return Ok(Reply::default());
+        };
         Ok(self.reply(version, session, watched))
     }
 
     async fn read_all(&mut self) -> Result<Reply, Failure> {
-        let Some(mut version) = self.get().await? else { return Ok(Reply::default()) };
+        let Some(mut version) = self.get().await? else {
+            return Ok(Reply::default());
+        };
         // Nobody may have written since a holder died. This machine's clock is good enough to report by.
         version.modified_ms = version.modified_ms.max(now_ms());
         self.remove_expired(&mut version);
-        Ok(Reply { claims: version.document.claims(now_ms()), ..Reply::default() })
+        Ok(Reply {
+            claims: version.document.claims(now_ms()),
+            ..Reply::default()
+        })
     }
 
     async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
-        let Some(mut version) = self.get().await? else { return Ok(()) };
+        let Some(mut version) = self.get().await? else {
+            return Ok(());
+        };
         version.document.remove(tickets);
-        match self.put(&version.document, PutMode::Update(version.tag)).await? {
+        match self
+            .put(&version.document, PutMode::Update(version.tag))
+            .await?
+        {
             Some(_) => Ok(()),
-            None => Err(Failure::new(Cause::Busy, format!("{} keeps changing", self.bucket.name))),
+            None => Err(Failure::new(
+                Cause::Busy,
+                format!("{} keeps changing", self.bucket.name),
+            )),
         }
     }
 

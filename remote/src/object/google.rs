@@ -11,8 +11,10 @@ use super::http::Recorder;
 use super::settings::{Client, Settings, SettingsError, no_retries, read_file};
 
 const CREDENTIALS: [&str; 2] = ["GOOGLE_BACKEND_CREDENTIALS", "GOOGLE_CREDENTIALS"];
-const ENDPOINTS: [&str; 2] =
-    ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
+const ENDPOINTS: [&str; 2] = [
+    "GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT",
+    "GOOGLE_STORAGE_CUSTOM_ENDPOINT",
+];
 const UNSUPPORTED: [&str; 4] = [
     "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT",
     "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
@@ -26,16 +28,22 @@ pub fn client(settings: &Settings, http: &Recorder) -> Result<Client, SettingsEr
     let mut builder = GoogleCloudStorageBuilder::new();
     let endpoint = settings.first(&ENDPOINTS).unwrap_or_default();
     // Terraform is given the address of the JSON interface. The XML one is at the root of its host.
-    let endpoint =
-        endpoint.trim_end_matches('/').trim_end_matches("/b").trim_end_matches("/storage/v1");
+    let endpoint = endpoint
+        .trim_end_matches('/')
+        .trim_end_matches("/b")
+        .trim_end_matches("/storage/v1");
     if !endpoint.is_empty() {
-        url::Url::parse(endpoint)
-            .map_err(|_| SettingsError::BadValue { name: "its endpoint", allowed: "a URL" })?;
+        url::Url::parse(endpoint).map_err(|_| SettingsError::BadValue {
+            name: "its endpoint",
+            allowed: "a URL",
+        })?;
         let options = ClientOptions::new().with_allow_http(is_local(endpoint));
         builder = builder.with_base_url(endpoint).with_client_options(options);
     }
     builder = with_credentials(builder, settings)?;
-    builder = builder.with_bucket_name(&settings.bucket).with_retry(no_retries());
+    builder = builder
+        .with_bucket_name(&settings.bucket)
+        .with_retry(no_retries());
     Ok(Client {
         store: Arc::new(builder.with_http_connector(http.clone()).build()?),
         service: endpoint.into(),
@@ -47,7 +55,9 @@ fn with_credentials(
     settings: &Settings,
 ) -> Result<GoogleCloudStorageBuilder, SettingsError> {
     if let Some(token) = settings.get("GOOGLE_OAUTH_ACCESS_TOKEN") {
-        let credential = GcpCredential { bearer: token.into() };
+        let credential = GcpCredential {
+            bearer: token.into(),
+        };
         return Ok(builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential))));
     }
     let default_file = settings.get("GOOGLE_APPLICATION_CREDENTIALS");
@@ -68,7 +78,10 @@ fn with_credentials(
     if Some(path) != default_file {
         let allowed =
             "the key of a service account; name other files in GOOGLE_APPLICATION_CREDENTIALS";
-        return Err(SettingsError::BadValue { name: "GOOGLE_CREDENTIALS", allowed });
+        return Err(SettingsError::BadValue {
+            name: "GOOGLE_CREDENTIALS",
+            allowed,
+        });
     }
     Ok(builder.with_credentials(Fetched::new(from_gcloud)))
 }
@@ -86,5 +99,7 @@ fn is_known_to_library(json: &str) -> bool {
 async fn from_gcloud() -> Result<GcpCredential, FetchError> {
     let arguments = ["auth", "application-default", "print-access-token"];
     let token = credentials::output_of("gcloud", &arguments).await?;
-    Ok(GcpCredential { bearer: String::from_utf8_lossy(&token).trim().into() })
+    Ok(GcpCredential {
+        bearer: String::from_utf8_lossy(&token).trim().into(),
+    })
 }

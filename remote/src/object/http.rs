@@ -53,10 +53,14 @@ impl Recorder {
 impl HttpConnector for Recorder {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-        Ok(HttpClient::new(Recorded { client, recorder: self.clone() }))
+        Ok(HttpClient::new(Recorded {
+            client,
+            recorder: self.clone(),
+        }))
     }
 }
 
+/// An HTTP client that tells its recorder of each failure.
 #[derive(Debug)]
 struct Recorded {
     client: HttpClient,
@@ -75,9 +79,13 @@ impl HttpService for Recorded {
         let bytes = body.bytes().await?;
         let in_xml = quick_xml::de::from_reader(&*bytes).ok();
         // A service that gives out tokens answers in JSON.
-        let body: ErrorBody =
-            in_xml.or_else(|| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        let region = head.headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok());
+        let body: ErrorBody = in_xml
+            .or_else(|| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default();
+        let region = head
+            .headers
+            .get("x-amz-bucket-region")
+            .and_then(|value| value.to_str().ok());
         *lock(&self.recorder.0) = Some(Trouble::Status(Refusal {
             status: head.status.as_u16(),
             code: body.code,

@@ -16,8 +16,13 @@ use super::settings::{Client, Settings, SettingsError, no_retries, read_file};
 const PARAMETERS: &[&str] = &["region", "encrypt", "kms_key_id", "skip_s3_checksum"];
 
 /// A profile with one of these gets its credentials in a way that only the AWS CLI knows in full.
-const INDIRECT: [&str; 5] =
-    ["role_arn", "credential_process", "sso_session", "sso_start_url", "login_session"];
+const INDIRECT: [&str; 5] = [
+    "role_arn",
+    "credential_process",
+    "sso_session",
+    "sso_start_url",
+    "login_session",
+];
 
 /// The settings of one profile, from both of its files.
 type Profile = HashMap<String, String>;
@@ -60,26 +65,40 @@ pub fn client(
     for (key, value) in settings.for_library("AWS_") {
         builder = builder.with_config(key, value);
     }
-    let named_region =
-        settings.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]).or(from_profile("region"));
+    let named_region = settings
+        .first(&["AWS_REGION", "AWS_DEFAULT_REGION"])
+        .or(from_profile("region"));
     if let Some(region) = region.or(settings.parameter("region")).or(named_region) {
         builder = builder.with_region(region);
     }
-    let names = ["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+    let names = [
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_S3_ENDPOINT",
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT",
+    ];
     let endpoint = settings.first(&names).or(from_profile("endpoint_url"));
     if let Some(endpoint) = endpoint {
         check_endpoint(settings, endpoint)?;
         builder = builder.with_endpoint(endpoint);
     }
     // A bucket with Object Lock demands a checksum. Not every other service can take one.
-    if settings.parameter("skip_s3_checksum").map_or(endpoint.is_none(), |skip| skip == "false") {
+    if settings
+        .parameter("skip_s3_checksum")
+        .map_or(endpoint.is_none(), |skip| skip == "false")
+    {
         builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
     builder = with_encryption(builder, settings)?;
     builder = with_source(builder, choose_source(settings, &profile)?, settings, http);
-    builder = builder.with_bucket_name(&settings.bucket).with_retry(no_retries());
+    builder = builder
+        .with_bucket_name(&settings.bucket)
+        .with_retry(no_retries());
     let store = Arc::new(builder.with_http_connector(http.clone()).build()?);
-    Ok(Client { store, service: endpoint.unwrap_or_default().into() })
+    Ok(Client {
+        store,
+        service: endpoint.unwrap_or_default().into(),
+    })
 }
 
 fn check_endpoint(settings: &Settings, endpoint: &str) -> Result<(), SettingsError> {
@@ -111,12 +130,19 @@ fn with_encryption(
 
 /// The order is that of the AWS SDKs. It makes no request.
 fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, SettingsError> {
-    let needs =
-        |set, missing| settings.get(missing).ok_or(SettingsError::Incomplete { set, missing });
+    let needs = |set, missing| {
+        settings
+            .get(missing)
+            .ok_or(SettingsError::Incomplete { set, missing })
+    };
     if let Some(id) = settings.get("AWS_ACCESS_KEY_ID") {
         let secret = needs("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")?.into();
         let token = settings.get("AWS_SESSION_TOKEN").map(String::from);
-        return Ok(Source::Keys { id: id.into(), secret, token });
+        return Ok(Source::Keys {
+            id: id.into(),
+            secret,
+            token,
+        });
     }
     if settings.get("AWS_SECRET_ACCESS_KEY").is_some() {
         needs("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID")?;
@@ -124,12 +150,19 @@ fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, Setti
     let named = profile_name(settings);
     let has_web_identity = settings.get("AWS_WEB_IDENTITY_TOKEN_FILE").is_some();
     if named.is_some() || !has_web_identity {
-        if INDIRECT.iter().any(|setting| profile.contains_key(*setting)) {
+        if INDIRECT
+            .iter()
+            .any(|setting| profile.contains_key(*setting))
+        {
             return Ok(Source::Cli(named.unwrap_or("default").into()));
         }
         let get = |name: &str| profile.get(name).cloned();
         if let Some((id, secret)) = get("aws_access_key_id").zip(get("aws_secret_access_key")) {
-            return Ok(Source::Keys { id, secret, token: get("aws_session_token") });
+            return Ok(Source::Keys {
+                id,
+                secret,
+                token: get("aws_session_token"),
+            });
         }
     }
     if let Some(name) = named.filter(|_| profile.is_empty()) {
@@ -139,7 +172,10 @@ fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, Setti
         needs("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN")?;
         return Ok(Source::WebIdentity);
     }
-    if settings.get("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").is_some() {
+    if settings
+        .get("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+        .is_some()
+    {
         return Ok(Source::EcsTask);
     }
     if let Some(url) = settings.get("AWS_CONTAINER_CREDENTIALS_FULL_URI") {
@@ -159,7 +195,11 @@ fn with_source(
 ) -> AmazonS3Builder {
     match source {
         Source::Keys { id, secret, token } => {
-            let credential = AwsCredential { key_id: id, secret_key: secret, token };
+            let credential = AwsCredential {
+                key_id: id,
+                secret_key: secret,
+                token,
+            };
             builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)))
         }
         Source::Cli(profile) => {
@@ -168,7 +208,9 @@ fn with_source(
         Source::Container(url) => {
             let agent = Agent {
                 url,
-                token: settings.get("AWS_CONTAINER_AUTHORIZATION_TOKEN").map(String::from),
+                token: settings
+                    .get("AWS_CONTAINER_AUTHORIZATION_TOKEN")
+                    .map(String::from),
                 token_file: settings
                     .get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
                     .map(PathBuf::from),
@@ -196,17 +238,28 @@ fn read_profile(settings: &Settings) -> Result<Profile, SettingsError> {
     }
     let files = [
         ("AWS_CONFIG_FILE", ".aws/config", config_sections),
-        ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials", vec![name.into()]),
+        (
+            "AWS_SHARED_CREDENTIALS_FILE",
+            ".aws/credentials",
+            vec![name.into()],
+        ),
     ];
     let mut profile = Profile::new();
     for (variable, default, sections) in files {
-        let path = settings.get(variable).map_or(settings.home.join(default), PathBuf::from);
+        let path = settings
+            .get(variable)
+            .map_or(settings.home.join(default), PathBuf::from);
         if !path.is_file() {
             continue;
         }
-        let file = ini::Ini::load_from_file_noescape(&path)
-            .map_err(|why| SettingsError::File { path, why: why.into() })?;
-        for section in sections.iter().filter_map(|section| file.section(Some(section))) {
+        let file = ini::Ini::load_from_file_noescape(&path).map_err(|why| SettingsError::File {
+            path,
+            why: why.into(),
+        })?;
+        for section in sections
+            .iter()
+            .filter_map(|section| file.section(Some(section)))
+        {
             let entries = section.iter().filter(|(_, value)| !value.is_empty());
             profile.extend(entries.map(|(name, value)| (name.to_lowercase(), value.to_owned())));
         }
@@ -225,13 +278,27 @@ struct Exported {
 }
 
 fn read_exported(json: &[u8]) -> Result<AwsCredential, FetchError> {
-    let Exported { access_key_id, secret_access_key, session_token } = from_json(json)?;
-    Ok(AwsCredential { key_id: access_key_id, secret_key: secret_access_key, token: session_token })
+    let Exported {
+        access_key_id,
+        secret_access_key,
+        session_token,
+    } = from_json(json)?;
+    Ok(AwsCredential {
+        key_id: access_key_id,
+        secret_key: secret_access_key,
+        token: session_token,
+    })
 }
 
 async fn from_cli(profile: String) -> Result<AwsCredential, FetchError> {
-    let arguments =
-        ["configure", "export-credentials", "--format", "process", "--profile", &profile];
+    let arguments = [
+        "configure",
+        "export-credentials",
+        "--format",
+        "process",
+        "--profile",
+        &profile,
+    ];
     read_exported(&credentials::output_of("aws", &arguments).await?)
 }
 
@@ -270,11 +337,20 @@ mod tests {
             "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=",
             "AWS_CONTAINER_CREDENTIALS_FULL_URI=http://127.0.0.1/",
         ];
-        let profiles = [Profile::new(), Profile::from([("region".into(), "here".into())])];
+        let profiles = [
+            Profile::new(),
+            Profile::from([("region".into(), "here".into())]),
+        ];
         for mix in 0..1 << variables.len() {
-            let chosen = variables.iter().enumerate().filter(|(bit, _)| mix & 1 << bit != 0);
+            let chosen = variables
+                .iter()
+                .enumerate()
+                .filter(|(bit, _)| mix & 1 << bit != 0);
             let chosen = Vec::from_iter(chosen.map(|(_, variable)| *variable)).join(" ");
-            let settings = for_test("s3://b", &format!("AWS_EC2_METADATA_DISABLED=TRUE {chosen}"));
+            let settings = for_test(
+                "s3://b",
+                &format!("AWS_EC2_METADATA_DISABLED=TRUE {chosen}"),
+            );
             for profile in &profiles {
                 match choose_source(&settings, profile) {
                     Ok(Source::WebIdentity) => assert!(chosen.contains("AWS_ROLE_ARN")),

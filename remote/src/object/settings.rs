@@ -19,9 +19,15 @@ pub enum SettingsError {
     #[error("{0} is set, and keylatch does not support it")]
     Unsupported(&'static str),
     #[error("{set} is set, but {missing} is not")]
-    Incomplete { set: &'static str, missing: &'static str },
+    Incomplete {
+        set: &'static str,
+        missing: &'static str,
+    },
     #[error("{name} must be {allowed}")]
-    BadValue { name: &'static str, allowed: &'static str },
+    BadValue {
+        name: &'static str,
+        allowed: &'static str,
+    },
     #[error("its endpoint has no TLS; set AWS_ALLOW_HTTP=true if that is meant")]
     PlainHttp,
     #[error("there is no AWS profile named {0:?}")]
@@ -31,7 +37,10 @@ pub enum SettingsError {
     #[error("it has no account; add ?storage_account_name=NAME, or set AZURE_STORAGE_ACCOUNT")]
     NoAzureAccount,
     #[error("cannot read {path:?}: {why}")]
-    File { path: PathBuf, why: Box<dyn std::error::Error + Send + Sync> },
+    File {
+        path: PathBuf,
+        why: Box<dyn std::error::Error + Send + Sync>,
+    },
     #[error(transparent)]
     Path(#[from] object_store::path::Error),
     #[error(transparent)]
@@ -79,7 +88,11 @@ impl Settings {
     }
 
     pub fn allow_parameters(&self, known: &'static [&'static str]) -> Result<(), SettingsError> {
-        if self.parameters.keys().all(|name| known.contains(&name.as_str())) {
+        if self
+            .parameters
+            .keys()
+            .all(|name| known.contains(&name.as_str()))
+        {
             return Ok(());
         }
         Err(SettingsError::UnknownParameter(known))
@@ -99,7 +112,8 @@ impl Settings {
     }
 
     pub fn is_true(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+        self.get(name)
+            .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
     }
 
     pub fn refuse_any_of(&self, names: &[&'static str]) -> Result<(), SettingsError> {
@@ -112,8 +126,17 @@ impl Settings {
     /// The variables that start with `prefix` and that the client library knows, as its own keys.
     pub fn for_library<Key: std::str::FromStr>(&self, prefix: &str) -> Vec<(Key, &str)> {
         let mut known = Vec::new();
-        for (name, value) in self.variables.iter().filter(|(name, _)| name.starts_with(prefix)) {
-            known.extend(name.to_ascii_lowercase().parse().ok().map(|key| (key, value.as_str())));
+        for (name, value) in self
+            .variables
+            .iter()
+            .filter(|(name, _)| name.starts_with(prefix))
+        {
+            known.extend(
+                name.to_ascii_lowercase()
+                    .parse()
+                    .ok()
+                    .map(|key| (key, value.as_str())),
+            );
         }
         known
     }
@@ -121,19 +144,26 @@ impl Settings {
 
 pub fn read_file(path: impl AsRef<Path>) -> Result<String, SettingsError> {
     let path = path.as_ref();
-    std::fs::read_to_string(path)
-        .map_err(|why| SettingsError::File { path: path.into(), why: why.into() })
+    std::fs::read_to_string(path).map_err(|why| SettingsError::File {
+        path: path.into(),
+        why: why.into(),
+    })
 }
 
 /// A call is repeated by reading again, never by sending the same write twice.
 pub fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 0,
+        ..RetryConfig::default()
+    }
 }
 
 /// Settings with these variables alone, each written as `NAME=value`.
 #[cfg(test)]
 pub fn for_test(url: &str, variables: &str) -> Settings {
-    let pairs = variables.split_whitespace().filter_map(|pair| pair.split_once('='));
+    let pairs = variables
+        .split_whitespace()
+        .filter_map(|pair| pair.split_once('='));
     let pairs = pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
     Settings::new(&url.parse().unwrap(), pairs, "/no/home".into()).unwrap()
 }

@@ -39,7 +39,9 @@ impl Connection {
         for _ in 0..settings.servers.len() {
             let index = *next_server;
             *next_server = (index + 1) % settings.servers.len();
-            let limit = settings.servers[index].connect_timeout.unwrap_or(Duration::MAX);
+            let limit = settings.servers[index]
+                .connect_timeout
+                .unwrap_or(Duration::MAX);
             match tokio::time::timeout(limit, Self::open_one(settings, index)).await {
                 Ok(Ok(connection)) => {
                     *next_server = index;
@@ -76,7 +78,11 @@ impl Connection {
             task: task.abort_handle(),
         };
         if settings.servers.len() > 1
-            && connection.setting("transaction_read_only").await.map_err(failed)? == "on"
+            && connection
+                .setting("transaction_read_only")
+                .await
+                .map_err(failed)?
+                == "on"
         {
             let why = format!("cannot lock on {}: the server is read-only", settings.name);
             return Err(Failure::new(Cause::NoConnection, why));
@@ -87,7 +93,10 @@ impl Connection {
     }
 
     pub async fn setting(&self, name: &str) -> Result<String, tokio_postgres::Error> {
-        let rows = self.client.query_typed(&format!("SHOW {name}"), &[]).await?;
+        let rows = self
+            .client
+            .query_typed(&format!("SHOW {name}"), &[])
+            .await?;
         rows.first().map_or(Ok(String::new()), |row| row.try_get(0))
     }
 
@@ -122,7 +131,10 @@ impl Connection {
 
 pub fn explain(settings: &Settings, error: &tokio_postgres::Error) -> Failure {
     let (cause, why) = match error.as_db_error() {
-        Some(error) => (Cause::of_sql_state(error.code().code()), error.message().into()),
+        Some(error) => (
+            Cause::of_sql_state(error.code().code()),
+            error.message().into(),
+        ),
         None => (Cause::NoConnection, with_causes(error)),
     };
     Failure::new(cause, format!("cannot lock on {}: {why}", settings.name))

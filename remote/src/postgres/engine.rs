@@ -28,6 +28,7 @@ const TEST_NOTIFICATIONS_AFTER: Duration = Duration::from_millis(500);
 /// Up to this many older waiters, it costs little to ask about them with every write.
 const FEW_WAITERS: usize = 16;
 
+/// The values of a query's parameters, each with its type.
 type Arguments<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 /// A database that is connected on first use, and again after a failure.
@@ -70,7 +71,11 @@ impl Postgres {
     }
 
     async fn connect(&mut self) -> Result<&mut Connection, Failure> {
-        let connection = match self.connection.take().filter(|open| !open.client.is_closed()) {
+        let connection = match self
+            .connection
+            .take()
+            .filter(|open| !open.client.is_closed())
+        {
             Some(connection) => connection,
             None => {
                 // Notifications may have been missed meanwhile.
@@ -101,7 +106,13 @@ impl Postgres {
             SqlState::UNDEFINED_FUNCTION,
             SqlState::UNDEFINED_TABLE,
         ];
-        match self.connect().await?.client.query_typed(sql, arguments).await {
+        match self
+            .connect()
+            .await?
+            .client
+            .query_typed(sql, arguments)
+            .await
+        {
             Ok(rows) => Ok(Some(rows)),
             Err(error) if error.code().is_some_and(|code| missing.contains(code)) => Ok(None),
             Err(error) => Err(self.failure(&error)),
@@ -118,8 +129,13 @@ impl Postgres {
         struct Header {
             version: u64,
         }
-        let Some(rows) = self.query(sql, arguments).await? else { return Ok(None) };
-        let text: &str = rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or_default();
+        let Some(rows) = self.query(sql, arguments).await? else {
+            return Ok(None);
+        };
+        let text: &str = rows
+            .first()
+            .and_then(|row| row.try_get(0).ok())
+            .unwrap_or_default();
         let damaged = |error| unsupported(format!("{} is damaged: {error}", self.schema_name()));
         let header: Header = serde_json::from_str(text).map_err(damaged)?;
         check_version(&self.schema_name(), header.version)?;
@@ -145,7 +161,12 @@ impl Postgres {
         }
         let revision = self.revision().await?;
         if revision < REVISION
-            && let Err(error) = self.connect().await?.client.batch_execute(&migration()).await
+            && let Err(error) = self
+                .connect()
+                .await?
+                .client
+                .batch_execute(&migration())
+                .await
         {
             if revision == 0 || error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
                 return Err(self.failure(&error));
@@ -161,13 +182,19 @@ impl Postgres {
 
     fn needs_owner(&self, problem: &str) -> Failure {
         let cure = "run `keylatch run KEY -- true` once as the schema's owner";
-        refused(format!("{} is out of date, and {problem}; {cure}", self.schema_name())).into()
+        refused(format!(
+            "{} is out of date, and {problem}; {cure}",
+            self.schema_name()
+        ))
+        .into()
     }
 
     /// Takes in the notifications so far.
     fn read_notifications(&mut self) {
-        while let Some(notification) =
-            self.connection.as_mut().and_then(Connection::waiting_notification)
+        while let Some(notification) = self
+            .connection
+            .as_mut()
+            .and_then(Connection::waiting_notification)
         {
             self.hear(&notification);
         }
@@ -198,8 +225,11 @@ impl Postgres {
         self.has_news = false;
         self.last_look = Instant::now();
         let is_large = reply.claims.len() > 10 * FEW_WAITERS;
-        self.look_time =
-            if is_large { asked.elapsed().min(FALLBACK_POLLS[1]) } else { Duration::ZERO };
+        self.look_time = if is_large {
+            asked.elapsed().min(FALLBACK_POLLS[1])
+        } else {
+            Duration::ZERO
+        };
     }
 }
 
@@ -210,13 +240,18 @@ impl Store for Postgres {
         let is_partial = self.may_skip_waiters(call);
         let text = if is_partial {
             let watched = call.add.iter().map(|(id, _)| *id).collect();
-            serde_json::to_string(&Call { watched, ..call.clone() })
+            serde_json::to_string(&Call {
+                watched,
+                ..call.clone()
+            })
         } else {
             serde_json::to_string(call)
         };
         let text = text.map_err(|error| refused(error.to_string()))?;
         let asked = Instant::now();
-        let reply = self.ask("CALL keylatch.write($1, NULL)", &[(&text, Type::TEXT)]).await?;
+        let reply = self
+            .ask("CALL keylatch.write($1, NULL)", &[(&text, Type::TEXT)])
+            .await?;
         let Some::<Reply>(reply) = reply else {
             self.is_prepared = false;
             if self.revision().await? == 0 {
@@ -226,15 +261,19 @@ impl Store for Postgres {
                 ));
             }
             return Err(
-                unsupported(format!("{} is incomplete; drop it", self.schema_name())).into()
+                unsupported(format!("{} is incomplete; drop it", self.schema_name())).into(),
             );
         };
         if is_partial {
-            self.waiters.extend(Waiters::new(&reply.claims, &call.session));
+            self.waiters
+                .extend(Waiters::new(&reply.claims, &call.session));
         } else {
             self.note_full_reply(&reply, &call.session, asked);
         }
-        Ok(Reply { is_partial, ..reply })
+        Ok(Reply {
+            is_partial,
+            ..reply
+        })
     }
 
     async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
@@ -242,7 +281,9 @@ impl Store for Postgres {
         self.read_notifications();
         let asked = Instant::now();
         let arguments: Arguments = &[(&session, Type::TEXT), (&watched, Type::INT8_ARRAY)];
-        let reply = self.ask("SELECT keylatch.read($1, $2)::text", arguments).await?;
+        let reply = self
+            .ask("SELECT keylatch.read($1, $2)::text", arguments)
+            .await?;
         let reply = reply.unwrap_or_default();
         self.note_full_reply(&reply, session, asked);
         Ok(reply)
@@ -258,7 +299,13 @@ impl Store for Postgres {
     async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
         self.prepare().await?;
         let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
-        match self.query("SELECT keylatch.remove($1)", &[(&tickets, Type::INT8_ARRAY)]).await? {
+        match self
+            .query(
+                "SELECT keylatch.remove($1)",
+                &[(&tickets, Type::INT8_ARRAY)],
+            )
+            .await?
+        {
             Some(_) => Ok(()),
             None => Err(self.needs_owner("cannot end a hold")),
         }
@@ -267,10 +314,18 @@ impl Store for Postgres {
     /// Any role can notify, so a notification is only a reason to read.
     async fn changed(&mut self, waited: Duration, _: Duration) {
         while !self.has_news {
-            let Some(connection) = &self.connection else { return };
-            let [shortest, longest] = if connection.was_notified { FALLBACK_POLLS } else { POLLS };
+            let Some(connection) = &self.connection else {
+                return;
+            };
+            let [shortest, longest] = if connection.was_notified {
+                FALLBACK_POLLS
+            } else {
+                POLLS
+            };
             let next_look = self.last_look + self.at_least((waited / 4).clamp(shortest, longest));
-            let Some(connection) = &mut self.connection else { return };
+            let Some(connection) = &mut self.connection else {
+                return;
+            };
             if waited > TEST_NOTIFICATIONS_AFTER {
                 connection.test_notifications();
             }

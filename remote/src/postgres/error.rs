@@ -12,13 +12,19 @@ pub enum SettingsError {
     #[error("keylatch does not support the PostgreSQL setting {0}")]
     Unsupported(String),
     #[error("the PostgreSQL setting {name} must be {allowed}")]
-    BadValue { name: &'static str, allowed: &'static str },
+    BadValue {
+        name: &'static str,
+        allowed: &'static str,
+    },
     #[error("name a PostgreSQL user, in the URL or in PGUSER")]
     NoUser,
     #[error("the PostgreSQL service {0:?} is in no service file; name the file in PGSERVICEFILE")]
     NoService(String),
     #[error("cannot read {path:?}: {why}")]
-    File { path: PathBuf, why: Box<dyn std::error::Error + Send + Sync> },
+    File {
+        path: PathBuf,
+        why: Box<dyn std::error::Error + Send + Sync>,
+    },
     #[error("cannot set up TLS for PostgreSQL: {0}")]
     Tls(#[from] rustls::Error),
 }

@@ -60,7 +60,11 @@ pub fn is_url(url: &str) -> bool {
 pub fn describe(url: &str) -> Option<String> {
     let parameters = from_url(url).ok()?;
     let get = |name: &str| parameters.get(name).map_or("", String::as_str);
-    let port = if get("port").is_empty() { String::new() } else { format!(":{}", get("port")) };
+    let port = if get("port").is_empty() {
+        String::new()
+    } else {
+        format!(":{}", get("port"))
+    };
     Some(format!(
         "postgres://{}{port}/{}",
         get("host").escape_debug(),
@@ -70,7 +74,10 @@ pub fn describe(url: &str) -> Option<String> {
 
 /// A URL with nothing after its scheme stands for `PG_CONN_STR`, which Terraform's backend reads.
 pub fn collect(url: &str) -> Result<Parameters, SettingsError> {
-    if let Some(name) = UNSUPPORTED.into_iter().find(|name| variable(name).is_some()) {
+    if let Some(name) = UNSUPPORTED
+        .into_iter()
+        .find(|name| variable(name).is_some())
+    {
         return Err(SettingsError::Unsupported(name.into()));
     }
     let given = match variable("PG_CONN_STR").filter(|_| after_scheme(url) == Some("")) {
@@ -138,7 +145,10 @@ fn set_addresses(parameters: &mut Parameters, addresses: &str) -> Result<(), Set
     for address in addresses.split(',') {
         let is_bare = address.starts_with('/') || address.parse::<std::net::Ipv6Addr>().is_ok();
         let has_port = !is_bare && !address.ends_with(']');
-        let (host, port) = address.rsplit_once(':').filter(|_| has_port).unwrap_or((address, ""));
+        let (host, port) = address
+            .rsplit_once(':')
+            .filter(|_| has_port)
+            .unwrap_or((address, ""));
         if !port.is_empty() && port.parse::<u16>().is_err() {
             return Err(SettingsError::Unreadable);
         }
@@ -154,23 +164,36 @@ fn set_addresses(parameters: &mut Parameters, addresses: &str) -> Result<(), Set
 fn from_pairs(text: &str) -> Result<Parameters, SettingsError> {
     let mut parameters = Parameters::new();
     for pair in shell_words::split(text).map_err(|_| SettingsError::ConnectionString)? {
-        let (name, value) = pair.split_once('=').ok_or(SettingsError::ConnectionString)?;
+        let (name, value) = pair
+            .split_once('=')
+            .ok_or(SettingsError::ConnectionString)?;
         set(&mut parameters, name, value)?;
     }
     Ok(parameters)
 }
 
 fn from_service(service: &str) -> Result<Parameters, SettingsError> {
-    let own =
-        variable("PGSERVICEFILE").map(PathBuf::from).or_else(|| user_file(".pg_service.conf"));
+    let own = variable("PGSERVICEFILE")
+        .map(PathBuf::from)
+        .or_else(|| user_file(".pg_service.conf"));
     let system = variable("PGSYSCONFDIR").unwrap_or("/etc/postgresql-common".into());
-    let files = own.into_iter().chain([PathBuf::from(system).join("pg_service.conf")]);
+    let files = own
+        .into_iter()
+        .chain([PathBuf::from(system).join("pg_service.conf")]);
     for path in files.filter(|path| path.is_file()) {
-        let literally =
-            ini::ParseOption { enabled_quote: false, enabled_escape: false, ..Default::default() };
-        let file = ini::Ini::load_from_file_opt(&path, literally)
-            .map_err(|why| SettingsError::File { path, why: why.into() })?;
-        let Some(section) = file.section(Some(service)) else { continue };
+        let literally = ini::ParseOption {
+            enabled_quote: false,
+            enabled_escape: false,
+            ..Default::default()
+        };
+        let file =
+            ini::Ini::load_from_file_opt(&path, literally).map_err(|why| SettingsError::File {
+                path,
+                why: why.into(),
+            })?;
+        let Some(section) = file.section(Some(service)) else {
+            continue;
+        };
         let mut parameters = Parameters::new();
         for (name, value) in section {
             set(&mut parameters, name, value)?;
@@ -185,8 +208,14 @@ pub fn user_file(name: &str) -> Option<PathBuf> {
     if !cfg!(windows) {
         return Some(std::env::home_dir()?.join(name));
     }
-    let name = name.trim_start_matches(".postgresql/").replace(".pgpass", "pgpass.conf");
-    Some(PathBuf::from(variable("APPDATA")?).join("postgresql").join(name))
+    let name = name
+        .trim_start_matches(".postgresql/")
+        .replace(".pgpass", "pgpass.conf");
+    Some(
+        PathBuf::from(variable("APPDATA")?)
+            .join("postgresql")
+            .join(name),
+    )
 }
 
 /// An empty value counts as not given.
@@ -212,15 +241,22 @@ mod tests {
     use super::*;
 
     fn read(url: &str) -> String {
-        let mut pairs =
-            Vec::from_iter(from_url(url).unwrap().iter().map(|(a, b)| format!("{a}={b}")));
+        let mut pairs = Vec::from_iter(
+            from_url(url)
+                .unwrap()
+                .iter()
+                .map(|(a, b)| format!("{a}={b}")),
+        );
         pairs.sort();
         pairs.join(" ")
     }
 
     #[test]
     fn urls_as_other_tools_write_them() {
-        assert_eq!(read("postgres://a:1,[::1],b:3/db"), "dbname=db host=a,::1,b port=1,,3");
+        assert_eq!(
+            read("postgres://a:1,[::1],b:3/db"),
+            "dbname=db host=a,::1,b port=1,,3"
+        );
         assert_eq!(
             read("postgresql+psycopg://me:p%40@/?host=a:1&host=b:2"),
             "host=a,b password=p@ port=1,2 user=me"

@@ -6,7 +6,10 @@
 use std::fmt::Write;
 
 /// Revision 1 comes first. Add to the list, and never change what is in it.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+];
 
 pub const REVISION: u64 = MIGRATIONS.len() as u64;
 
@@ -14,7 +17,10 @@ pub const REVISION: u64 = MIGRATIONS.len() as u64;
 pub fn migration() -> String {
     let mut steps = String::new();
     for (revision, sql) in (1..).zip(MIGRATIONS) {
-        let _ = writeln!(steps, "IF had < {revision} THEN EXECUTE $step$ {sql} $step$; END IF;");
+        let _ = writeln!(
+            steps,
+            "IF had < {revision} THEN EXECUTE $step$ {sql} $step$; END IF;"
+        );
     }
     let functions = include_str!("functions.sql");
     format!(

@@ -47,7 +47,10 @@ impl Settings {
         let mut servers = Vec::new();
         let mut names = Vec::new();
         for index in 0..count {
-            let address = addresses.get(index).copied().filter(|address| !address.is_empty());
+            let address = addresses
+                .get(index)
+                .copied()
+                .filter(|address| !address.is_empty());
             let host = hosts.get(index).copied().filter(|host| !host.is_empty());
             let host = host.or(address).unwrap_or("localhost");
             let port = given.port(index, count)?;
@@ -59,7 +62,11 @@ impl Settings {
             names.push(format!("{}:{port}", host.escape_debug()));
         }
         let name = format!("PostgreSQL at {}", names.join(","));
-        Ok(Self { servers, database: given.database, name })
+        Ok(Self {
+            servers,
+            database: given.database,
+            name,
+        })
     }
 }
 
@@ -70,11 +77,25 @@ fn bad_value(name: &'static str, allowed: &'static str) -> SettingsError {
 impl Given {
     fn new(parameters: Parameters) -> Result<Self, SettingsError> {
         let login = || variable("USER").or_else(|| variable("USERNAME"));
-        let user = parameters.get("user").cloned().or_else(login).ok_or(SettingsError::NoUser)?;
+        let user = parameters
+            .get("user")
+            .cloned()
+            .or_else(login)
+            .ok_or(SettingsError::NoUser)?;
         let database = parameters.get("dbname").unwrap_or(&user).clone();
-        let given = Self { parameters, user, database };
-        if matches!(given.get("target_session_attrs"), Some("read-only" | "standby")) {
-            return Err(bad_value("target_session_attrs", "one that allows the primary"));
+        let given = Self {
+            parameters,
+            user,
+            database,
+        };
+        if matches!(
+            given.get("target_session_attrs"),
+            Some("read-only" | "standby")
+        ) {
+            return Err(bad_value(
+                "target_session_attrs",
+                "one that allows the primary",
+            ));
         }
         if given.get("gssencmode") == Some("require") {
             return Err(bad_value("gssencmode", "disable or prefer"));
@@ -87,7 +108,9 @@ impl Given {
     }
 
     fn list(&self, name: &str) -> Vec<&str> {
-        self.get(name).map(|list| list.split(',').collect()).unwrap_or_default()
+        self.get(name)
+            .map(|list| list.split(',').collect())
+            .unwrap_or_default()
     }
 
     fn port(&self, index: usize, hosts: usize) -> Result<u16, SettingsError> {
@@ -98,7 +121,11 @@ impl Given {
             ports if ports.len() == hosts => ports[index],
             _ => return Err(wrong()),
         };
-        if port.is_empty() { Ok(5432) } else { port.parse().map_err(|_| wrong()) }
+        if port.is_empty() {
+            Ok(5432)
+        } else {
+            port.parse().map_err(|_| wrong())
+        }
     }
 
     fn server(
@@ -108,10 +135,18 @@ impl Given {
         port: u16,
     ) -> Result<Server, SettingsError> {
         let mut config = Config::new();
-        config.host(host).port(port).user(&self.user).dbname(&self.database);
+        config
+            .host(host)
+            .port(port)
+            .user(&self.user)
+            .dbname(&self.database);
         config.application_name(self.get("application_name").unwrap_or("keylatch"));
         if let Some(address) = address {
-            config.hostaddr(address.parse().map_err(|_| bad_value("hostaddr", "an IP address"))?);
+            config.hostaddr(
+                address
+                    .parse()
+                    .map_err(|_| bad_value("hostaddr", "an IP address"))?,
+            );
         }
         if let Some(password) = self.password(host, port) {
             config.password(password);
@@ -130,19 +165,27 @@ impl Given {
         }
         let (mode, trust) = self.security(address.unwrap_or(host))?;
         config.ssl_mode(mode);
-        let seconds = self.get("connect_timeout").and_then(|seconds| seconds.parse().ok());
+        let seconds = self
+            .get("connect_timeout")
+            .and_then(|seconds| seconds.parse().ok());
         Ok(Server {
             config,
             tls: tls::connector(&trust, self.identity())?,
-            connect_timeout: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs),
+            connect_timeout: seconds
+                .filter(|seconds| *seconds > 0)
+                .map(Duration::from_secs),
         })
     }
 
     /// Unlike libpq, it verifies a server off loopback unless it is told not to.
     fn security(&self, host: &str) -> Result<(SslMode, Trust), SettingsError> {
         let wants_system = self.get("sslrootcert") == Some("system");
-        let roots = self.file("sslrootcert", ".postgresql/root.crt").filter(|_| !wants_system);
-        let is_loopback = host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let roots = self
+            .file("sslrootcert", ".postgresql/root.crt")
+            .filter(|_| !wants_system);
+        let is_loopback = host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback());
         let is_local = (host == "localhost" || is_loopback) && !wants_system;
         let default_mode = if is_local { "prefer" } else { "verify-full" };
         let (mode, verify) = match self.get("sslmode").unwrap_or(default_mode) {
@@ -158,13 +201,23 @@ impl Given {
             }
         };
         let has_said_nothing = self.get("sslmode").is_none() && self.get("sslrootcert").is_none();
-        Ok((mode, Trust { verify, has_system_roots: roots.is_none() || has_said_nothing, roots }))
+        Ok((
+            mode,
+            Trust {
+                verify,
+                has_system_roots: roots.is_none() || has_said_nothing,
+                roots,
+            },
+        ))
     }
 
     /// The files of the client's certificate and its key.
     fn identity(&self) -> Option<(PathBuf, PathBuf)> {
         let certificate = self.file("sslcert", ".postgresql/postgresql.crt")?;
-        Some((certificate, self.file("sslkey", ".postgresql/postgresql.key")?))
+        Some((
+            certificate,
+            self.file("sslkey", ".postgresql/postgresql.key")?,
+        ))
     }
 
     /// The file that a parameter names, or else the user's default one if that exists.
@@ -178,11 +231,18 @@ impl Given {
             return Some(password.into());
         }
         let text = std::fs::read_to_string(self.file("passfile", ".pgpass")?).ok()?;
-        let host = if host.starts_with('/') { "localhost" } else { host };
+        let host = if host.starts_with('/') {
+            "localhost"
+        } else {
+            host
+        };
         let wanted = [host, &port.to_string(), &self.database, &self.user];
         for line in text.trim_start_matches('\u{feff}').lines() {
             let fields = fields_of(line);
-            if fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted)
+            if fields
+                .iter()
+                .zip(wanted)
+                .all(|(field, wanted)| field == "*" || field == wanted)
                 && let Some(password) = fields.get(4)
             {
                 return Some(password.clone());

@@ -56,8 +56,10 @@ pub fn connector(
     let mut config = match identity {
         None => builder.with_no_client_auth(),
         Some((certificate, path)) => {
-            let key = PrivateKeyDer::from_pem_file(&path)
-                .map_err(|why| SettingsError::File { path, why: why.into() })?;
+            let key = PrivateKeyDer::from_pem_file(&path).map_err(|why| SettingsError::File {
+                path,
+                why: why.into(),
+            })?;
             builder.with_client_auth_cert(certificates(&certificate)?, key)?
         }
     };
@@ -67,9 +69,13 @@ pub fn connector(
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SettingsError> {
     let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    all.map_err(|why| SettingsError::File { path: path.into(), why: why.into() })
+    all.map_err(|why| SettingsError::File {
+        path: path.into(),
+        why: why.into(),
+    })
 }
 
+/// Checks a server's certificate as far as `sslmode` asks.
 #[derive(Debug)]
 struct Verifier {
     verify: Verify,
@@ -92,12 +98,19 @@ impl Verifier {
                 all_roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             }
         }
-        Ok(Self { verify: trust.verify, own_roots, all_roots, algorithms })
+        Ok(Self {
+            verify: trust.verify,
+            own_roots,
+            all_roots,
+            algorithms,
+        })
     }
 
     /// Whether one of the user's own roots has signed a certificate, with none in between.
     fn has_signed(&self, certificate: &Certificate) -> bool {
-        let Ok(signed) = certificate.tbs_certificate.to_der() else { return false };
+        let Ok(signed) = certificate.tbs_certificate.to_der() else {
+            return false;
+        };
         let signature = certificate.signature.raw_bytes();
         self.own_roots
             .iter()
@@ -110,7 +123,10 @@ fn parse(certificate: &CertificateDer) -> Result<Certificate, Error> {
 }
 
 fn public_key(certificate: &CertificateDer) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    let key = parse(certificate)?.tbs_certificate.subject_public_key_info.to_der();
+    let key = parse(certificate)?
+        .tbs_certificate
+        .subject_public_key_info
+        .to_der();
     Ok(key.map_err(|_| CertificateError::BadEncoding)?.into())
 }
 
@@ -120,9 +136,15 @@ fn is_signed_by(
     message: &[u8],
     signature: &[u8],
 ) -> bool {
-    let Ok(key) = public_key(signer) else { return false };
-    let Ok(key) = webpki::RawPublicKeyEntity::try_from(&key) else { return false };
-    algorithms.iter().any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
+    let Ok(key) = public_key(signer) else {
+        return false;
+    };
+    let Ok(key) = webpki::RawPublicKeyEntity::try_from(&key) else {
+        return false;
+    };
+    algorithms
+        .iter()
+        .any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
 }
 
 fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
@@ -146,7 +168,11 @@ fn check_name(der: &CertificateDer, name: &ServerName) -> Result<(), Error> {
     }
     let attributes = fields.subject.0.iter().flat_map(|part| part.0.iter());
     let mut common_names = attributes.filter(|attribute| attribute.oid == CN);
-    if common_names.any(|each| each.value.value().eq_ignore_ascii_case(name.to_str().as_bytes())) {
+    if common_names.any(|each| {
+        each.value
+            .value()
+            .eq_ignore_ascii_case(name.to_str().as_bytes())
+    }) {
         return Ok(());
     }
     Err(CertificateError::NotValidForName.into())

@@ -27,17 +27,25 @@ impl Waiters {
                 own_tickets.insert(claim.ticket);
             }
         }
-        (!own_tickets.is_empty()).then_some(Self { replay, own_tickets })
+        (!own_tickets.is_empty()).then_some(Self {
+            replay,
+            own_tickets,
+        })
     }
 
     /// Whether one of the session's waiters may hold after this notification. A notification is the
     /// ticket of a claim that has gone, or minus the ticket of one that has shrunk.
     pub fn may_be_granted(&mut self, notification: &str) -> bool {
-        let Ok(number) = notification.parse::<i64>() else { return false };
+        let Ok(number) = notification.parse::<i64>() else {
+            return false;
+        };
         let ticket = number.unsigned_abs();
         if number < 0 {
             return self.replay.get(&ticket).is_some();
         }
-        self.replay.remove(&ticket).iter().any(|granted| self.own_tickets.contains(granted))
+        self.replay
+            .remove(&ticket)
+            .iter()
+            .any(|granted| self.own_tickets.contains(granted))
     }
 }

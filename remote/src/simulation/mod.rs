@@ -63,7 +63,11 @@ impl Client {
         let is_cut_until = Arc::<Mutex<Duration>>::default();
         let network = Network {
             server: server.clone(),
-            is_bad_until: if faults == Faults::All { FAULTY_FOR } else { Duration::ZERO },
+            is_bad_until: if faults == Faults::All {
+                FAULTY_FOR
+            } else {
+                Duration::ZERO
+            },
             is_cut_until: is_cut_until.clone(),
             has_answered: false,
         };
@@ -77,7 +81,11 @@ impl Client {
                 sleep(until.saturating_sub(now())).await;
             }
         });
-        Self { backend: Arc::new(backend), is_cut_until, is_stopped_until }
+        Self {
+            backend: Arc::new(backend),
+            is_cut_until,
+            is_stopped_until,
+        }
     }
 }
 
@@ -90,7 +98,9 @@ async fn acquire(backend: &Remote, key: u8) -> Hold {
         let _ = sender.send(event);
     });
     let record = ClaimRecord::new(vec![Key::new(&[key])], Limit::EXCLUSIVE);
-    let claim = backend.submit(BackendRequest::new(record, None), listener).unwrap();
+    let claim = backend
+        .submit(BackendRequest::new(record, None), listener)
+        .unwrap();
     loop {
         match events.recv().await.unwrap() {
             BackendEvent::Granted { .. } => return Hold { claim, was_told },
@@ -107,12 +117,18 @@ async fn app(backend: Arc<Remote>, key: u8, record: Arc<Mutex<Record>>) {
         sleep(up_to(if fastrand::u8(..10) == 0 { 1.5 } else { 0.0 })).await;
         if !hold.is_lost() {
             let earlier = lock(&record).holders.insert(key, hold.clone());
-            assert!(earlier.is_none_or(|earlier| earlier.is_lost()), "two holders at {:?}", now());
+            assert!(
+                earlier.is_none_or(|earlier| earlier.is_lost()),
+                "two holders at {:?}",
+                now()
+            );
             sleep(up_to(if fastrand::u8(..4) == 0 { 3.0 } else { 0.05 })).await;
         }
         let mut record = lock(&record);
         record.losses += usize::from(hold.is_lost());
-        record.holders.retain(|_, holder| !Arc::ptr_eq(holder, &hold));
+        record
+            .holders
+            .retain(|_, holder| !Arc::ptr_eq(holder, &hold));
     }
 }
 
@@ -124,13 +140,21 @@ async fn simulate(faults: Faults) -> usize {
     let mut apps = Vec::new();
     for client in &clients {
         for key in 0..2 {
-            apps.push(tokio::task::spawn_local(app(client.backend.clone(), key, record.clone())));
+            apps.push(tokio::task::spawn_local(app(
+                client.backend.clone(),
+                key,
+                record.clone(),
+            )));
         }
     }
     while now() < FAULTY_FOR {
         sleep(up_to(3.0)).await;
         let client = &clients[fastrand::usize(..CLIENTS)];
-        match if faults == Faults::All { fastrand::u8(..4) } else { 0 } {
+        match if faults == Faults::All {
+            fastrand::u8(..4)
+        } else {
+            0
+        } {
             0 => lock(&server).crash(),
             1 => lock(&server).fail_over(),
             2 => *lock(&client.is_cut_until) = now() + up_to(2.0),
@@ -138,7 +162,10 @@ async fn simulate(faults: Faults) -> usize {
         }
     }
     for app in apps {
-        timeout(30 * TTL, app).await.expect("a wait does not end").unwrap();
+        timeout(30 * TTL, app)
+            .await
+            .expect("a wait does not end")
+            .unwrap();
     }
     lock(&record).losses
 }
@@ -146,11 +173,15 @@ async fn simulate(faults: Faults) -> usize {
 fn run(seed: u64, faults: Faults) -> usize {
     let on_own_thread = move || {
         fastrand::seed(seed);
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build();
         tokio::task::LocalSet::new().block_on(&runtime.unwrap(), simulate(faults))
     };
-    std::thread::spawn(on_own_thread).join().unwrap_or_else(|_| panic!("seed {seed} failed"))
+    std::thread::spawn(on_own_thread)
+        .join()
+        .unwrap_or_else(|_| panic!("seed {seed} failed"))
 }
 
 #[test]

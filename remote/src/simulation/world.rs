@@ -24,6 +24,7 @@ pub fn up_to(part: f64) -> Duration {
     TTL.mul_f64(part * fastrand::f64())
 }
 
+/// One client's row in the database.
 #[derive(Clone, Default)]
 struct Session {
     sequence: u64,
@@ -32,6 +33,7 @@ struct Session {
     claims: BTreeMap<u64, (u64, Record)>,
 }
 
+/// All sessions, by id.
 type Sessions = BTreeMap<String, Session>;
 
 /// The database.
@@ -62,14 +64,19 @@ impl Server {
         if call.is_first {
             self.sessions.entry(call.session.clone()).or_default();
         }
-        let Some(session) = self.sessions.get_mut(&call.session) else { return Reply::default() };
+        let Some(session) = self.sessions.get_mut(&call.session) else {
+            return Reply::default();
+        };
         if session.sequence < call.sequence {
             session.sequence = call.sequence;
             session.expires = now() + Duration::from_millis(call.lease_ms);
             session.claims.retain(|id, _| !call.release.contains(id));
             for (id, record) in &call.add {
                 self.last_ticket += 1;
-                session.claims.entry(*id).or_insert((self.last_ticket, record.clone()));
+                session
+                    .claims
+                    .entry(*id)
+                    .or_insert((self.last_ticket, record.clone()));
             }
         }
         let is_unexpected = !call.expects(session.claims.keys());
@@ -80,12 +87,21 @@ impl Server {
         if fastrand::u8(..8) == 0 {
             self.on_replica = self.sessions.clone();
         }
-        Reply { own_ids, ..self.read(&call.session) }
+        Reply {
+            own_ids,
+            ..self.read(&call.session)
+        }
     }
 
     fn read(&self, own: &str) -> Reply {
         let mut claims = Vec::new();
-        for (session, Session { claims: its_claims, .. }) in &self.sessions {
+        for (
+            session,
+            Session {
+                claims: its_claims, ..
+            },
+        ) in &self.sessions
+        {
             for (id, (ticket, record)) in its_claims.clone() {
                 claims.push(StoredClaim {
                     ticket,
@@ -98,7 +114,9 @@ impl Server {
         }
         claims.sort_by_key(|claim| claim.ticket);
         let others = self.sessions.iter().filter(|(id, _)| *id != own);
-        let expiry = others.map(|(_, session)| session.expires.saturating_sub(now())).min();
+        let expiry = others
+            .map(|(_, session)| session.expires.saturating_sub(now()))
+            .min();
         Reply {
             own_claims: self.sessions.get(own).map(|session| session.claims.len()),
             claims,
@@ -128,7 +146,11 @@ impl Network {
     ) -> Result<Reply, Failure> {
         let is_reliable =
             !std::mem::replace(&mut self.has_answered, true) || now() > self.is_bad_until;
-        let fault = if is_reliable { u8::MAX } else { fastrand::u8(..40) };
+        let fault = if is_reliable {
+            u8::MAX
+        } else {
+            fastrand::u8(..40)
+        };
         let busy = Failure::new(Cause::of_http_status(503, "SlowDown"), "503");
         sleep(up_to(0.001)).await;
         let is_cut = !is_reliable && now() < *lock(&self.is_cut_until);
@@ -139,7 +161,11 @@ impl Network {
             _ => {}
         }
         // The request arrives late, or arrives again.
-        let reply = if fault == 2 { None } else { Some(run(&mut lock(&self.server))) };
+        let reply = if fault == 2 {
+            None
+        } else {
+            Some(run(&mut lock(&self.server)))
+        };
         if fault == 2 || fault == 3 {
             let server = self.server.clone();
             tokio::spawn(async move {
