@@ -35,6 +35,7 @@ pub struct Invocation {
     pub operand: Option<String>,
 }
 
+/// One of Terraform's flags, and which arguments it takes up.
 struct Flag {
     name: String,
     value: Option<String>,
@@ -46,8 +47,13 @@ impl Invocation {
     /// `None` if there is no subcommand, or no such folder. Terraform will say so itself.
     pub fn read(args: &[OsString]) -> Option<Self> {
         let texts = Vec::from_iter(args.iter().map(|arg| arg.to_string_lossy().into_owned()));
-        let at = texts.iter().position(|arg| !arg.is_empty() && !arg.starts_with('-'))?;
-        let chdir = texts[..at].iter().rev().find_map(|arg| arg.strip_prefix("-chdir="));
+        let at = texts
+            .iter()
+            .position(|arg| !arg.is_empty() && !arg.starts_with('-'))?;
+        let chdir = texts[..at]
+            .iter()
+            .rev()
+            .find_map(|arg| arg.strip_prefix("-chdir="));
         let directory = dunce::canonicalize(Path::new(chdir.unwrap_or("."))).ok()?;
         let data = directory.join(
             env::var_os("TF_DATA_DIR")
@@ -61,8 +67,11 @@ impl Invocation {
                 .and_then(|words| shell_words::split(&words).ok())
                 .unwrap_or_default()
         };
-        let from_env =
-            [from_env(&format!("TF_CLI_ARGS_{}", texts[at])), from_env("TF_CLI_ARGS")].concat();
+        let from_env = [
+            from_env(&format!("TF_CLI_ARGS_{}", texts[at])),
+            from_env("TF_CLI_ARGS"),
+        ]
+        .concat();
         let (flags, operand) = read_flags(&[&from_env, &texts[at + 1..]].concat(), from_env.len());
         Some(Self {
             args: args.to_vec(),
@@ -84,7 +93,11 @@ impl Invocation {
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.flags.iter().rfind(|flag| flag.name == name)?.value.as_deref()
+        self.flags
+            .iter()
+            .rfind(|flag| flag.name == name)?
+            .value
+            .as_deref()
     }
 
     pub fn args(&self) -> &[OsString] {
@@ -102,7 +115,10 @@ impl Invocation {
 
     /// The plan that an apply was given.
     pub(crate) fn saved_plan(&self) -> Option<PathBuf> {
-        let plan = self.operand.as_ref().filter(|_| self.subcommand == "apply")?;
+        let plan = self
+            .operand
+            .as_ref()
+            .filter(|_| self.subcommand == "apply")?;
         Some(self.directory.join(plan))
     }
 
@@ -113,13 +129,17 @@ impl Invocation {
     }
 
     fn asks_for_help(&self) -> bool {
-        self.args.iter().any(|arg| ["-h", "-help", "--help"].iter().any(|help| arg == help))
+        self.args
+            .iter()
+            .any(|arg| ["-h", "-help", "--help"].iter().any(|help| arg == help))
     }
 
     /// The arguments, with this value for a flag in place of any other.
     pub fn with_flag(&self, name: &str, value: &str) -> Vec<OsString> {
         let is_replaced = |index: &usize| {
-            self.flags.iter().any(|flag| flag.name == name && flag.place.contains(index))
+            self.flags
+                .iter()
+                .any(|flag| flag.name == name && flag.place.contains(index))
         };
         let rest = (0..)
             .zip(&self.args[self.at + 1..])
@@ -136,10 +156,13 @@ impl Invocation {
 
 /// As Go's `flag` package does: one dash or two, up to the first argument that is no flag.
 fn read_flags(words: &[String], from_env: usize) -> (Vec<Flag>, Option<String>) {
-    let (mut flags, mut at) = (Vec::new(), 0);
+    let mut flags = Vec::new();
+    let mut at = 0;
     while let Some(word) = words.get(at) {
-        let Some(flag) =
-            word.strip_prefix("--").or(word.strip_prefix('-')).filter(|flag| !flag.is_empty())
+        let Some(flag) = word
+            .strip_prefix("--")
+            .or(word.strip_prefix('-'))
+            .filter(|flag| !flag.is_empty())
         else {
             at += usize::from(word == "--");
             break;
@@ -152,7 +175,11 @@ fn read_flags(words: &[String], from_env: usize) -> (Vec<Flag>, Option<String>) 
             None => (flag, None, 1),
         };
         let place = at.saturating_sub(from_env)..(at + length).saturating_sub(from_env);
-        flags.push(Flag { name: name.into(), value: value.map(String::from), place });
+        flags.push(Flag {
+            name: name.into(),
+            value: value.map(String::from),
+            place,
+        });
         at += length;
     }
     (flags, words.get(at).cloned())

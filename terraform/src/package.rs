@@ -27,13 +27,21 @@ impl Locked {
         let release = format!("{source}/{version}");
         let is_plain =
             |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\');
-        let decode =
-            |hash: &str| base64::prelude::BASE64_STANDARD.decode(hash.strip_prefix("h1:")?).ok();
+        let decode = |hash: &str| {
+            base64::prelude::BASE64_STANDARD
+                .decode(hash.strip_prefix("h1:")?)
+                .ok()
+        };
         let mut hashes = hashes.peekable();
         let has_checksums = hashes.peek().is_some();
         let hashes = hashes.filter_map(decode).map(hex::encode).collect();
-        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain))
-            .then_some(Self { release, hashes, has_checksums })
+        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain)).then_some(
+            Self {
+                release,
+                hashes,
+                has_checksums,
+            },
+        )
     }
 
     /// `HOST/NAMESPACE/TYPE`.
@@ -49,10 +57,19 @@ impl Locked {
 /// The providers in a stack's lock file. If that cannot be read, Terraform will say so.
 pub(crate) fn locked_providers(stack: &Path) -> Vec<Locked> {
     let text = std::fs::read_to_string(stack.join(".terraform.lock.hcl")).unwrap_or_default();
-    let body: Body = text.trim_start_matches('\u{feff}').parse().unwrap_or_default();
+    let body: Body = text
+        .trim_start_matches('\u{feff}')
+        .parse()
+        .unwrap_or_default();
     let providers = body.get_blocks("provider").filter_map(|block| {
-        let hashes = block.body.get_attribute("hashes").and_then(|hashes| hashes.value.as_array());
-        let hashes = hashes.into_iter().flatten().filter_map(|hash| hash.as_str());
+        let hashes = block
+            .body
+            .get_attribute("hashes")
+            .and_then(|hashes| hashes.value.as_array());
+        let hashes = hashes
+            .into_iter()
+            .flatten()
+            .filter_map(|hash| hash.as_str());
         Locked::new(
             block.labels.first()?.as_str(),
             block.body.get_attribute("version")?.value.as_str()?,
@@ -71,7 +88,11 @@ pub(crate) fn platform() -> String {
         "x86" => "386",
         other => other,
     };
-    format!("{}_{}", go_name(std::env::consts::OS), go_name(std::env::consts::ARCH))
+    format!(
+        "{}_{}",
+        go_name(std::env::consts::OS),
+        go_name(std::env::consts::ARCH)
+    )
 }
 
 /// Whatever lies exactly `depth` below `root`, as paths relative to it. Links are not entered.
@@ -82,7 +103,9 @@ pub(crate) fn below(root: &Path, depth: usize) -> Vec<PathBuf> {
         .sort_by_file_name()
         .into_iter()
         .flatten();
-    entries.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned())).collect()
+    entries
+        .filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned()))
+        .collect()
 }
 
 /// The `h1:` hash, in hex: the SHA-256 of a sorted listing of each file's SHA-256 and name.
@@ -98,9 +121,11 @@ pub(crate) fn hash(package: &Path) -> io::Result<String> {
         }
     }
     files.sort();
-    let (mut listing, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    let mut listing = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
     for (name, path) in files {
-        let (mut file, mut content) = (File::open(path)?, Sha256::new());
+        let mut file = File::open(path)?;
+        let mut content = Sha256::new();
         while let count @ 1.. = file.read(&mut buffer)? {
             content.update(&buffer[..count]);
         }

@@ -58,6 +58,7 @@ impl Serialize for ResourceMisfit {
 #[error("it is not the output of `terraform show -json PLAN`: {0}")]
 pub struct NotAPlan(serde_json::Error);
 
+/// As much of a plan as is read here.
 #[derive(Deserialize)]
 struct Plan {
     /// State has a format version too, but not this.
@@ -67,6 +68,7 @@ struct Plan {
     resource_changes: Vec<ResourceChange>,
 }
 
+/// One resource of a plan.
 #[derive(Deserialize)]
 struct ResourceChange {
     address: String,
@@ -76,6 +78,7 @@ struct ResourceChange {
     change: Change,
 }
 
+/// What a plan does to one resource.
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Change {
@@ -89,7 +92,11 @@ pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, NotAPlan> {
     let plan: Plan = serde_json::from_str(text.trim_start_matches(BOM)).map_err(NotAPlan)?;
     let mut explanation = Explanation::default();
     let mut types = BTreeSet::new();
-    for resource in plan.resource_changes.iter().filter(|resource| resource.mode == "managed") {
+    for resource in plan
+        .resource_changes
+        .iter()
+        .filter(|resource| resource.mode == "managed")
+    {
         types.insert(resource.type_name.as_str());
         let is_write = |action: &String| ["create", "update", "delete"].contains(&action.as_str());
         if resource.change.actions.iter().any(is_write) {
@@ -117,7 +124,12 @@ fn is_shared(rule: &Rule, stack_folder: Option<&Path>) -> bool {
 
 impl Explanation {
     fn add(&mut self, resource: &ResourceChange, rules: &Rules) {
-        let ResourceChange { address, type_name, change, .. } = resource;
+        let ResourceChange {
+            address,
+            type_name,
+            change,
+            ..
+        } = resource;
         if type_name == BUILT_IN_TYPE {
             if !rules.for_type(type_name).is_empty() {
                 self.warnings.push(format!(
@@ -129,19 +141,34 @@ impl Explanation {
         }
         let before = attribute(&change.before, &Value::Null);
         let after = attribute(&change.after, &change.after_unknown);
-        let Claims { keys, unknown, misfits, warnings, .. } =
-            rules.claims(type_name, &before, &after);
+        let Claims {
+            keys,
+            unknown,
+            misfits,
+            warnings,
+            ..
+        } = rules.claims(type_name, &before, &after);
         for (key, limit) in keys {
-            let sharers = self.keys.entry(key).or_insert(Sharers { limit, resources: Vec::new() });
+            let sharers = self.keys.entry(key).or_insert(Sharers {
+                limit,
+                resources: Vec::new(),
+            });
             sharers.limit = sharers.limit.min(limit);
             sharers.resources.push(address.clone());
         }
         if !unknown.is_empty() {
             self.unknown.push(address.clone());
         }
-        self.warnings.extend(warnings.iter().map(|warning| format!("{address}: {warning}")));
+        self.warnings.extend(
+            warnings
+                .iter()
+                .map(|warning| format!("{address}: {warning}")),
+        );
         for misfit in misfits {
-            let misfit = ResourceMisfit { address: address.clone(), misfit };
+            let misfit = ResourceMisfit {
+                address: address.clone(),
+                misfit,
+            };
             // An object that breaks a rule can always be destroyed.
             if after == Attribute::Null {
                 self.warnings.push(misfit.to_string());
@@ -161,11 +188,16 @@ fn attribute(value: &Value, unknown: &Value) -> Attribute {
         Value::Array(list) => {
             let elements = list.iter().enumerate();
             Attribute::List(
-                elements.map(|(index, each)| attribute(each, &unknown[index])).collect(),
+                elements
+                    .map(|(index, each)| attribute(each, &unknown[index]))
+                    .collect(),
             )
         }
         Value::Object(known) => {
-            let left_out = unknown.as_object().into_iter().flat_map(|unknown| unknown.keys());
+            let left_out = unknown
+                .as_object()
+                .into_iter()
+                .flat_map(|unknown| unknown.keys());
             let mut members = BTreeMap::new();
             for name in known.keys().chain(left_out) {
                 members.insert(name.clone(), attribute(&value[name], &unknown[name]));

@@ -63,17 +63,24 @@ pub struct ReportError(PathBuf, io::Error);
 impl Report {
     /// Writes the report, if the user has asked for one.
     pub fn save(&self) -> Result<(), ReportError> {
-        let Some(path) = variables::REPORT.get().map(PathBuf::from) else { return Ok(()) };
-        self.write_to(&path).map_err(|error| ReportError(path, error))
+        let Some(path) = variables::REPORT.get().map(PathBuf::from) else {
+            return Ok(());
+        };
+        self.write_to(&path)
+            .map_err(|error| ReportError(path, error))
     }
 
     /// Fails if the report is asked for in a place that cannot be written.
     pub fn check_can_be_saved() -> Result<(), ReportError> {
-        let Some(path) = variables::REPORT.get().map(PathBuf::from) else { return Ok(()) };
+        let Some(path) = variables::REPORT.get().map(PathBuf::from) else {
+            return Ok(());
+        };
         if is_special(&path) {
             return Ok(());
         }
-        draft_beside(&path).map(drop).map_err(|error| ReportError(path, error))
+        draft_beside(&path)
+            .map(drop)
+            .map_err(|error| ReportError(path, error))
     }
 
     fn write_to(&self, path: &Path) -> io::Result<()> {
@@ -104,7 +111,9 @@ impl Report {
             ));
         }
         for type_name in &self.unmatched_rules {
-            note(format_args!("your rule for {type_name:?} matched no resource"));
+            note(format_args!(
+                "your rule for {type_name:?} matched no resource"
+            ));
         }
         for key in &self.lost_keys {
             note(format_args!(
@@ -120,7 +129,14 @@ impl Report {
         for resend in &self.resent {
             *alike.entry(resend).or_default() += 1;
         }
-        for (Resend { type_name, first_error }, calls) in alike {
+        for (
+            Resend {
+                type_name,
+                first_error,
+            },
+            calls,
+        ) in alike
+        {
             let calls = count(calls, "call");
             note(format_args!(
                 "resent {calls} for {type_name}, after: {}",
@@ -132,7 +148,8 @@ impl Report {
 
 /// Whether the path is a link, a pipe or a device, which must be written to and not replaced.
 fn is_special(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    path.symlink_metadata()
+        .is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// A new file that can take the place of `path` in one step.

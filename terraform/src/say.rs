@@ -14,7 +14,9 @@ pub fn note(message: impl Display) {
 /// Prints a decision, if `KEYLATCH_LOG=debug` asks for those.
 pub(crate) fn debug(message: impl Display) {
     static IS_ON: LazyLock<bool> = LazyLock::new(|| {
-        variables::LOG.text().is_some_and(|level| level.eq_ignore_ascii_case("debug"))
+        variables::LOG
+            .text()
+            .is_some_and(|level| level.eq_ignore_ascii_case("debug"))
     });
     if *IS_ON {
         note(format_args!("debug: {message}"));

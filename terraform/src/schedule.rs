@@ -28,12 +28,14 @@ pub struct Schedule {
     last_id: CallId,
 }
 
+/// How many calls may run at once, and how many do.
 #[derive(Clone, Copy)]
 struct Slots {
     limit: usize,
     in_use: usize,
 }
 
+/// One call that waits or runs.
 struct Call {
     provider: usize,
     keys: Keys,
@@ -51,8 +53,17 @@ impl Schedule {
     /// `slots` is how many calls may run at once. Providers are numbered from zero.
     pub fn new(slots: usize, providers: usize) -> Self {
         Self {
-            user: Slots { limit: slots, in_use: 0 },
-            providers: vec![Slots { limit: usize::MAX, in_use: 0 }; providers],
+            user: Slots {
+                limit: slots,
+                in_use: 0,
+            },
+            providers: vec![
+                Slots {
+                    limit: usize::MAX,
+                    in_use: 0
+                };
+                providers
+            ],
             calls: HashMap::new(),
             waiting: BTreeSet::new(),
             returning: BTreeSet::new(),
@@ -66,7 +77,15 @@ impl Schedule {
     pub fn add(&mut self, provider: usize, keys: Keys) -> CallId {
         self.last_id += 1;
         let id = self.last_id;
-        self.calls.insert(id, Call { provider, keys, has_keys: false, has_slot: false });
+        self.calls.insert(
+            id,
+            Call {
+                provider,
+                keys,
+                has_keys: false,
+                has_slot: false,
+            },
+        );
         self.waiting.insert(id);
         if !self.has_news && self.has_room_for(id) {
             self.start(id);
@@ -80,7 +99,12 @@ impl Schedule {
         if !std::mem::take(&mut self.has_news) {
             return admitted;
         }
-        let candidates: Vec<CallId> = self.returning.iter().chain(&self.waiting).copied().collect();
+        let candidates: Vec<CallId> = self
+            .returning
+            .iter()
+            .chain(&self.waiting)
+            .copied()
+            .collect();
         for id in candidates {
             if self.user.is_full() {
                 break;
@@ -103,7 +127,9 @@ impl Schedule {
 
     /// Frees a call's slot. The call keeps its keys.
     pub fn free_slot(&mut self, id: CallId) {
-        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_slot) else { return };
+        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_slot) else {
+            return;
+        };
         call.has_slot = false;
         for slots in [&mut self.user, &mut self.providers[call.provider]] {
             self.has_news |= slots.is_full();
@@ -113,10 +139,14 @@ impl Schedule {
 
     /// Frees a call's keys. The call keeps its slot.
     pub fn free_keys(&mut self, id: CallId) {
-        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_keys) else { return };
+        let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_keys) else {
+            return;
+        };
         call.has_keys = false;
         for (key, limit) in &call.keys {
-            let Some(limits) = self.holders.get_mut(key) else { continue };
+            let Some(limits) = self.holders.get_mut(key) else {
+                continue;
+            };
             if let Some(index) = limits.iter().position(|each| each == limit) {
                 limits.swap_remove(index);
             }
@@ -133,7 +163,11 @@ impl Schedule {
         if call.has_slot {
             return;
         }
-        let queue = if call.has_keys { &mut self.returning } else { &mut self.waiting };
+        let queue = if call.has_keys {
+            &mut self.returning
+        } else {
+            &mut self.waiting
+        };
         queue.insert(id);
         self.has_news = true;
     }
@@ -190,27 +224,40 @@ impl Schedule {
         if self.user.is_full() || self.providers[call.provider].is_full() {
             return false;
         }
-        call.has_keys || call.keys.iter().all(|(key, limit)| self.key_has_room(key, *limit))
+        call.has_keys
+            || call
+                .keys
+                .iter()
+                .all(|(key, limit)| self.key_has_room(key, *limit))
     }
 
     /// As in the core, the newcomer and every holder must accept the number of holders.
     fn key_has_room(&self, key: &str, limit: usize) -> bool {
-        let Some(limits) = self.holders.get(key) else { return true };
-        limits.iter().chain([&limit]).all(|limit| limits.len() < *limit)
+        let Some(limits) = self.holders.get(key) else {
+            return true;
+        };
+        limits
+            .iter()
+            .chain([&limit])
+            .all(|limit| limits.len() < *limit)
     }
 
     fn start(&mut self, id: CallId) {
         self.waiting.remove(&id);
         self.returning.remove(&id);
         self.take_keys(id);
-        let Some(call) = self.calls.get_mut(&id) else { return };
+        let Some(call) = self.calls.get_mut(&id) else {
+            return;
+        };
         call.has_slot = true;
         self.user.in_use += 1;
         self.providers[call.provider].in_use += 1;
     }
 
     fn take_keys(&mut self, id: CallId) {
-        let Some(call) = self.calls.get_mut(&id).filter(|call| !call.has_keys) else { return };
+        let Some(call) = self.calls.get_mut(&id).filter(|call| !call.has_keys) else {
+            return;
+        };
         call.has_keys = true;
         for (key, limit) in &call.keys {
             self.holders.entry(key.clone()).or_default().push(*limit);

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::mem::take;
 use std::path::PathBuf;
 
+/// The two settings that matter to keylatch.
 #[derive(Debug, Default, PartialEq)]
 pub struct Settings {
     /// The plug-in cache that Terraform would use.
@@ -16,13 +18,18 @@ pub struct Settings {
 }
 
 fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 impl Settings {
     pub fn read(is_opentofu: bool) -> Self {
         let named = path_in("TF_CLI_CONFIG_FILE").or(path_in("TERRAFORM_CONFIG"));
-        let mut settings = Self { cache: path_in("TF_PLUGIN_CACHE_DIR"), ..Self::default() };
+        let mut settings = Self {
+            cache: path_in("TF_PLUGIN_CACHE_DIR"),
+            ..Self::default()
+        };
         for file in named.map_or_else(|| default_files(is_opentofu), |file| vec![file]) {
             settings.add(&std::fs::read_to_string(file).unwrap_or_default());
         }
@@ -31,13 +38,18 @@ impl Settings {
 
     /// The first file to give a setting wins.
     pub fn add(&mut self, text: &str) {
-        for (path, value) in strings(text).into_iter().filter(|(_, value)| !value.is_empty()) {
+        for (path, value) in strings(text)
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+        {
             match &Vec::from_iter(path.iter().map(String::as_str))[..] {
                 ["plugin_cache_dir"] => {
                     self.cache.get_or_insert_with(|| expand(&value).into());
                 }
                 ["provider_installation", "dev_overrides", source] => {
-                    self.dev_overrides.entry(source.to_lowercase()).or_insert(value.into());
+                    self.dev_overrides
+                        .entry(source.to_lowercase())
+                        .or_insert(value.into());
                 }
                 _ => {}
             }
@@ -45,89 +57,108 @@ impl Settings {
     }
 }
 
+/// The main settings file, and then those in Terraform's own folder in order of name.
 fn default_files(is_opentofu: bool) -> Vec<PathBuf> {
-    let (home, names) = match cfg!(windows) {
-        true => (path_in("APPDATA"), ["tofu.rc", "terraform.rc", "terraform.d"]),
-        false => (env::home_dir(), [".tofurc", ".terraformrc", ".terraform.d"]),
+    let home = if cfg!(windows) {
+        path_in("APPDATA")
+    } else {
+        env::home_dir()
     };
     let Some(home) = home else { return Vec::new() };
-    let [tofu, terraform, folder] = names.map(|name| home.join(name));
-    let in_xdg = path_in("XDG_CONFIG_HOME").map(|config| config.join("opentofu/tofurc"));
-    let for_opentofu = [tofu, terraform.clone()]
-        .into_iter()
-        .chain(in_xdg)
-        .find(|file| is_opentofu && file.exists());
-    let is_settings = |path: &PathBuf| {
-        [".tfrc", ".tfrc.json"].iter().any(|end| path.to_string_lossy().ends_with(end))
+    let in_home = |on_windows: &str, elsewhere: &str| {
+        home.join(if cfg!(windows) { on_windows } else { elsewhere })
     };
-    let mut files = Vec::from_iter(
-        folder
-            .read_dir()
+
+    let mut main_file = in_home("terraform.rc", ".terraformrc");
+    if is_opentofu {
+        let mut choices = vec![in_home("tofu.rc", ".tofurc"), main_file.clone()];
+        choices.extend(path_in("XDG_CONFIG_HOME").map(|config| config.join("opentofu/tofurc")));
+        main_file = choices
             .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(is_settings),
-    );
+            .find(|file| file.exists())
+            .unwrap_or(main_file);
+    }
+
+    let mut files = Vec::new();
+    if let Ok(entries) = in_home("terraform.d", ".terraform.d").read_dir() {
+        files.extend(entries.flatten().map(|entry| entry.path()));
+    }
+    files.retain(|path| {
+        let name = path.to_string_lossy();
+        name.ends_with(".tfrc") || name.ends_with(".tfrc.json")
+    });
     files.sort();
-    files.insert(0, for_opentofu.unwrap_or(terraform));
+    files.insert(0, main_file);
     files
 }
 
 /// Each setting whose value is a string, with the names of the blocks around it and its own.
 fn strings(text: &str) -> Vec<(Vec<String>, String)> {
-    let (mut found, mut blocks, mut names) = (Vec::new(), Vec::<Vec<String>>::new(), Vec::new());
-    let (mut rest, mut is_value) = (text.trim_start_matches('\u{feff}'), false);
+    let mut found = Vec::new();
+    // The names of each open block, and those that have come since.
+    let mut blocks: Vec<Vec<String>> = Vec::new();
+    let mut names = Vec::new();
+    let mut expects_value = false;
+    let mut rest = text.trim_start_matches('\u{feff}');
     while let Some(first) = rest.chars().next() {
-        let after = |end: &str| rest.find(end).map_or(rest.len(), |at| at + end.len());
-        let is_name = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-        let length = match first {
-            '#' => after("\n"),
-            '/' if rest.starts_with("//") => after("\n"),
-            '/' if rest.starts_with("/*") => after("*/"),
-            '"' => string_length(rest),
-            _ if is_name(first) => rest.find(|c| !is_name(c)).unwrap_or(rest.len()),
-            _ => first.len_utf8(),
-        };
-        let token;
-        (token, rest) = rest.split_at(length);
+        let (token, after) = rest.split_at(token_length(rest, first));
+        rest = after;
         match first {
-            '=' | ':' => is_value = true,
-            '{' | '[' => {
-                blocks.push(std::mem::take(&mut names));
-                is_value = false;
-            }
+            '=' | ':' => {}
+            '{' | '[' => blocks.push(take(&mut names)),
             '}' | ']' => {
                 blocks.pop();
-                (names, is_value) = (Vec::new(), false);
+                names.clear();
             }
-            _ if first == '"' || is_name(first) => {
-                let text = serde_json::from_str(token)
-                    .unwrap_or_else(|_| token.trim_matches('"').to_owned());
-                match std::mem::take(&mut is_value) {
-                    true if first == '"' => {
-                        found.push(([blocks.concat(), std::mem::take(&mut names)].concat(), text))
-                    }
-                    true => names.clear(),
-                    false => names.push(text),
-                }
+            '"' if expects_value => {
+                let mut path = blocks.concat();
+                path.append(&mut names);
+                found.push((path, unquote(token)));
             }
-            _ => {}
+            '"' => names.push(unquote(token)),
+            _ if is_name(first) && expects_value => names.clear(),
+            _ if is_name(first) => names.push(token.into()),
+            // A space, a comma or a comment.
+            _ => continue,
         }
+        expects_value = matches!(first, '=' | ':');
     }
     found
 }
 
-/// `text` starts with a quote.
+fn is_name(letter: char) -> bool {
+    letter.is_alphanumeric() || "_-.".contains(letter)
+}
+
+fn unquote(token: &str) -> String {
+    serde_json::from_str(token).unwrap_or_else(|_| token.trim_matches('"').to_owned())
+}
+
+/// The length of the comment, string, name or single character that `text` starts with.
+fn token_length(text: &str, first: char) -> usize {
+    let up_to = |end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
+    match first {
+        '#' => up_to("\n"),
+        '/' if text.starts_with("//") => up_to("\n"),
+        '/' if text.starts_with("/*") => up_to("*/"),
+        '"' => string_length(text),
+        _ if is_name(first) => text.find(|letter| !is_name(letter)).unwrap_or(text.len()),
+        _ => first.len_utf8(),
+    }
+}
+
+/// The length of the string that `text` starts with, with both its quotes.
 fn string_length(text: &str) -> usize {
-    let mut is_escaped = false;
-    let mut ends = |c: char| {
-        !std::mem::replace(&mut is_escaped, false) && {
-            is_escaped = c == '\\';
-            c == '"'
+    let mut letters = text.char_indices().skip(1);
+    while let Some((at, letter)) = letters.next() {
+        if letter == '"' {
+            return at + 1;
         }
-    };
-    text[1..].find(&mut ends).map_or(text.len(), |at| at + 2)
+        if letter == '\\' {
+            letters.next();
+        }
+    }
+    text.len()
 }
 
 /// Replaces `$NAME` and `${NAME}`, as Terraform does in the cache's path.
@@ -135,18 +166,24 @@ fn expand(path: &str) -> String {
     let mut pieces = path.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end =
-            piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
-        let (name, rest) = piece
-            .strip_prefix('{')
-            .and_then(|piece| piece.split_once('}'))
-            .unwrap_or(piece.split_at(end));
-        expanded += &match name {
-            "" => "$".into(),
-            _ if name.contains(['=', '\0']) => String::new(),
-            _ => env::var(name).unwrap_or_default(),
-        };
-        expanded += rest;
+        let (name, rest) = split_variable(piece);
+        if name.is_empty() {
+            expanded.push('$');
+        } else if !name.contains(['=', '\0']) {
+            expanded.push_str(&env::var(name).unwrap_or_default());
+        }
+        expanded.push_str(rest);
     }
     expanded
+}
+
+/// The name of the variable in the text that follows a `$`, and the text after that name.
+fn split_variable(text: &str) -> (&str, &str) {
+    if let Some(in_braces) = text.strip_prefix('{')
+        && let Some(parts) = in_braces.split_once('}')
+    {
+        return parts;
+    }
+    let end = text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    text.split_at(end.unwrap_or(text.len()))
 }

@@ -25,6 +25,7 @@ pub struct Stack {
     pub(crate) is_from_plan: bool,
 }
 
+/// One file of a stack's configuration.
 pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
@@ -42,17 +43,27 @@ pub enum CarriedError {
 impl Stack {
     /// What the command will run: the saved plan's copy of the stack, or else the files on disk.
     pub(crate) fn of(invocation: &Invocation) -> Self {
-        if let Some(stack) = invocation.saved_plan().and_then(|plan| Self::in_plan(&plan)) {
+        if let Some(stack) = invocation
+            .saved_plan()
+            .and_then(|plan| Self::in_plan(&plan))
+        {
             return stack;
         }
         let mut stack = Self::root_in(&invocation.directory);
-        stack.modules.extend(module_folders(invocation).iter().map(|folder| files_in(folder)));
+        stack.modules.extend(
+            module_folders(invocation)
+                .iter()
+                .map(|folder| files_in(folder)),
+        );
         stack
     }
 
     /// The root module alone.
     pub fn root_in(folder: &Path) -> Self {
-        Self { modules: vec![files_in(folder)], is_from_plan: false }
+        Self {
+            modules: vec![files_in(folder)],
+            is_from_plan: false,
+        }
     }
 
     /// `None` if it is no zip file, as an encrypted plan of OpenTofu's is not.
@@ -62,31 +73,50 @@ impl Stack {
         let mut others = Vec::new();
         for index in 0..archive.len() {
             let mut entry = archive.by_index(index).ok()?;
-            let Some(in_module) = entry.name().strip_prefix(MODULE_IN_PLAN) else { continue };
-            let module = if in_module.starts_with('/') { &mut root } else { &mut others };
+            let Some(in_module) = entry.name().strip_prefix(MODULE_IN_PLAN) else {
+                continue;
+            };
+            let module = if in_module.starts_with('/') {
+                &mut root
+            } else {
+                &mut others
+            };
             let name = format!("{}/{}", plan.display(), entry.name());
             let mut text = String::new();
             entry.read_to_string(&mut text).ok()?;
             module.push(SourceFile { name, text });
         }
-        Some(Self { modules: vec![root, others], is_from_plan: true })
+        Some(Self {
+            modules: vec![root, others],
+            is_from_plan: true,
+        })
     }
 
     /// Whether `word` stands anywhere in the stack, even in a comment.
     pub(crate) fn mentions(&self, word: &str) -> bool {
-        self.modules.iter().flatten().any(|file| file.text.contains(word))
+        self.modules
+            .iter()
+            .flatten()
+            .any(|file| file.text.contains(word))
     }
 
     pub(crate) fn has_provisioner(&self) -> bool {
-        self.modules.iter().flatten().any(SourceFile::may_have_provisioner)
+        self.modules
+            .iter()
+            .flatten()
+            .any(SourceFile::may_have_provisioner)
     }
 
     /// The rules that `serialize` wrote into the stack. `None` if it wrote none, not even an empty list.
     pub fn carried_rules(&self) -> Result<Option<RuleList>, CarriedError> {
         let mut all: Option<RuleList> = None;
         for file in self.modules.first().into_iter().flatten() {
-            let Some(carried) = file.keylatch_comment() else { continue };
-            let text = carried["rules"].as_str().filter(|_| carried["version"] == 1);
+            let Some(carried) = file.keylatch_comment() else {
+                continue;
+            };
+            let text = carried["rules"]
+                .as_str()
+                .filter(|_| carried["version"] == 1);
             let text = text.ok_or_else(|| CarriedError::Newer(file.name.clone()))?;
             let parsed = File::parse(text)
                 .map_err(|cause| CarriedError::Invalid(file.name.clone(), cause))?;
@@ -117,8 +147,11 @@ impl SourceFile {
         if !self.text.contains("provisioner") {
             return false;
         }
-        let Some(body) = self.as_hcl() else { return true };
-        body.blocks().any(|block| block.body.has_blocks("provisioner"))
+        let Some(body) = self.as_hcl() else {
+            return true;
+        };
+        body.blocks()
+            .any(|block| block.body.has_blocks("provisioner"))
     }
 
     fn keylatch_comment(&self) -> Option<Value> {
@@ -130,7 +163,10 @@ impl SourceFile {
         if !self.is_json() || !self.text.contains("\"keylatch\"") {
             return None;
         }
-        self.as_json::<Commented>()?.comment.get("keylatch").cloned()
+        self.as_json::<Commented>()?
+            .comment
+            .get("keylatch")
+            .cloned()
     }
 }
 
@@ -155,7 +191,10 @@ fn files_in(folder: &Path) -> Vec<SourceFile> {
             continue;
         }
         if let Ok(bytes) = std::fs::read(entry.path()) {
-            files.push(SourceFile { name, text: String::from_utf8_lossy(&bytes).into_owned() });
+            files.push(SourceFile {
+                name,
+                text: String::from_utf8_lossy(&bytes).into_owned(),
+            });
         }
     }
     files

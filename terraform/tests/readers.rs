@@ -31,7 +31,13 @@ fn the_cache_is_found_in_every_spelling() {
 fn a_flag_counts_only_where_terraform_takes_it_for_one() {
     let upgrades = |line: &str| read(line).unwrap().is_set("upgrade");
     assert!(
-        ["init -upgrade", "init --upgrade=1", "init -var a=b -upgrade"].into_iter().all(upgrades)
+        [
+            "init -upgrade",
+            "init --upgrade=1",
+            "init -var a=b -upgrade"
+        ]
+        .into_iter()
+        .all(upgrades)
     );
     let others = [
         "init -backend-config=key=pre-upgrade",
@@ -44,7 +50,10 @@ fn a_flag_counts_only_where_terraform_takes_it_for_one() {
 #[test]
 fn a_flag_is_replaced_in_either_form() {
     let apply = read("-chdir=. apply -parallelism 3 -var a=b -parallelism=4 plan").unwrap();
-    assert_eq!((apply.value("parallelism"), apply.operand.as_deref()), (Some("4"), Some("plan")));
+    assert_eq!(
+        (apply.value("parallelism"), apply.operand.as_deref()),
+        (Some("4"), Some("plan"))
+    );
     assert_eq!(
         apply.with_flag("parallelism", "9"),
         ["-chdir=.", "apply", "-parallelism=9", "-var", "a=b", "plan"]
@@ -54,11 +63,19 @@ fn a_flag_is_replaced_in_either_form() {
 #[test]
 fn no_input_makes_a_reader_panic() {
     fuzz::fuzz(&SETTINGS, |text| Settings::default().add(text));
-    fuzz::fuzz(&["-chdir=. apply -var a=b -- -x", "init -upgrade=true -plugin-dir"], |line| {
-        read(line).map(|invocation| invocation.with_flag("var", "1"));
-    });
+    fuzz::fuzz(
+        &[
+            "-chdir=. apply -var a=b -- -x",
+            "init -upgrade=true -plugin-dir",
+        ],
+        |line| {
+            read(line).map(|invocation| invocation.with_flag("var", "1"));
+        },
+    );
     let plan = r#"{"planned_values": {}, "resource_changes": [{"address": "a", "mode": "managed", "type": "postgresql_grant",
         "change": {"actions": ["update"], "before": {"database": ["a"]}, "after": {}, "after_unknown": {"database": [true]}}}]}"#;
     let rules = keylatch_config::Rules::new(Vec::new(), Default::default()).unwrap();
-    fuzz::fuzz(&[plan], |text| drop(keylatch_terraform::plan::explain(text, &rules)));
+    fuzz::fuzz(&[plan], |text| {
+        drop(keylatch_terraform::plan::explain(text, &rules))
+    });
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use keylatch_terraform::schedule::{Keys, Schedule};
 
 fn keys(pairs: &[(&str, usize)]) -> Keys {
-    pairs.iter().map(|(key, limit)| (key.to_string(), *limit)).collect()
+    pairs
+        .iter()
+        .map(|(key, limit)| (key.to_string(), *limit))
+        .collect()
 }
 
 #[test]
@@ -13,7 +16,10 @@ fn each_key_keeps_its_own_limit() {
     let mut schedule = Schedule::new(10, 1);
     let ids =
         ["p", "p", "q", "r", "s"].map(|parent| schedule.add(0, keys(&[("type", 3), (parent, 1)])));
-    assert_eq!(ids.map(|id| schedule.is_admitted(id)), [true, false, true, true, false]);
+    assert_eq!(
+        ids.map(|id| schedule.is_admitted(id)),
+        [true, false, true, true, false]
+    );
 }
 
 #[test]
@@ -53,14 +59,21 @@ fn no_limit_is_broken_and_no_call_waits_without_a_cause() {
             let fit_together = |group: &[&Keys]| {
                 let holders = |key| group.iter().filter(|other| other.contains_key(key)).count();
                 group.len() <= SLOTS
-                    && group.iter().copied().flatten().all(|(key, limit)| holders(key) <= *limit)
+                    && group
+                        .iter()
+                        .copied()
+                        .flatten()
+                        .all(|(key, limit)| holders(key) <= *limit)
             };
             let (running, waiting): (Vec<_>, Vec<_>) =
                 calls.iter().partition(|(id, _)| schedule.is_admitted(**id));
             let running = Vec::from_iter(running.into_iter().map(|(_, keys)| keys));
             assert!(fit_together(&running), "seed {seed}");
             for (_, wanted) in waiting {
-                assert!(!fit_together(&[&running[..], &[wanted]].concat()), "seed {seed}");
+                assert!(
+                    !fit_together(&[&running[..], &[wanted]].concat()),
+                    "seed {seed}"
+                );
             }
         }
     }

@@ -34,7 +34,10 @@ fn words_in_a_resources_own_name_are_no_sign() {
         assert_ne!(meaning(&error), Meaning::Other);
         let state = Attribute::Object([("name".into(), Attribute::Text(name.into()))].into());
         let facts = Facts::new("any", &[&state], |_| false);
-        assert_eq!(Recogniser::default().meaning(&error, &facts), Meaning::Other);
+        assert_eq!(
+            Recogniser::default().meaning(&error, &facts),
+            Meaning::Other
+        );
     }
     assert_eq!(meaning("creating vm-429: forbidden"), Meaning::Other);
     assert_eq!(meaning("reading /my-Throttling-test: 404"), Meaning::Other);
@@ -45,7 +48,10 @@ fn the_users_signs_go_first() {
     let signs = json!({ "conflict": ["E42"], "look_alike": ["nightly"] });
     let recogniser = Recogniser::new(serde_json::from_value(signs).unwrap());
     let facts = Facts::new("any", &[], |_| false);
-    assert_eq!(recogniser.meaning("e42: already exists", &facts), Meaning::Conflict);
+    assert_eq!(
+        recogniser.meaning("e42: already exists", &facts),
+        Meaning::Conflict
+    );
     let error = "another operation is in progress: nightly backup";
     assert_eq!(recogniser.meaning(error, &facts), Meaning::Other);
 }
@@ -58,13 +64,27 @@ fn a_create_is_sent_again_only_if_it_cannot_make_a_second_object() {
         is_from_later_step: false,
         creates_by_name: false,
     };
-    let polled = Failed { is_from_later_step: true, ..refused };
+    let polled = Failed {
+        is_from_later_step: true,
+        ..refused
+    };
     assert!(may_resend(refused));
     assert!(!may_resend(polled));
-    assert!(may_resend(Failed { creates_by_name: true, ..polled }));
-    assert!(!may_resend(Failed { has_state: true, creates_by_name: true, ..refused }));
+    assert!(may_resend(Failed {
+        creates_by_name: true,
+        ..polled
+    }));
+    assert!(!may_resend(Failed {
+        has_state: true,
+        creates_by_name: true,
+        ..refused
+    }));
     for action in [Action::Update, Action::Delete] {
-        assert!(may_resend(Failed { action, has_state: true, ..polled }));
+        assert!(may_resend(Failed {
+            action,
+            has_state: true,
+            ..polled
+        }));
     }
 }
 
@@ -72,8 +92,12 @@ fn a_create_is_sent_again_only_if_it_cannot_make_a_second_object() {
 fn a_failure_while_polling_is_told_from_a_refusal() {
     let polled = "hcclient/WaitForActions: action 27 failed: server is locked";
     assert!(Recogniser::is_from_later_step(polled));
-    assert!(Recogniser::is_from_later_step("waiting for creation of x: Conflict"));
-    assert!(!Recogniser::is_from_later_step("creating x: OperationAborted"));
+    assert!(Recogniser::is_from_later_step(
+        "waiting for creation of x: Conflict"
+    ));
+    assert!(!Recogniser::is_from_later_step(
+        "creating x: OperationAborted"
+    ));
     assert!(Recogniser::creates_by_name("azapi_resource"));
     assert!(!Recogniser::creates_by_name("hcloud_server"));
 }

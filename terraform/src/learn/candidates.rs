@@ -60,9 +60,15 @@ impl Census {
 
     fn distinct_keys(&self, rule: &LearnedRule) -> usize {
         let Some(path) = &rule.path else { return 1 };
-        let values = self.0.get(&rule.type_name).and_then(|paths| paths.get(path));
-        let keys: HashSet<&str> =
-            values.into_iter().flatten().map(|value| rule.part_of(value)).collect();
+        let values = self
+            .0
+            .get(&rule.type_name)
+            .and_then(|paths| paths.get(path));
+        let keys: HashSet<&str> = values
+            .into_iter()
+            .flatten()
+            .map(|value| rule.part_of(value))
+            .collect();
         keys.len()
     }
 }
@@ -79,7 +85,10 @@ pub(super) fn ranked(
     for rival in rivals {
         for own in &refused.values {
             pairs.extend(
-                rival.values.iter().filter_map(|theirs| in_common(refused, own, rival, theirs)),
+                rival
+                    .values
+                    .iter()
+                    .filter_map(|theirs| in_common(refused, own, rival, theirs)),
             );
         }
     }
@@ -108,7 +117,10 @@ pub(super) fn ranked(
 
 fn widest(refused: &Facts, rivals: &[&Facts]) -> Option<Candidate> {
     let prefix = refused.provider_prefix();
-    let type_name = if rivals.iter().any(|rival| rival.type_name == refused.type_name) {
+    let type_name = if rivals
+        .iter()
+        .any(|rival| rival.type_name == refused.type_name)
+    {
         refused.type_name.clone()
     } else if rivals.iter().any(|rival| rival.provider_prefix() == prefix) {
         format!("{prefix}*")
@@ -116,7 +128,11 @@ fn widest(refused: &Facts, rivals: &[&Facts]) -> Option<Candidate> {
         return None;
     };
     let rule = LearnedRule::for_whole(type_name);
-    Some(Candidate { own: rule.clone(), rivals: rule, rank: Rank::default() })
+    Some(Candidate {
+        own: rule.clone(),
+        rivals: rule,
+        rank: Rank::default(),
+    })
 }
 
 /// The two rules that turn two values into one key, and that key. `None` if they share nothing.
@@ -126,8 +142,11 @@ fn in_common<'a>(
     rival: &Facts,
     theirs: &Value,
 ) -> Option<(LearnedRule, LearnedRule, &'a str)> {
-    let key =
-        if own.text == theirs.text { &own.text } else { common_start(&own.text, &theirs.text)? };
+    let key = if own.text == theirs.text {
+        &own.text
+    } else {
+        common_start(&own.text, &theirs.text)?
+    };
     let rule_for = |facts: &Facts, value: &Value| LearnedRule {
         type_name: facts.type_name.clone(),
         path: Some(value.path.clone()),
@@ -139,11 +158,16 @@ fn in_common<'a>(
 
 /// The whole segments with which two different IDs both start, such as a grandparent's ID.
 fn common_start<'a>(one: &'a str, other: &str) -> Option<&'a str> {
-    let shared_bytes = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let shared_bytes = one
+        .bytes()
+        .zip(other.bytes())
+        .take_while(|(a, b)| a == b)
+        .count();
     let ends_segment =
         |text: &str, at: usize| matches!(text.as_bytes().get(at), None | Some(b'/' | b':'));
-    let end =
-        (1..=shared_bytes).rev().find(|at| ends_segment(one, *at) && ends_segment(other, *at))?;
+    let end = (1..=shared_bytes)
+        .rev()
+        .find(|at| ends_segment(one, *at) && ends_segment(other, *at))?;
     let start = &one[..end];
     let is_id = !one.contains(|c: char| c.is_whitespace() || c == '"');
     (is_id && !start.ends_with(SEPARATORS)).then_some(start)

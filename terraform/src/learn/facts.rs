@@ -41,7 +41,11 @@ impl Facts {
                     {
                         let mut text = text.clone();
                         fold_azure_id(&mut text);
-                        values.push(Value { is_sensitive: is_sensitive(&path), path, text });
+                        values.push(Value {
+                            is_sensitive: is_sensitive(&path),
+                            path,
+                            text,
+                        });
                     }
                     Attribute::List(elements) => {
                         next_level.extend(elements.iter().map(|element| (path.clone(), element)));
@@ -58,7 +62,10 @@ impl Facts {
         }
         values.sort_by(|one, other| (&one.path, &one.text).cmp(&(&other.path, &other.text)));
         values.dedup();
-        Self { type_name: type_name.into(), values }
+        Self {
+            type_name: type_name.into(),
+            values,
+        }
     }
 
     /// Whether `words` stand in one of the values, so that an error may only be repeating them.
@@ -94,5 +101,9 @@ fn can_be_in_a_path(name: &str) -> bool {
 }
 
 fn joined(path: &str, name: &str) -> String {
-    if path.is_empty() { name.into() } else { format!("{path}.{name}") }
+    if path.is_empty() {
+        name.into()
+    } else {
+        format!("{path}.{name}")
+    }
 }

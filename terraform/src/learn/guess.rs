@@ -36,13 +36,21 @@ pub struct WrittenRule {
 
 impl LearnedRule {
     pub(super) fn for_whole(type_name: String) -> Self {
-        Self { type_name, path: None, segments: None, is_sensitive: false }
+        Self {
+            type_name,
+            path: None,
+            segments: None,
+            is_sensitive: false,
+        }
     }
 
     pub fn to_written(&self) -> WrittenRule {
         WrittenRule {
             type_name: self.type_name.clone(),
-            key: self.path.as_deref().map_or(serde_json::json!([]), Into::into),
+            key: self
+                .path
+                .as_deref()
+                .map_or(serde_json::json!([]), Into::into),
             pattern: self
                 .segments
                 .map(|count| format!("^((?:[^/:]*[/:]){{0,{}}}[^/:]*)", count - 1)),
@@ -71,7 +79,9 @@ impl LearnedRule {
 
     /// The part of a value that is the key.
     pub(super) fn part_of<'a>(&self, value: &'a str) -> &'a str {
-        let end = self.segments.and_then(|count| value.match_indices(SEPARATORS).nth(count - 1));
+        let end = self
+            .segments
+            .and_then(|count| value.match_indices(SEPARATORS).nth(count - 1));
         end.map_or(value, |(end, _)| &value[..end])
     }
 
@@ -83,7 +93,11 @@ impl LearnedRule {
         for value in facts.values.iter().filter(|value| value.path == *path) {
             let key = self.part_of(&value.text);
             if !key.is_empty() {
-                keys.insert(if self.is_sensitive { hide_key(key) } else { key.to_owned() });
+                keys.insert(if self.is_sensitive {
+                    hide_key(key)
+                } else {
+                    key.to_owned()
+                });
             }
         }
     }
@@ -100,7 +114,11 @@ pub(super) struct Guess {
 impl Guess {
     pub fn keys_of(&self, facts: &Facts) -> BTreeSet<String> {
         let mut keys = BTreeSet::new();
-        for rule in self.rules.iter().filter(|rule| rule.covers(&facts.type_name)) {
+        for rule in self
+            .rules
+            .iter()
+            .filter(|rule| rule.covers(&facts.type_name))
+        {
             rule.add_keys(facts, &mut keys);
         }
         keys

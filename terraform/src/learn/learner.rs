@@ -45,6 +45,7 @@ pub struct Learner {
     blocked: BTreeSet<CallId>,
 }
 
+/// One change that the learner is following.
 struct Change {
     facts: Arc<Facts>,
     /// Whether its last conflict was put down to a cause outside.
@@ -58,6 +59,7 @@ struct Flight {
     rivals: Vec<Rival>,
 }
 
+/// A change that another may have collided with.
 #[derive(Clone)]
 struct Rival {
     facts: Arc<Facts>,
@@ -82,14 +84,24 @@ impl Learner {
     /// Notes a change that Terraform has asked for.
     pub fn arrive(&mut self, id: CallId, facts: Arc<Facts>) {
         self.census.count(&facts);
-        self.changes.insert(id, Change { facts, was_outside: false });
+        self.changes.insert(
+            id,
+            Change {
+                facts,
+                was_outside: false,
+            },
+        );
         self.choose_again();
     }
 
     fn choose_again(&mut self) {
-        let Some(choice) = &self.early_choice else { return };
+        let Some(choice) = &self.early_choice else {
+            return;
+        };
         let mut best_first = choice.candidates.iter().rev();
-        let Some(best) = best_first.find(|each| self.census.varies(&each.own)) else { return };
+        let Some(best) = best_first.find(|each| self.census.varies(&each.own)) else {
+            return;
+        };
         let mut guess = choice.before.clone();
         guess.adopt(best.own.clone(), best.rivals.clone());
         self.go_over_to(guess);
@@ -127,12 +139,26 @@ impl Learner {
     /// Notes that a change goes to its provider.
     pub fn send(&mut self, id: CallId) {
         let newcomer = self.as_rival(id);
-        let rivals =
-            self.flights.keys().take(MOST_RIVALS).map(|other| self.as_rival(*other)).collect();
-        for flight in self.flights.values_mut().filter(|flight| flight.rivals.len() < MOST_RIVALS) {
+        let rivals = self
+            .flights
+            .keys()
+            .take(MOST_RIVALS)
+            .map(|other| self.as_rival(*other))
+            .collect();
+        for flight in self
+            .flights
+            .values_mut()
+            .filter(|flight| flight.rivals.len() < MOST_RIVALS)
+        {
             flight.rivals.push(newcomer.clone());
         }
-        self.flights.insert(id, Flight { keys: self.keys_of(id), rivals });
+        self.flights.insert(
+            id,
+            Flight {
+                keys: self.keys_of(id),
+                rivals,
+            },
+        );
     }
 
     /// Notes that a change has come back as something other than a conflict, and may be sent again.
@@ -164,7 +190,9 @@ impl Learner {
 
     /// Learns from a change that has come back as a conflict.
     pub fn conflict(&mut self, id: CallId, error: &str) -> Verdict {
-        let Some(flight) = self.flights.remove(&id) else { return Verdict::InTurn };
+        let Some(flight) = self.flights.remove(&id) else {
+            return Verdict::InTurn;
+        };
         let verdict = self.judge(id, &flight, error);
         if let Some(change) = self.changes.get_mut(&id) {
             change.was_outside = matches!(verdict, Verdict::Outside { .. });
@@ -179,9 +207,13 @@ impl Learner {
         if keys != flight.keys || flight.rivals.iter().any(|rival| shares_a_key(&rival.facts)) {
             return Verdict::InTurn;
         }
-        let outside =
-            Verdict::Outside { has_rival: flight.rivals.iter().any(|rival| !rival.was_outside) };
-        if self.blocked.iter().any(|other| *other == id || shares_a_key(&self.changes[other].facts))
+        let outside = Verdict::Outside {
+            has_rival: flight.rivals.iter().any(|rival| !rival.was_outside),
+        };
+        if self
+            .blocked
+            .iter()
+            .any(|other| *other == id || shares_a_key(&self.changes[other].facts))
         {
             return outside;
         }
@@ -197,7 +229,10 @@ impl Learner {
             return outside;
         };
         if self.guess.covers(&facts.type_name) || !best.rank.is_promising() {
-            self.trial.get_or_insert_with(|| Trial { owner: id, before: self.guess.clone() });
+            self.trial.get_or_insert_with(|| Trial {
+                owner: id,
+                before: self.guess.clone(),
+            });
         }
         let before = self.guess.clone();
         self.guess.adopt(best.own.clone(), best.rivals.clone());
@@ -209,6 +244,9 @@ impl Learner {
 
     fn as_rival(&self, id: CallId) -> Rival {
         let Change { facts, was_outside } = &self.changes[&id];
-        Rival { facts: facts.clone(), was_outside: *was_outside }
+        Rival {
+            facts: facts.clone(),
+            was_outside: *was_outside,
+        }
     }
 }

@@ -26,6 +26,7 @@ pub enum Meaning {
     Other,
 }
 
+/// The content of `signs.json`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
@@ -36,6 +37,7 @@ struct Table {
     create_by_name: Vec<String>,
 }
 
+/// One way to recognise a kind of error.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Sign {
@@ -50,6 +52,7 @@ struct Sign {
     _source: String,
 }
 
+/// A regular expression for the text of an error.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct Phrase(Regex);
@@ -58,7 +61,10 @@ impl TryFrom<String> for Phrase {
     type Error = regex_lite::Error;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        RegexBuilder::new(&text).case_insensitive(true).build().map(Self)
+        RegexBuilder::new(&text)
+            .case_insensitive(true)
+            .build()
+            .map(Self)
     }
 }
 
@@ -79,8 +85,11 @@ impl Recogniser {
     /// `facts` are those of the resource, whose names can contain any word.
     pub fn meaning(&self, error: &str, facts: &Facts) -> Meaning {
         let error = tidy(error);
-        let fits =
-            |patterns: &[Pattern]| patterns.iter().any(|each| each.is_match_in_any_case(&error));
+        let fits = |patterns: &[Pattern]| {
+            patterns
+                .iter()
+                .any(|each| each.is_match_in_any_case(&error))
+        };
         if fits(&self.own.look_alike) {
             return Meaning::Other;
         }
@@ -98,11 +107,17 @@ impl Recogniser {
     pub fn is_from_later_step(error: &str) -> bool {
         let error = tidy(error);
         let no_names = Facts::new("", &[], |_| false);
-        TABLE.later_step.iter().any(|sign| sign.fits(&error, &no_names))
+        TABLE
+            .later_step
+            .iter()
+            .any(|sign| sign.fits(&error, &no_names))
     }
 
     pub fn creates_by_name(type_name: &str) -> bool {
-        TABLE.create_by_name.iter().any(|start| type_name.starts_with(start))
+        TABLE
+            .create_by_name
+            .iter()
+            .any(|start| type_name.starts_with(start))
     }
 }
 
@@ -111,7 +126,10 @@ impl Sign {
     fn fits(&self, error: &str, facts: &Facts) -> bool {
         let has_code = |code: &String| stands_alone(code, error) && !facts.contains(code);
         let is_said = |phrase: &Phrase| {
-            phrase.0.find_iter(error).any(|found| !facts.contains(found.as_str()))
+            phrase
+                .0
+                .find_iter(error)
+                .any(|found| !facts.contains(found.as_str()))
         };
         self.codes.iter().any(has_code) || self.says.iter().any(is_said)
     }

@@ -9,6 +9,7 @@ pub struct Throttle {
     round: u64,
 }
 
+/// The slots of a provider that has been rate-limited.
 #[derive(Debug, Clone)]
 struct Lowered {
     slots: usize,
@@ -38,17 +39,24 @@ impl Throttle {
             Some(lowered) => (lowered.slots, lowered.ceiling),
             None => (in_flight, 2 * in_flight),
         };
-        self.lowered = Some(Lowered { slots: (slots / 2).max(1), ceiling, successes: 0 });
+        self.lowered = Some(Lowered {
+            slots: (slots / 2).max(1),
+            ceiling,
+            successes: 0,
+        });
     }
 
     /// A slot comes back after as many successes as there are slots.
     pub fn succeeded(&mut self) {
-        let Some(lowered) = &mut self.lowered else { return };
+        let Some(lowered) = &mut self.lowered else {
+            return;
+        };
         lowered.successes += 1;
         if lowered.successes >= lowered.slots {
             lowered.successes = 0;
             lowered.slots += 1;
         }
-        self.lowered.take_if(|lowered| lowered.slots > lowered.ceiling);
+        self.lowered
+            .take_if(|lowered| lowered.slots > lowered.ceiling);
     }
 }

@@ -27,7 +27,9 @@ pub async fn apply(
         Ok(reply) => Ok(reply.into_reply()),
         Err(crash @ Failure::Provider(_)) => Err(crash),
         // A reply with no new state leaves the old one whole.
-        Err(own) => Ok(grpc::success(&DiagnosticsField::APPLY.with(&not_started(&own)))),
+        Err(own) => Ok(grpc::success(
+            &DiagnosticsField::APPLY.with(&not_started(&own)),
+        )),
     }
 }
 
@@ -38,9 +40,15 @@ pub async fn invoke(
     in_flight: InFlight,
 ) -> Result<Reply, Failure> {
     let started = async {
-        let change = call.message().and_then(Change::of_action).ok_or(Failure::Unreadable)?;
+        let change = call
+            .message()
+            .and_then(Change::of_action)
+            .ok_or(Failure::Unreadable)?;
         let pool = &connection.pool;
-        let ticket = pool.context.turns.join(pool.number, begin(connection, &change)?);
+        let ticket = pool
+            .context
+            .turns
+            .join(pool.number, begin(connection, &change)?);
         let guards = take_turn(connection, &ticket, &change).await?;
         count(connection, &ticket);
         let response = connection.process_for(&call).await?.send(call).await?;
@@ -55,7 +63,10 @@ pub async fn invoke(
 }
 
 async fn try_apply(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
-    let change = call.message().and_then(Change::of_resource).ok_or(Failure::Unreadable)?;
+    let change = call
+        .message()
+        .and_then(Change::of_resource)
+        .ok_or(Failure::Unreadable)?;
     let keys = begin(connection, &change)?;
     let pool = &connection.pool;
     let (ticket, reply) = match &pool.context.learning {
@@ -82,8 +93,11 @@ async fn send_until_accepted(
     keys: Keys,
 ) -> Result<(Ticket, WholeReply), Failure> {
     let provider = connection.pool.number;
-    let facts =
-        Arc::new(connection.pool.facts_of(&change.type_name, &[&change.prior, &change.planned]));
+    let facts = Arc::new(
+        connection
+            .pool
+            .facts_of(&change.type_name, &[&change.prior, &change.planned]),
+    );
     let (ticket, enrolment) = learning.enrol(provider, keys, facts.clone());
     let mut resends = Resends::new(connection, &facts);
     let mut guards = take_turn(connection, &ticket, change).await?;
@@ -157,7 +171,10 @@ fn is_safe_to_resend(change: &Change, reply: &WholeReply, error: &str) -> bool {
         is_from_later_step: Recogniser::is_from_later_step(error),
         creates_by_name: Recogniser::creates_by_name(&change.type_name),
     };
-    debug(format_args!("may {} be sent again? {failed:?}", change.type_name));
+    debug(format_args!(
+        "may {} be sent again? {failed:?}",
+        change.type_name
+    ));
     may_resend(failed)
 }
 
@@ -171,7 +188,11 @@ fn begin(connection: &Connection, change: &Change) -> Result<Keys, Failure> {
 
 /// Sends a change whose turn it is, and lets go of its holds when the provider has answered.
 async fn send(connection: &Connection, call: &Call, guards: Guards) -> Result<WholeReply, Failure> {
-    let mut reply = connection.process_for(call).await?.ask(call.clone()).await?;
+    let mut reply = connection
+        .process_for(call)
+        .await?
+        .ask(call.clone())
+        .await?;
     warn_of_loss(&mut reply, &guards);
     Ok(reply)
 }
@@ -186,7 +207,9 @@ async fn take_turn(
     let label = format!("{} in {}", change.type_name, context.stack);
     let has_keys = !ticket.keys().is_empty();
     let _waiting = has_keys.then(|| context.tally.start_waiting());
-    let guards = connection.unless_stopped(context.holds.take(ticket, &label)).await??;
+    let guards = connection
+        .unless_stopped(context.holds.take(ticket, &label))
+        .await??;
     debug(format_args!(
         "sending change {} to {}, under {:?}",
         ticket.id,
@@ -242,5 +265,8 @@ fn finish(connection: &Connection, ticket: Ticket, reply: &WholeReply) {
 }
 
 fn not_started(failure: &Failure) -> Diagnostic {
-    Diagnostic::error("keylatch did not start this change", format!("The cause: {failure}."))
+    Diagnostic::error(
+        "keylatch did not start this change",
+        format!("The cause: {failure}."),
+    )
 }

@@ -47,7 +47,10 @@ enum Phase {
 impl Context {
     pub fn new(setup: &Setup, place: Option<OpenPlace>, launcher: Launcher) -> Self {
         let description = place.as_ref().map(|place| place.description.clone());
-        let tally = Tally::new(Report { place: description, ..setup.report.clone() });
+        let tally = Tally::new(Report {
+            place: description,
+            ..setup.report.clone()
+        });
         let locks = place.and_then(|place| place.locks);
         let providers = setup.providers.len();
         let turns = Turns::new(Schedule::new(setup.slots.unwrap_or(usize::MAX), providers));
@@ -71,7 +74,8 @@ impl Context {
         if matches!(*phase, Phase::Changing) {
             return Ok(());
         }
-        self.check_fit(change, schema).inspect_err(|misfit| *phase = Phase::Refused(misfit.clone()))
+        self.check_fit(change, schema)
+            .inspect_err(|misfit| *phase = Phase::Refused(misfit.clone()))
     }
 
     /// Call before each change. It fails if a rule was found not to fit before the first.
@@ -86,7 +90,9 @@ impl Context {
 
     /// The keys that the rules give a change.
     pub fn keys_of(&self, change: &Change) -> Keys {
-        let claims = self.rules.claims(&change.type_name, &change.prior, &change.planned);
+        let claims = self
+            .rules
+            .claims(&change.type_name, &change.prior, &change.planned);
         for warning in &claims.warnings {
             self.tally.say_once(format!("warning: {warning}"));
         }
@@ -104,17 +110,30 @@ impl Context {
         }
         let mut keys = Keys::new();
         for (key, limit) in claims.into_keys() {
-            let key = if key.len() > MAX_KEY_BYTES { hide_key(&key) } else { key };
+            let key = if key.len() > MAX_KEY_BYTES {
+                hide_key(&key)
+            } else {
+                key
+            };
             keys.insert(key, limit);
         }
         keys
     }
 
     fn check_fit(&self, change: &Change, schema: Option<&Schema>) -> Result<(), Misfit> {
-        let Change { type_name, prior, planned } = change;
+        let Change {
+            type_name,
+            prior,
+            planned,
+        } = change;
         // An object that breaks a rule can be left as it is, and can always be destroyed.
         let will_be_written = planned != prior && *planned != Attribute::Null;
-        for rule in self.rules.for_type(type_name).into_iter().filter(|rule| rule.from_user) {
+        for rule in self
+            .rules
+            .for_type(type_name)
+            .into_iter()
+            .filter(|rule| rule.from_user)
+        {
             let names_this_type = rule.type_name == *type_name && *planned != Attribute::Null;
             if (will_be_written || names_this_type)
                 && let Some(shape) = schema.and_then(|schema| schema.shape_of(type_name))
@@ -125,7 +144,13 @@ impl Context {
         if !will_be_written {
             return Ok(());
         }
-        match self.rules.claims(type_name, prior, planned).misfits.into_iter().next() {
+        match self
+            .rules
+            .claims(type_name, prior, planned)
+            .misfits
+            .into_iter()
+            .next()
+        {
             // Terraform names the resource. It may know the value to be a secret, which we cannot.
             Some(misfit) => Err(misfit.without_value()),
             None => Ok(()),

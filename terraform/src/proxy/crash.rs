@@ -33,9 +33,12 @@ impl Trace {
 
 /// A panic, a fatal error, or a signal as in `SIGSEGV: segmentation violation`.
 fn starts_a_trace(line: &str) -> bool {
-    let Some((word, _)) = line.split_once(": ") else { return false };
-    let signals =
-        ["SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGQUIT", "SIGSEGV", "SIGSYS", "SIGTRAP"];
+    let Some((word, _)) = line.split_once(": ") else {
+        return false;
+    };
+    let signals = [
+        "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGQUIT", "SIGSEGV", "SIGSYS", "SIGTRAP",
+    ];
     word == "panic" || word == "fatal error" || signals.contains(&word)
 }
 
@@ -53,7 +56,11 @@ mod tests {
 
     #[test]
     fn a_line_that_only_looks_like_a_crash_shows_nothing() {
-        for start in ["SIGNING requests with v4", "SIGNATURE: abc", "panic: not really"] {
+        for start in [
+            "SIGNING requests with v4",
+            "SIGNATURE: abc",
+            "panic: not really",
+        ] {
             assert_eq!(trace_in(&format!("{start}\ntoken secret")), None);
         }
     }
@@ -61,6 +68,9 @@ mod tests {
     #[test]
     fn a_crash_shows_its_own_lines_only() {
         let crash = "panic: nil map\n\ngoroutine 7 [running]:\nmain.go:3";
-        assert_eq!(trace_in(&format!("panic: not really\ntoken secret\n{crash}")).unwrap(), crash);
+        assert_eq!(
+            trace_in(&format!("panic: not really\ntoken secret\n{crash}")).unwrap(),
+            crash
+        );
     }
 }

@@ -25,7 +25,9 @@ pub async fn handle(connection: Arc<Connection>, request: Request<Incoming>) -> 
         // Terraform opens these, and needs nothing from them.
         "StreamStdio" | "StartStream" => std::future::pending().await,
         "Shutdown" => grpc::success(&[]),
-        _ => answer(connection, request).await.unwrap_or_else(|failure| grpc::failure(&failure)),
+        _ => answer(connection, request)
+            .await
+            .unwrap_or_else(|failure| grpc::failure(&failure)),
     }
 }
 

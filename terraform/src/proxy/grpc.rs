@@ -42,14 +42,25 @@ pub struct Call {
 impl Call {
     pub async fn read(request: Request<Incoming>) -> Result<Self, Failure> {
         let (parts, body) = request.into_parts();
-        let path = parts.uri.path_and_query().cloned().ok_or(Failure::Unreadable)?;
+        let path = parts
+            .uri
+            .path_and_query()
+            .cloned()
+            .ok_or(Failure::Unreadable)?;
         let body = body.collect().await.map_err(|_| Failure::Unreadable)?;
-        Ok(Self { path, headers: parts.headers, body: body.to_bytes() })
+        Ok(Self {
+            path,
+            headers: parts.headers,
+            body: body.to_bytes(),
+        })
     }
 
     /// A call of the proxy's own, with an empty message.
     pub fn empty(path: &'static str) -> Self {
-        let headers = [(CONTENT_TYPE, GRPC), (TE, HeaderValue::from_static("trailers"))];
+        let headers = [
+            (CONTENT_TYPE, GRPC),
+            (TE, HeaderValue::from_static("trailers")),
+        ];
         Self {
             path: PathAndQuery::from_static(path),
             headers: HeaderMap::from_iter(headers),
@@ -66,8 +77,10 @@ impl Call {
     }
 
     pub fn into_request(self) -> Request<Full<Bytes>> {
-        let uri =
-            hyper::Uri::builder().scheme("http").authority("provider").path_and_query(self.path);
+        let uri = hyper::Uri::builder()
+            .scheme("http")
+            .authority("provider")
+            .path_and_query(self.path);
         let mut request = Request::new(Full::new(self.body));
         *request.method_mut() = hyper::Method::POST;
         *request.uri_mut() = uri.build().expect("each of its parts is valid");
@@ -94,7 +107,11 @@ impl WholeReply {
         let (parts, body) = response.into_parts();
         let collected = body.collect().await?;
         let trailers = collected.trailers().cloned();
-        Ok(Self { parts, body: collected.to_bytes(), trailers })
+        Ok(Self {
+            parts,
+            body: collected.to_bytes(),
+            trailers,
+        })
     }
 
     /// `None` if the call failed as a whole.
@@ -171,7 +188,11 @@ pub fn success(message: &[u8]) -> Reply {
 pub fn failure(failure: &Failure) -> Reply {
     match failure {
         Failure::Provider(error) => own_reply(Bytes::new(), UNAVAILABLE, &error.to_string()),
-        own => own_reply(Bytes::new(), FAILED_PRECONDITION, &format!("keylatch: {own}")),
+        own => own_reply(
+            Bytes::new(),
+            FAILED_PRECONDITION,
+            &format!("keylatch: {own}"),
+        ),
     }
 }
 
@@ -191,7 +212,9 @@ fn own_reply(body: Bytes, status: u16, why: &str) -> Reply {
 fn body_of(body: Bytes, trailers: Option<HeaderMap>) -> BoxBody<Bytes, hyper::Error> {
     let data = Full::new(body).map_err(|never| match never {});
     match trailers {
-        Some(trailers) => data.with_trailers(std::future::ready(Some(Ok(trailers)))).boxed(),
+        Some(trailers) => data
+            .with_trailers(std::future::ready(Some(Ok(trailers))))
+            .boxed(),
         None => data.boxed(),
     }
 }

@@ -58,7 +58,12 @@ struct Group {
 
 impl Holds {
     pub fn new(locks: Option<Locks>, is_asked_for: bool, tally: Tally) -> Self {
-        Self { locks, is_asked_for, tally, reported: Mutex::default() }
+        Self {
+            locks,
+            is_asked_for,
+            tally,
+            reported: Mutex::default(),
+        }
     }
 
     /// Waits until the change has its slot and its keys. There is no timeout, and an outage is waited
@@ -89,7 +94,11 @@ impl Holds {
         let Some(locks) = self.locks.as_ref().filter(|_| !keys.is_empty()) else {
             return Ok(Some(Guards::new()));
         };
-        let asking = Asking { locks, ticket, label };
+        let asking = Asking {
+            locks,
+            ticket,
+            label,
+        };
         let outcome = tokio::select! {
             outcome = asking.hold_all(keys) => outcome,
             never = self.report_long_wait(&asking, keys) => never,
@@ -97,7 +106,9 @@ impl Holds {
         match outcome {
             Ok(guards) => Ok(Some(guards)),
             Err(error @ Error::Unavailable(_)) if !self.is_asked_for => {
-                self.tally.say_once(format!("warning: locking only within this command: {error}"));
+                self.tally.say_once(format!(
+                    "warning: locking only within this command: {error}"
+                ));
                 Ok(Some(Guards::new()))
             }
             Err(error @ (Error::Unavailable(_) | Error::Backend(_))) => {
@@ -138,14 +149,18 @@ impl Holds {
 
     fn report_outage(&self, error: &Error) {
         if self.is_due("") {
-            note(format_args!("changes wait until their keys can be held again: {error}"));
+            note(format_args!(
+                "changes wait until their keys can be held again: {error}"
+            ));
         }
     }
 
     /// Whether it is time to speak of a key again. No key is empty, so that stands for the place itself.
     fn is_due(&self, key: &str) -> bool {
         let mut reported = lock(&self.reported);
-        let is_due = reported.get(key).is_none_or(|last| last.elapsed() >= REPORT_EVERY);
+        let is_due = reported
+            .get(key)
+            .is_none_or(|last| last.elapsed() >= REPORT_EVERY);
         if is_due {
             reported.insert(key.into(), Instant::now());
         }
@@ -162,7 +177,9 @@ impl Asking<'_> {
         for _ in 0..MOST_ROUNDS {
             let mut guards = vec![self.wait_for(&groups[0]).await?];
             while let Some(group) = groups.get(guards.len()) {
-                let Some(guard) = self.try_for(group).await? else { break };
+                let Some(guard) = self.try_for(group).await? else {
+                    break;
+                };
                 guards.push(guard);
             }
             if guards.len() == groups.len() {
@@ -171,21 +188,42 @@ impl Asking<'_> {
             groups.swap(0, guards.len());
         }
         let limit = keys.values().copied().min().unwrap_or(1);
-        Ok(vec![self.wait_for(&Group { keys: keys.keys().cloned().collect(), limit }).await?])
+        Ok(vec![
+            self.wait_for(&Group {
+                keys: keys.keys().cloned().collect(),
+                limit,
+            })
+            .await?,
+        ])
     }
 
     async fn wait_for(&self, group: &Group) -> Result<Guard<'static>, Error> {
         let Self { ticket, label, .. } = *self;
         let when_busy = |_: Duration, _: &[KeyInfo]| {
-            debug(format_args!("{label} waits for another process, on {:?}", group.keys));
+            debug(format_args!(
+                "{label} waits for another process, on {:?}",
+                group.keys
+            ));
             ticket.free_slot();
         };
-        let request = self.locks.request(&group.keys).limit(group.limit).label(self.label);
-        Ok(request.on_slow(Duration::ZERO, &when_busy).lock_async().await?.into_owned())
+        let request = self
+            .locks
+            .request(&group.keys)
+            .limit(group.limit)
+            .label(self.label);
+        Ok(request
+            .on_slow(Duration::ZERO, &when_busy)
+            .lock_async()
+            .await?
+            .into_owned())
     }
 
     async fn try_for(&self, group: &Group) -> Result<Option<Guard<'static>>, Error> {
-        let request = self.locks.request(&group.keys).limit(group.limit).label(self.label);
+        let request = self
+            .locks
+            .request(&group.keys)
+            .limit(group.limit)
+            .label(self.label);
         match request.timeout(Duration::ZERO).lock_async().await {
             Ok(guard) => Ok(Some(guard.into_owned())),
             Err(Error::Timeout { .. }) => Ok(None),
@@ -200,5 +238,8 @@ fn groups_of(keys: &Keys) -> Vec<Group> {
     for (key, limit) in keys {
         by_limit.entry(*limit).or_default().push(key.clone());
     }
-    by_limit.into_iter().map(|(limit, keys)| Group { keys, limit }).collect()
+    by_limit
+        .into_iter()
+        .map(|(limit, keys)| Group { keys, limit })
+        .collect()
 }

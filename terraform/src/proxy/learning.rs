@@ -23,6 +23,7 @@ pub struct Learning {
     state: Mutex<State>,
 }
 
+/// What has been learned, and how much of it the schedule has been given.
 struct State {
     learner: Learner,
     /// The version of the rules that the schedule has.
@@ -81,12 +82,17 @@ impl Learning {
         facts: Arc<Facts>,
     ) -> (Ticket, Enrolment<'_>) {
         let mut state = lock(&self.state);
-        let ticket =
-            self.turns.join(provider, with_learned(&written, state.learner.keys_for(&facts)));
+        let ticket = self.turns.join(
+            provider,
+            with_learned(&written, state.learner.keys_for(&facts)),
+        );
         state.learner.arrive(ticket.id, facts);
         state.written.insert(ticket.id, written);
         self.apply_new_rules(&mut state);
-        let enrolment = Enrolment { learning: self, id: ticket.id };
+        let enrolment = Enrolment {
+            learning: self,
+            id: ticket.id,
+        };
         (ticket, enrolment)
     }
 
@@ -98,19 +104,28 @@ impl Learning {
     /// What a reply's errors mean together. One that cannot be cured makes a resend pointless.
     pub fn meaning(&self, errors: &[Diagnostic], facts: &Facts) -> Meaning {
         let meanings = Vec::from_iter(
-            errors.iter().map(|error| self.recogniser.meaning(&error.text(), facts)),
+            errors
+                .iter()
+                .map(|error| self.recogniser.meaning(&error.text(), facts)),
         );
         if meanings.is_empty() || meanings.contains(&Meaning::Other) {
             return Meaning::Other;
         }
-        if meanings.contains(&Meaning::Conflict) { Meaning::Conflict } else { Meaning::Throttled }
+        if meanings.contains(&Meaning::Conflict) {
+            Meaning::Conflict
+        } else {
+            Meaning::Throttled
+        }
     }
 
     /// Learns from a conflict, and gives every change the keys that follow.
     pub fn conflict(&self, ticket: &Ticket, error: &str) -> Verdict {
         let mut state = lock(&self.state);
         let verdict = state.learner.conflict(ticket.id, error);
-        debug(format_args!("change {} met a conflict: {verdict:?}", ticket.id));
+        debug(format_args!(
+            "change {} met a conflict: {verdict:?}",
+            ticket.id
+        ));
         self.apply_new_rules(&mut state);
         verdict
     }
@@ -127,14 +142,18 @@ impl Learning {
         state.learner.come_back(ticket.id);
         let pace = &mut state.paces[provider];
         self.turns.change(|schedule| {
-            pace.throttle.throttled(round, schedule.running_on(provider));
+            pace.throttle
+                .throttled(round, schedule.running_on(provider));
             schedule.limit_provider(provider, pace.throttle.slots());
         });
         debug(format_args!(
             "provider {provider} is throttled, and has {:?} slots",
             pace.throttle.slots()
         ));
-        pace.throttled_since.get_or_insert_with(Instant::now).elapsed() < self.resend_for
+        pace.throttled_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < self.resend_for
     }
 
     /// Notes a call that reached its service and was not throttled.
@@ -142,7 +161,8 @@ impl Learning {
         let pace = &mut lock(&self.state).paces[provider];
         pace.throttled_since = None;
         pace.throttle.succeeded();
-        self.turns.change(|schedule| schedule.limit_provider(provider, pace.throttle.slots()));
+        self.turns
+            .change(|schedule| schedule.limit_provider(provider, pace.throttle.slots()));
     }
 
     fn apply_new_rules(&self, state: &mut State) {
@@ -151,7 +171,8 @@ impl Learning {
         }
         state.applied_version = state.learner.version();
         for rule in state.learner.rules() {
-            self.tally.say_once(format!("learned from a conflict that {}", rule.describe()));
+            self.tally
+                .say_once(format!("learned from a conflict that {}", rule.describe()));
         }
         self.turns.change(|schedule| {
             for (id, written) in &state.written {
@@ -163,7 +184,12 @@ impl Learning {
                 }
             }
         });
-        let rules = state.learner.rules().iter().map(|rule| rule.to_written()).collect();
+        let rules = state
+            .learner
+            .rules()
+            .iter()
+            .map(|rule| rule.to_written())
+            .collect();
         self.tally.record(|report| report.learned = rules);
     }
 }

@@ -25,12 +25,16 @@ pub struct Log {
 }
 
 fn level_named(name: &str) -> Option<usize> {
-    LEVELS.iter().position(|level| level.eq_ignore_ascii_case(name))
+    LEVELS
+        .iter()
+        .position(|level| level.eq_ignore_ascii_case(name))
 }
 
 /// The level of a line that has one in brackets, as in `[DEBUG]`.
 fn level_in(line: &str) -> Option<usize> {
-    LEVELS.iter().position(|level| line.contains(&format!("[{level}]")))
+    LEVELS
+        .iter()
+        .position(|level| line.contains(&format!("[{level}]")))
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -45,7 +49,11 @@ impl Log {
             None => OFF,
         };
         let is_json = setting("TF_LOG").is_some_and(|name| name.eq_ignore_ascii_case("json"));
-        Self { provider, least, is_json }
+        Self {
+            provider,
+            least,
+            is_json,
+        }
     }
 
     /// Reads to the end, whether or not anyone listens: a provider blocks on a full pipe. If the
@@ -61,7 +69,10 @@ impl Log {
             self.write(&line);
         }
         if let Some(trace) = trace.finish() {
-            note(format_args!("the provider {} has crashed:\n{trace}", self.provider));
+            note(format_args!(
+                "the provider {} has crashed:\n{trace}",
+                self.provider
+            ));
         }
     }
 
@@ -93,7 +104,10 @@ impl Log {
     fn format(&self, record: &Map<String, Value>, level: usize) -> String {
         let time = field(record, "@timestamp");
         let message = field(record, "@message");
-        let mut text = format!("{time} [{}] provider.{}: {message}:", LEVELS[level], self.provider);
+        let mut text = format!(
+            "{time} [{}] provider.{}: {message}:",
+            LEVELS[level], self.provider
+        );
         for (name, value) in record.iter().filter(|(name, _)| !name.starts_with('@')) {
             text += &format!(" {name}={value}");
         }

@@ -43,6 +43,7 @@ struct WithState {
     state: Option<DynamicValue>,
 }
 
+/// A resource's state, as the plug-in protocol carries it.
 #[derive(Message)]
 struct DynamicValue {
     #[prost(bytes = "bytes", tag = "1")]
@@ -102,11 +103,19 @@ impl Diagnostic {
     const WARNING: i32 = 2;
 
     pub fn error(summary: &str, detail: String) -> Self {
-        Self { severity: Self::ERROR, summary: summary.into(), detail }
+        Self {
+            severity: Self::ERROR,
+            summary: summary.into(),
+            detail,
+        }
     }
 
     pub fn warning(summary: &str, detail: String) -> Self {
-        Self { severity: Self::WARNING, summary: summary.into(), detail }
+        Self {
+            severity: Self::WARNING,
+            summary: summary.into(),
+            detail,
+        }
     }
 
     /// An older provider has all its words in the summary, and a newer one most of them in the detail.
@@ -135,7 +144,12 @@ pub fn action_failed(diagnostic: Diagnostic) -> Vec<u8> {
         #[prost(message, repeated, tag = "1")]
         diagnostics: Vec<Diagnostic>,
     }
-    Event { completed: Some(Completed { diagnostics: vec![diagnostic] }) }.encode_to_vec()
+    Event {
+        completed: Some(Completed {
+            diagnostics: vec![diagnostic],
+        }),
+    }
+    .encode_to_vec()
 }
 
 /// The resource type that a request is about.
@@ -167,8 +181,16 @@ pub struct Change {
 impl Change {
     /// From a request to plan or apply a change. The states are maps by name, so no schema is needed.
     pub fn of_resource(request: Bytes) -> Option<Self> {
-        let Request { type_name, prior, planned } = Request::decode(request).ok()?;
-        Some(Self { type_name, prior: read_state(prior)?, planned: read_state(planned)? })
+        let Request {
+            type_name,
+            prior,
+            planned,
+        } = Request::decode(request).ok()?;
+        Some(Self {
+            type_name,
+            prior: read_state(prior)?,
+            planned: read_state(planned)?,
+        })
     }
 
     pub fn action(&self) -> Action {
@@ -182,14 +204,22 @@ impl Change {
     /// From a request to plan or invoke an action. Its configuration stands for the planned state.
     pub fn of_action(request: Bytes) -> Option<Self> {
         let (type_name, planned) = subject_of(request)?;
-        Some(Self { type_name, prior: Attribute::Null, planned })
+        Some(Self {
+            type_name,
+            prior: Attribute::Null,
+            planned,
+        })
     }
 }
 
 /// `None` if it is damaged. A state that is left out is null.
 fn read_state(value: Option<DynamicValue>) -> Option<Attribute> {
-    let Some(value) = value else { return Some(Attribute::Null) };
-    Some(attribute(rmpv::decode::read_value(&mut &value.msgpack[..]).ok()?))
+    let Some(value) = value else {
+        return Some(Attribute::Null);
+    };
+    Some(attribute(
+        rmpv::decode::read_value(&mut &value.msgpack[..]).ok()?,
+    ))
 }
 
 fn attribute(value: Value) -> Attribute {
@@ -204,7 +234,10 @@ fn attribute(value: Value) -> Attribute {
         Value::Array(list) => Attribute::List(list.into_iter().map(attribute).collect()),
         Value::Map(members) => {
             let member = |(name, value): (Value, Value)| {
-                (name.as_str().unwrap_or_default().to_owned(), attribute(value))
+                (
+                    name.as_str().unwrap_or_default().to_owned(),
+                    attribute(value),
+                )
             };
             Attribute::Object(members.into_iter().map(member).collect())
         }
@@ -229,10 +262,16 @@ mod tests {
         let state = |value: &Value| {
             let mut msgpack = Vec::new();
             rmpv::encode::write_value(&mut msgpack, value).unwrap();
-            Some(DynamicValue { msgpack: msgpack.into() })
+            Some(DynamicValue {
+                msgpack: msgpack.into(),
+            })
         };
-        Request { type_name: "kid".into(), prior: state(&Value::Nil), planned: state(planned) }
-            .encode_to_vec()
+        Request {
+            type_name: "kid".into(),
+            prior: state(&Value::Nil),
+            planned: state(planned),
+        }
+        .encode_to_vec()
     }
 
     fn sample() -> Value {
@@ -258,14 +297,19 @@ mod tests {
             (prior, planned),
             (
                 Attribute::Null,
-                Attribute::Object(expected.map(|(name, value)| (name.to_owned(), value)).into())
+                Attribute::Object(
+                    expected
+                        .map(|(name, value)| (name.to_owned(), value))
+                        .into()
+                )
             )
         );
     }
 
     #[test]
     fn a_damaged_request_is_refused_or_read_and_never_panics() {
-        let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut refused = 0;
         for _ in 0..20_000 {
             let mut bytes = request(&sample());
             let at = rng.usize(..bytes.len());

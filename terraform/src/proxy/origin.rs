@@ -23,21 +23,31 @@ impl Origin {
     pub fn of_process(pid: i32) -> Option<Self> {
         let directory = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
         let mut environment = Vec::new();
-        for entry in std::fs::read(format!("/proc/{pid}/environ")).ok()?.split(|byte| *byte == 0) {
-            let Some(equals) = entry.iter().position(|byte| *byte == b'=') else { continue };
+        for entry in std::fs::read(format!("/proc/{pid}/environ"))
+            .ok()?
+            .split(|byte| *byte == 0)
+        {
+            let Some(equals) = entry.iter().position(|byte| *byte == b'=') else {
+                continue;
+            };
             let name = OsStr::from_bytes(&entry[..equals]);
             let value = OsStr::from_bytes(&entry[equals + 1..]);
             if name != REATTACH {
                 environment.push((name.to_owned(), value.to_owned()));
             }
         }
-        Some(Self { directory, environment: Some(environment) })
+        Some(Self {
+            directory,
+            environment: Some(environment),
+        })
     }
 
     /// Whether the stack there may be served by this provider: its lock file names no other version.
     pub fn accepts(&self, provider: &Provider) -> bool {
         let locked = locked_providers(&self.directory);
-        let mut same = locked.iter().filter(|each| each.source() == provider.source);
+        let mut same = locked
+            .iter()
+            .filter(|each| each.source() == provider.source);
         same.all(|each| provider.version.as_deref() == Some(each.version()))
     }
 }

@@ -35,11 +35,22 @@ impl OpenPlace {
                 (Locks::in_default_directory()?, format!("in {path:?}"))
             }
         };
-        locks.request([CHECK_KEY]).shared().timeout(CHECK_TIME).lock()?.release();
-        Ok(Self { locks: Some(locks), description })
+        locks
+            .request([CHECK_KEY])
+            .shared()
+            .timeout(CHECK_TIME)
+            .lock()?
+            .release();
+        Ok(Self {
+            locks: Some(locks),
+            description,
+        })
     }
 
     pub fn within_this_command(why: &dyn std::fmt::Display) -> Self {
-        Self { locks: None, description: format!("only within this command: {why}") }
+        Self {
+            locks: None,
+            description: format!("only within this command: {why}"),
+        }
     }
 }

@@ -107,7 +107,9 @@ impl History {
     }
 
     fn has_configuration(&self, message: &Option<Bytes>) -> bool {
-        self.configuration.as_ref().is_some_and(|own| own.message() == *message)
+        self.configuration
+            .as_ref()
+            .is_some_and(|own| own.message() == *message)
     }
 }
 
@@ -121,8 +123,9 @@ impl Pool {
         });
         lock(&self.connections).push(Arc::downgrade(&connection));
         self.stop_idle(|other| {
-            let is_starting =
-                other.last_call.is_none_or(|last_call| last_call.elapsed() < STARTING);
+            let is_starting = other
+                .last_call
+                .is_none_or(|last_call| last_call.elapsed() < STARTING);
             other.configuration.is_none() && (other.has_worked || !is_starting)
         });
         connection
@@ -130,13 +133,21 @@ impl Pool {
 
     /// What the learner needs to know of a resource.
     pub fn facts_of(&self, type_name: &str, states: &[&Attribute]) -> Facts {
-        let shape = self.schema.get().and_then(|schema| schema.shape_of(type_name));
+        let shape = self
+            .schema
+            .get()
+            .and_then(|schema| schema.shape_of(type_name));
         // With no schema to ask, any value may be a secret.
-        Facts::new(type_name, states, |path| shape.is_none_or(|shape| shape.is_sensitive(path)))
+        Facts::new(type_name, states, |path| {
+            shape.is_none_or(|shape| shape.is_sensitive(path))
+        })
     }
 
     fn live_connections(&self) -> Vec<Arc<Connection>> {
-        lock(&self.connections).iter().filter_map(Weak::upgrade).collect()
+        lock(&self.connections)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 
     /// The process of a configured connection that has no call now. The calls that set a process up
@@ -271,7 +282,10 @@ impl Connection {
     async fn process_of_twin(&self) -> Option<Arc<Process>> {
         let message = lock(&self.history).configuration.as_ref()?.message();
         let connections = self.pool.live_connections();
-        let newer = connections.iter().rev().take_while(|other| !std::ptr::eq(&***other, self));
+        let newer = connections
+            .iter()
+            .rev()
+            .take_while(|other| !std::ptr::eq(&***other, self));
         for other in newer {
             let is_twin = || lock(&other.history).has_configuration(&message);
             // Its configuration may still be under way, and may fail.
@@ -298,7 +312,13 @@ impl Connection {
     }
 
     async fn start_unconfigured(&self) -> Result<Process, Failure> {
-        let Pool { context, client, provider, spare, .. } = &*self.pool;
+        let Pool {
+            context,
+            client,
+            provider,
+            spare,
+            ..
+        } = &*self.pool;
         let spare = lock(spare).take();
         let process = match spare {
             Some(process) => process,
@@ -314,5 +334,7 @@ impl Connection {
 
 /// Whether a reply to the call that configures a provider has no error.
 fn is_accepted(reply: &WholeReply) -> bool {
-    reply.errors(DiagnosticsField::CONFIGURE).is_some_and(|errors| errors.is_empty())
+    reply
+        .errors(DiagnosticsField::CONFIGURE)
+        .is_some_and(|errors| errors.is_empty())
 }

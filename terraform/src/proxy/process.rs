@@ -38,6 +38,7 @@ const EXIT_TIME: Duration = Duration::from_secs(2);
 /// Large enough that a schema of many megabytes needs few round trips.
 pub const WINDOW: u32 = 4 << 20;
 
+/// The HTTP/2 connection to a provider's process.
 type Sender = SendRequest<Full<Bytes>>;
 
 /// Starts providers, and sees to it that they all end.
@@ -108,21 +109,37 @@ impl Launcher {
         tokio::spawn(relay_stdio(sender.clone(), log));
 
         let (is_wanted, is_dropped) = oneshot::channel();
-        let keeper = keep(child, sender.clone(), is_dropped, self.is_closing.subscribe());
+        let keeper = keep(
+            child,
+            sender.clone(),
+            is_dropped,
+            self.is_closing.subscribe(),
+        );
         lock(&self.keepers).spawn(keeper);
-        Ok(Process { protocol, sender, stderr: Some(stderr).into(), _is_wanted: is_wanted })
+        Ok(Process {
+            protocol,
+            sender,
+            stderr: Some(stderr).into(),
+            _is_wanted: is_wanted,
+        })
     }
 
     fn command(&self, provider: &Provider, origin: &Origin) -> Command {
         let mut command = Command::new(&self.keylatch);
-        command.arg("tied").arg(&provider.program).current_dir(&origin.directory);
+        command
+            .arg("tied")
+            .arg(&provider.program)
+            .current_dir(&origin.directory);
         if let Some(environment) = &origin.environment {
             command.env_clear().envs(environment.iter().cloned());
         }
         command.env("TF_PLUGIN_MAGIC_COOKIE", MAGIC_COOKIE);
         command.env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command.kill_on_drop(true);
         command
     }
@@ -170,7 +187,9 @@ async fn connect(socket: &Path) -> Result<Sender, StartFailure> {
     // An older provider ignores our folder, and one that is killed leaves its socket behind.
     let _ = std::fs::remove_file(socket);
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
+    builder
+        .initial_stream_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW);
     let (sender, connection) = builder.handshake(stream).await?;
     tokio::spawn(connection);
     Ok(sender)
@@ -201,7 +220,9 @@ async fn keep(
 /// Once it serves, a provider's own prints go to this stream, and block it if nobody reads them.
 async fn relay_stdio(mut sender: Sender, log: Log) {
     let request = Call::empty("/plugin.GRPCStdio/StreamStdio").into_request();
-    let Ok(response) = sender.send_request(request).await else { return };
+    let Ok(response) = sender.send_request(request).await else {
+        return;
+    };
     let mut body = response.into_body();
     while let Some(Ok(frame)) = body.frame().await {
         let message = frame.data_ref().and_then(grpc::unframe);

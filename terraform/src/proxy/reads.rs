@@ -13,7 +13,11 @@ use crate::schedule::Keys;
 
 /// Waits for a slot.
 pub async fn take_slot(connection: &Connection) -> Result<Ticket, Failure> {
-    let ticket = connection.pool.context.turns.join(connection.pool.number, Keys::new());
+    let ticket = connection
+        .pool
+        .context
+        .turns
+        .join(connection.pool.number, Keys::new());
     connection.unless_stopped(ticket.admitted()).await?;
     Ok(ticket)
 }
@@ -28,7 +32,9 @@ pub async fn read(
     let ticket = take_slot(connection).await?;
     let pool = &connection.pool;
     let send = async || connection.process_for(&call).await?.ask(call.clone()).await;
-    let Some(learning) = &pool.context.learning else { return send().await };
+    let Some(learning) = &pool.context.learning else {
+        return send().await;
+    };
 
     let mut round = learning.round(pool.number);
     let mut reply = send().await?;
@@ -82,7 +88,15 @@ pub async fn plan(connection: &Connection, call: Call) -> Result<WholeReply, Fai
     }
     let proposed = call.message().and_then(Change::of_resource);
     if let (Some(proposed), Some(planned)) = (proposed, reply.message().and_then(state_in)) {
-        check(connection, &Change { planned, ..proposed }, &mut reply, DiagnosticsField::PLAN);
+        check(
+            connection,
+            &Change {
+                planned,
+                ..proposed
+            },
+            &mut reply,
+            DiagnosticsField::PLAN,
+        );
     }
     Ok(reply)
 }
@@ -92,14 +106,27 @@ pub async fn plan_action(connection: &Connection, call: Call) -> Result<WholeRep
     let mut reply = read(connection, call.clone(), DiagnosticsField::PLAN_ACTION).await?;
     if let Some(change) = call.message().and_then(Change::of_action) {
         connection.pool.context.tally.saw_type(&change.type_name);
-        check(connection, &change, &mut reply, DiagnosticsField::PLAN_ACTION);
+        check(
+            connection,
+            &change,
+            &mut reply,
+            DiagnosticsField::PLAN_ACTION,
+        );
     }
     Ok(reply)
 }
 
 fn is_under_users_rule(connection: &Connection, call: &Call) -> bool {
-    let Some(type_name) = call.message().and_then(type_in) else { return false };
-    connection.pool.context.rules.for_type(&type_name).iter().any(|rule| rule.from_user)
+    let Some(type_name) = call.message().and_then(type_in) else {
+        return false;
+    };
+    connection
+        .pool
+        .context
+        .rules
+        .for_type(&type_name)
+        .iter()
+        .any(|rule| rule.from_user)
 }
 
 fn check(
@@ -111,8 +138,9 @@ fn check(
     let pool = &connection.pool;
     if let Err(misfit) = pool.context.check_planned(change, pool.schema.get()) {
         let detail = format!("Change the rule: {misfit}.");
-        reply.append(
-            &field.with(&Diagnostic::error("A keylatch rule does not fit this resource", detail)),
-        );
+        reply.append(&field.with(&Diagnostic::error(
+            "A keylatch rule does not fit this resource",
+            detail,
+        )));
     }
 }

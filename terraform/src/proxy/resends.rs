@@ -66,12 +66,17 @@ impl<'a> Resends<'a> {
         };
         let tally = &self.connection.pool.context.tally;
         let subject = format!("{} waits, because {cause}", self.facts.type_name);
-        tally.say_once_about(&subject, Resend::shorten(&self.facts.without_secrets(error)));
+        tally.say_once_about(
+            &subject,
+            Resend::shorten(&self.facts.without_secrets(error)),
+        );
 
         ticket.withdraw();
         let pause = self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next_pause = LONGEST_PAUSE.min(2 * self.next_pause);
-        self.connection.unless_stopped(tokio::time::sleep(pause)).await?;
+        self.connection
+            .unless_stopped(tokio::time::sleep(pause))
+            .await?;
         self.spent += self.sent.elapsed();
         self.record(error);
         ticket.ask_again();
@@ -80,15 +85,18 @@ impl<'a> Resends<'a> {
 
     /// If the last reply has failed in another way than the first, the user must see both.
     pub fn add_first_error(&self, reply: &mut WholeReply, field: DiagnosticsField) {
-        let Some(first_error) = &self.first_error else { return };
+        let Some(first_error) = &self.first_error else {
+            return;
+        };
         let errors = reply.errors(field).unwrap_or_default();
         let is_same =
             |error: &Diagnostic| self.facts.without_secrets(&error.text()) == *first_error;
         if !errors.is_empty() && !errors.iter().any(is_same) {
             let detail = format!("Its first error was: {first_error}");
-            reply.append(
-                &field.with(&Diagnostic::error("keylatch had sent this call again", detail)),
-            );
+            reply.append(&field.with(&Diagnostic::error(
+                "keylatch had sent this call again",
+                detail,
+            )));
         }
     }
 
@@ -98,7 +106,14 @@ impl<'a> Resends<'a> {
         }
         let first_error = self.facts.without_secrets(error);
         self.first_error = Some(first_error.clone());
-        let resend = Resend { type_name: self.facts.type_name.clone(), first_error };
-        self.connection.pool.context.tally.record(|report| report.resent.push(resend));
+        let resend = Resend {
+            type_name: self.facts.type_name.clone(),
+            first_error,
+        };
+        self.connection
+            .pool
+            .context
+            .tally
+            .record(|report| report.resent.push(resend));
     }
 }

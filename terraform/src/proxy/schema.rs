@@ -13,6 +13,7 @@ pub struct Schema {
     resources: HashMap<String, Resource>,
 }
 
+/// The schema of one resource type. It is decoded on first use.
 struct Resource {
     bytes: Bytes,
     shape: OnceLock<Option<Shape>>,
@@ -36,12 +37,14 @@ pub struct Member {
     is_sensitive: bool,
 }
 
+/// A provider's reply to the request for its schema.
 #[derive(Message)]
 struct Response {
     #[prost(message, repeated, tag = "2")]
     resources: Vec<ResourceEntry>,
 }
 
+/// One resource type in that reply.
 #[derive(Message)]
 struct ResourceEntry {
     #[prost(string, tag = "1")]
@@ -50,12 +53,14 @@ struct ResourceEntry {
     schema: Bytes,
 }
 
+/// The protocol's `Schema` message.
 #[derive(Message)]
 struct ResourceSchema {
     #[prost(message, optional, tag = "2")]
     block: Option<Block>,
 }
 
+/// The attributes and the nested blocks of a resource or of a block.
 #[derive(Message)]
 struct Block {
     #[prost(bytes = "bytes", repeated, tag = "2")]
@@ -64,6 +69,7 @@ struct Block {
     blocks: Vec<NestedBlock>,
 }
 
+/// A block inside another.
 #[derive(Message)]
 struct NestedBlock {
     #[prost(string, tag = "1")]
@@ -74,6 +80,7 @@ struct NestedBlock {
     nesting: i32,
 }
 
+/// The name and the type of one attribute.
 #[derive(Message)]
 struct AttributeSchema {
     #[prost(string, tag = "1")]
@@ -92,6 +99,7 @@ struct WithNestedType {
     nested_type: Option<NestedType>,
 }
 
+/// The attributes inside an attribute that is an object.
 #[derive(Message)]
 struct NestedType {
     #[prost(bytes = "bytes", repeated, tag = "1")]
@@ -104,8 +112,13 @@ impl Schema {
     pub fn decode(response: Bytes) -> Option<Self> {
         let mut resources = HashMap::new();
         for entry in Response::decode(response).ok()?.resources {
-            resources
-                .insert(entry.type_name, Resource { bytes: entry.schema, shape: OnceLock::new() });
+            resources.insert(
+                entry.type_name,
+                Resource {
+                    bytes: entry.schema,
+                    shape: OnceLock::new(),
+                },
+            );
         }
         Some(Self { resources })
     }
@@ -113,8 +126,11 @@ impl Schema {
     /// `None` for a type that the provider does not have.
     pub fn shape_of(&self, type_name: &str) -> Option<&Shape> {
         let resource = self.resources.get(type_name)?;
-        let decode =
-            || Some(shape_of_block(ResourceSchema::decode(resource.bytes.clone()).ok()?.block?));
+        let decode = || {
+            Some(shape_of_block(
+                ResourceSchema::decode(resource.bytes.clone()).ok()?.block?,
+            ))
+        };
         resource.shape.get_or_init(decode).as_ref()
     }
 }
@@ -125,12 +141,14 @@ impl Shape {
         for path in rule.paths() {
             let mut shape = self;
             for name in path.split('.') {
-                shape = shape.step_into(name).map_err(|present| Misfit::NoSuchAttribute {
-                    rule: rule.type_name.clone(),
-                    path: path.clone(),
-                    name: name.into(),
-                    present,
-                })?;
+                shape = shape
+                    .step_into(name)
+                    .map_err(|present| Misfit::NoSuchAttribute {
+                        rule: rule.type_name.clone(),
+                        path: path.clone(),
+                        name: name.into(),
+                        present,
+                    })?;
             }
         }
         Ok(())
@@ -173,7 +191,10 @@ fn shape_of_block(block: Block) -> Shape {
         let shape = nested.block.map_or(Shape::Open, shape_of_block);
         members.insert(
             nested.name,
-            Member { shape: nest(shape, nested.nesting), is_sensitive: false },
+            Member {
+                shape: nest(shape, nested.nesting),
+                is_sensitive: false,
+            },
         );
     }
     Shape::Object(members)
@@ -182,19 +203,30 @@ fn shape_of_block(block: Block) -> Shape {
 fn members_of(attributes: Vec<Bytes>) -> BTreeMap<String, Member> {
     let mut members = BTreeMap::new();
     for bytes in attributes {
-        let Ok(attribute) = AttributeSchema::decode(bytes.clone()) else { continue };
+        let Ok(attribute) = AttributeSchema::decode(bytes.clone()) else {
+            continue;
+        };
         let shape = match serde_json::from_slice(&attribute.type_in_json) {
             Ok(written) => shape_of_type(&written),
             Err(_) => shape_of_nested_type(bytes).unwrap_or(Shape::Open),
         };
-        members.insert(attribute.name, Member { shape, is_sensitive: attribute.sensitive });
+        members.insert(
+            attribute.name,
+            Member {
+                shape,
+                is_sensitive: attribute.sensitive,
+            },
+        );
     }
     members
 }
 
 fn shape_of_nested_type(attribute: Bytes) -> Option<Shape> {
     let nested = WithNestedType::decode(attribute).ok()?.nested_type?;
-    Some(nest(Shape::Object(members_of(nested.attributes)), nested.nesting))
+    Some(nest(
+        Shape::Object(members_of(nested.attributes)),
+        nested.nesting,
+    ))
 }
 
 /// The shape of a block or a nested type, given how it repeats.
@@ -218,7 +250,10 @@ fn shape_of_type(written: &Value) -> Shape {
             for (name, written) in types {
                 members.insert(
                     name.clone(),
-                    Member { shape: shape_of_type(written), is_sensitive: false },
+                    Member {
+                        shape: shape_of_type(written),
+                        is_sensitive: false,
+                    },
                 );
             }
             Shape::Object(members)

@@ -88,8 +88,9 @@ impl Server {
                 tokio::spawn(self.clone().serve_terraform(stream, pool.connect()));
                 continue;
             }
-            let nested_pool =
-                nested_pools.entry(peer).or_insert_with(|| self.nested_pool(peer, &pool));
+            let nested_pool = nested_pools
+                .entry(peer)
+                .or_insert_with(|| self.nested_pool(peer, &pool));
             tokio::spawn(serve(stream, nested_pool.as_ref().map(Pool::connect)));
         }
     }
@@ -104,7 +105,10 @@ impl Server {
     fn nested_pool(&self, peer: Peer, like: &Pool) -> Option<Arc<Pool>> {
         let pid = peer?;
         let origin = Origin::of_process(pid).filter(|origin| origin.accepts(&like.provider))?;
-        let client = lock(&self.nested).entry(pid).or_insert_with(|| new_client(origin)).clone();
+        let client = lock(&self.nested)
+            .entry(pid)
+            .or_insert_with(|| new_client(origin))
+            .clone();
         Some(self.new_pool(client, like.number, &like.provider))
     }
 
@@ -122,7 +126,10 @@ impl Server {
 }
 
 fn new_client(origin: Origin) -> Arc<Client> {
-    Arc::new(Client { origin, is_stopped: watch::Sender::new(false) })
+    Arc::new(Client {
+        origin,
+        is_stopped: watch::Sender::new(false),
+    })
 }
 
 /// Answers calls until the stream closes. With no connection, it refuses them all.
@@ -138,6 +145,10 @@ async fn serve(stream: UnixStream, connection: Option<Arc<Connection>>) {
     });
     let mut builder = Builder::new(TokioExecutor::new());
     builder.max_concurrent_streams(None);
-    builder.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
-    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+    builder
+        .initial_stream_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW);
+    let _ = builder
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
 }

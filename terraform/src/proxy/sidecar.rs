@@ -54,13 +54,22 @@ pub fn serve(keylatch: &Path, stores: &dyn OpenStore) -> io::Result<i32> {
 }
 
 fn run(setup: &Setup, keylatch: &Path, stores: &dyn OpenStore) -> Result<Report, NotReady> {
-    let place = match setup.place.as_ref().map(|place| OpenPlace::open(place, stores)) {
+    let place = match setup
+        .place
+        .as_ref()
+        .map(|place| OpenPlace::open(place, stores))
+    {
         Some(Err(error)) if !setup.is_asked_for => Some(OpenPlace::within_this_command(&error)),
         opened => opened.transpose()?,
     };
-    let description = place.as_ref().map(|place| place.description.clone()).unwrap_or_default();
+    let description = place
+        .as_ref()
+        .map(|place| place.description.clone())
+        .unwrap_or_default();
     // One thread: a provider is killed when the thread that started it ends.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         // Signals to the whole group are for Terraform, which needs its providers to finish cleanly.
         for kind in [
@@ -72,12 +81,23 @@ fn run(setup: &Setup, keylatch: &Path, stores: &dyn OpenStore) -> Result<Report,
             drop(signal(kind)?);
         }
         let folder = Scratch::create(&temp_dir(), FOLDER_PREFIX)?;
-        let context = Arc::new(Context::new(setup, place, Launcher::new(keylatch, folder.path())));
-        let origin = Origin { directory: setup.directory.clone(), environment: None };
+        let context = Arc::new(Context::new(
+            setup,
+            place,
+            Launcher::new(keylatch, folder.path()),
+        ));
+        let origin = Origin {
+            directory: setup.directory.clone(),
+            environment: None,
+        };
         let server = Server::new(context.clone(), origin);
 
         let entries = listen(&server, &context, setup, folder.path()).await?;
-        answer(&Answer::Ready { entries, place: description, folder: folder.path().into() })?;
+        answer(&Answer::Ready {
+            entries,
+            place: description,
+            folder: folder.path().into(),
+        })?;
         until_terraform_ends(&server).await;
         server.terraform.is_stopped.send_replace(true);
         context.launcher.close().await;
@@ -100,13 +120,19 @@ async fn listen(
         let context = context.clone();
         let terraform = server.terraform.clone();
         starts.spawn(async move {
-            (number, context.launcher.start(&provider, &terraform.origin).await)
+            (
+                number,
+                context.launcher.start(&provider, &terraform.origin).await,
+            )
         });
     }
     let mut entries = Entries::new();
     for (number, first) in starts.join_all().await {
         let provider = &setup.providers[number];
-        entries.insert(provider.source.clone(), server.listen(number, provider, first?, folder)?);
+        entries.insert(
+            provider.source.clone(),
+            server.listen(number, provider, first?, folder)?,
+        );
     }
     Ok(entries)
 }
@@ -115,7 +141,11 @@ async fn listen(
 /// manager's shim, and Terraform itself may still be at work, so its connections must close too.
 async fn until_terraform_ends(server: &Server) {
     let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
-    let _ = server.open_connections.subscribe().wait_for(|count| *count == 0).await;
+    let _ = server
+        .open_connections
+        .subscribe()
+        .wait_for(|count| *count == 0)
+        .await;
 }
 
 /// Prints the summary, saves the report, and returns the exit code.
@@ -134,13 +164,17 @@ fn answer(answer: &Answer) -> io::Result<()> {
 
 fn temp_dir() -> PathBuf {
     let usual = std::path::absolute(std::env::temp_dir()).ok();
-    usual.filter(|folder| folder.as_os_str().len() <= LONGEST_TEMP_DIR).unwrap_or("/tmp".into())
+    usual
+        .filter(|folder| folder.as_os_str().len() <= LONGEST_TEMP_DIR)
+        .unwrap_or("/tmp".into())
 }
 
 /// Go programs do this for themselves, so plain Terraform works where the soft limit is low.
 fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(WANTED_OPEN_FILES, |most| most.min(WANTED_OPEN_FILES));
+    let wanted = limit
+        .maximum
+        .map_or(WANTED_OPEN_FILES, |most| most.min(WANTED_OPEN_FILES));
     if limit.current.is_some_and(|current| current < wanted) {
         limit.current = Some(wanted);
         let _ = setrlimit(Resource::Nofile, limit);

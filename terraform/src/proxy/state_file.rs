@@ -29,6 +29,7 @@ const HEAD_BYTES: u64 = 512;
 #[derive(Clone)]
 pub struct StateFile(Arc<Mutex<Watch>>);
 
+/// A local state file, and the finished changes that it may not have yet.
 struct Watch {
     path: PathBuf,
     serial: u64,
@@ -111,7 +112,11 @@ impl Watch {
 /// `None` while the file is missing or empty. Terraform empties it for each write.
 fn read_serial(path: &Path) -> Option<u64> {
     let mut head = Vec::new();
-    File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    File::open(path)
+        .ok()?
+        .take(HEAD_BYTES)
+        .read_to_end(&mut head)
+        .ok()?;
     let head = String::from_utf8_lossy(&head);
     let (_, rest) = head.split_once("\"serial\":")?;
     let (number, _) = rest.split_once(',')?;

@@ -14,6 +14,7 @@ use crate::say::note;
 #[derive(Clone)]
 pub struct Tally(Arc<Mutex<Counts>>);
 
+/// What has happened in this apply so far.
 struct Counts {
     report: Report,
     /// The resource types that Terraform has asked a provider about.
@@ -71,8 +72,15 @@ impl Tally {
     pub fn finish(&self, rules: &Rules) -> Report {
         let counts = lock(&self.0);
         let types = counts.types_seen.iter().map(String::as_str).collect();
-        let unmatched_rules = rules.unmatched(&types).into_iter().map(String::from).collect();
-        Report { unmatched_rules, ..counts.report.clone() }
+        let unmatched_rules = rules
+            .unmatched(&types)
+            .into_iter()
+            .map(String::from)
+            .collect();
+        Report {
+            unmatched_rules,
+            ..counts.report.clone()
+        }
     }
 }
 

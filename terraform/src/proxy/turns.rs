@@ -12,6 +12,7 @@ use crate::schedule::{CallId, Keys, Schedule};
 #[derive(Clone)]
 pub struct Turns(Arc<Mutex<State>>);
 
+/// The schedule, and the way to wake each call in it.
 struct State {
     schedule: Schedule,
     wakers: HashMap<CallId, Arc<Notify>>,
@@ -26,7 +27,10 @@ pub struct Ticket {
 
 impl Turns {
     pub fn new(schedule: Schedule) -> Self {
-        Self(Arc::new(Mutex::new(State { schedule, wakers: HashMap::new() })))
+        Self(Arc::new(Mutex::new(State {
+            schedule,
+            wakers: HashMap::new(),
+        })))
     }
 
     pub fn join(&self, provider: usize, keys: Keys) -> Ticket {
@@ -34,7 +38,11 @@ impl Turns {
         let id = state.schedule.add(provider, keys);
         let waker = Arc::new(Notify::new());
         state.wakers.insert(id, waker.clone());
-        Ticket { turns: self.clone(), id, waker }
+        Ticket {
+            turns: self.clone(),
+            id,
+            waker,
+        }
     }
 
     /// Changes the schedule, and wakes the calls that are admitted as a result.

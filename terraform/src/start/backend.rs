@@ -12,12 +12,22 @@ use crate::stack::Stack;
 
 /// A plan that fails at once in one of two ways, and so shows where the workspace executes. Terraform
 /// refuses the parallelism before it starts a remote run, and the variable before it starts a local one.
-const PROBE: [&str; 6] =
-    ["plan", "-no-color", "-input=false", "-lock=false", "-parallelism=2", "-var=keylatch_probe=1"];
+const PROBE: [&str; 6] = [
+    "plan",
+    "-no-color",
+    "-input=false",
+    "-lock=false",
+    "-parallelism=2",
+    "-var=keylatch_probe=1",
+];
 
 /// The backend as `init` recorded it.
 fn recorded_backend(invocation: &Invocation) -> Value {
-    invocation.recorded("terraform.tfstate").get("backend").cloned().unwrap_or_default()
+    invocation
+        .recorded("terraform.tfstate")
+        .get("backend")
+        .cloned()
+        .unwrap_or_default()
 }
 
 /// Fails unless the command surely runs on this machine.
@@ -28,10 +38,16 @@ pub(super) fn check_runs_here(
 ) -> Result<(), Obstacle> {
     if invocation.subcommand == "test" {
         let is_remote = invocation.value("cloud-run").is_some();
-        return if is_remote { Err(Obstacle::RunsElsewhere) } else { Ok(()) };
+        return if is_remote {
+            Err(Obstacle::RunsElsewhere)
+        } else {
+            Ok(())
+        };
     }
-    let can_run_elsewhere =
-        matches!(recorded_backend(invocation)["type"].as_str(), Some("remote" | "cloud"));
+    let can_run_elsewhere = matches!(
+        recorded_backend(invocation)["type"].as_str(),
+        Some("remote" | "cloud")
+    );
     let is_forced_local =
         std::env::var_os("TF_FORCE_LOCAL_BACKEND").is_some_and(|on| !on.is_empty());
     // Only a local plan is saved with its stack in it.
@@ -39,7 +55,10 @@ pub(super) fn check_runs_here(
         return Ok(());
     }
     let said = program.ask(invocation, &PROBE);
-    debug(format_args!("asked where the workspace executes: {}", said.stderr));
+    debug(format_args!(
+        "asked where the workspace executes: {}",
+        said.stderr
+    ));
     if said.stderr.contains("Custom parallelism values") {
         return Err(Obstacle::RunsElsewhere);
     }
@@ -58,7 +77,11 @@ pub(super) fn local_state_file(invocation: &Invocation) -> Option<PathBuf> {
     if !is_local || invocation.subcommand == "test" {
         return None;
     }
-    let setting = |name: &str| backend["config"][name].as_str().filter(|path| !path.is_empty());
+    let setting = |name: &str| {
+        backend["config"][name]
+            .as_str()
+            .filter(|path| !path.is_empty())
+    };
     let from_flag = invocation.value("state-out").or(invocation.value("state"));
     let path = match (from_flag, workspace(invocation)) {
         (Some(path), _) => PathBuf::from(path),

@@ -15,7 +15,10 @@ type Declaration = (String, Value);
 
 /// Whether every constraint that the stack or its modules put on these providers surely holds.
 pub(super) fn surely_hold(stack: &Stack, providers: &[Provider]) -> bool {
-    stack.modules.iter().all(|files| hold_in_module(files, providers))
+    stack
+        .modules
+        .iter()
+        .all(|files| hold_in_module(files, providers))
 }
 
 fn hold_in_module(files: &[SourceFile], providers: &[Provider]) -> bool {
@@ -30,12 +33,16 @@ fn hold_in_module(files: &[SourceFile], providers: &[Provider]) -> bool {
         declared.extend(found);
     }
     for (local_name, entry) in &declared {
-        let Some(constraint) = entry.get("version") else { continue };
+        let Some(constraint) = entry.get("version") else {
+            continue;
+        };
         let mut namesakes = declared.iter().filter(|(name, _)| name == local_name);
         let source = namesakes.find_map(|(_, entry)| entry["source"].as_str());
         let type_name = type_of(source.unwrap_or(local_name));
         for provider in providers {
-            let Some(version) = &provider.version else { continue };
+            let Some(version) = &provider.version else {
+                continue;
+            };
             let is_allowed = constraint.as_str().and_then(|text| allows(text, version));
             if type_of(&provider.source).eq_ignore_ascii_case(type_name) && is_allowed != Some(true)
             {
@@ -50,12 +57,18 @@ fn declared_in_json(file: &Value) -> Vec<Declaration> {
     let required =
         blocks(file, "terraform").flat_map(|settings| blocks(settings, "required_providers"));
     let mut declared = Vec::new();
-    for (name, entries) in
-        required.chain(blocks(file, "provider")).filter_map(Value::as_object).flatten()
+    for (name, entries) in required
+        .chain(blocks(file, "provider"))
+        .filter_map(Value::as_object)
+        .flatten()
     {
         for entry in each(entries) {
             // The old form of a requirement is the constraint alone.
-            let entry = if entry.is_object() { entry.clone() } else { json!({ "version": entry }) };
+            let entry = if entry.is_object() {
+                entry.clone()
+            } else {
+                json!({ "version": entry })
+            };
             declared.push((name.clone(), entry));
         }
     }
@@ -64,23 +77,32 @@ fn declared_in_json(file: &Value) -> Vec<Declaration> {
 
 fn declared_in_hcl(file: &Body) -> Vec<Declaration> {
     let mut declared = Vec::new();
-    let required =
-        file.get_blocks("terraform").flat_map(|block| block.body.get_blocks("required_providers"));
+    let required = file
+        .get_blocks("terraform")
+        .flat_map(|block| block.body.get_blocks("required_providers"));
     for requirement in required.flat_map(|block| block.body.attributes()) {
-        declared.push((requirement.key.as_str().into(), requirement_of(&requirement.value)));
+        declared.push((
+            requirement.key.as_str().into(),
+            requirement_of(&requirement.value),
+        ));
     }
     for block in file.get_blocks("provider") {
         if let (Some(name), Some(version)) =
             (block.labels.first(), block.body.get_attribute("version"))
         {
-            declared.push((name.as_str().into(), json!({ "version": version.value.as_str() })));
+            declared.push((
+                name.as_str().into(),
+                json!({ "version": version.value.as_str() }),
+            ));
         }
     }
     declared
 }
 
 fn requirement_of(value: &Expression) -> Value {
-    let Some(object) = value.as_object() else { return json!({ "version": value.as_str() }) };
+    let Some(object) = value.as_object() else {
+        return json!({ "version": value.as_str() });
+    };
     let mut fields = Map::new();
     for (key, value) in object {
         let name = match key {
@@ -94,11 +116,16 @@ fn requirement_of(value: &Expression) -> Value {
 
 /// The elements of a list, or the value itself.
 fn each(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
 }
 
 fn blocks<'a>(body: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value> {
-    each(body).filter_map(move |body| body.get(name)).flat_map(each)
+    each(body)
+        .filter_map(move |body| body.get(name))
+        .flat_map(each)
 }
 
 /// `None` for anything but plain numbers, such as a pre-release.
@@ -137,17 +164,33 @@ mod tests {
 
     #[test]
     fn constraints_are_read_as_terraform_reads_them_or_not_at_all() {
-        for holds in
-            ["3.2.4", "= 3.2.4", ">= 3", "~> 3.0", "~> 3.2.1", "~> 3", ">= 3.0, < 4.0, != 3.2.3"]
-        {
+        for holds in [
+            "3.2.4",
+            "= 3.2.4",
+            ">= 3",
+            "~> 3.0",
+            "~> 3.2.1",
+            "~> 3",
+            ">= 3.0, < 4.0, != 3.2.3",
+        ] {
             assert_eq!(allows(holds, "3.2.4"), Some(true), "{holds}");
         }
-        for fails in ["3.2", "> 3.2.4", "~> 3.1.0", "~> 2.0", "~> 3.3", ">= 3.0, != 3.2.4"] {
+        for fails in [
+            "3.2",
+            "> 3.2.4",
+            "~> 3.1.0",
+            "~> 2.0",
+            "~> 3.3",
+            ">= 3.0, != 3.2.4",
+        ] {
             assert_eq!(allows(fails, "3.2.4"), Some(false), "{fails}");
         }
-        for (constraint, version) in
-            [(">= 3.0", "3.2.4-beta1"), ("3.2.4-beta1", "3.2.4"), ("^3", "3.2.4"), ("", "1.0.0")]
-        {
+        for (constraint, version) in [
+            (">= 3.0", "3.2.4-beta1"),
+            ("3.2.4-beta1", "3.2.4"),
+            ("^3", "3.2.4"),
+            ("", "1.0.0"),
+        ] {
             assert_eq!(allows(constraint, version), None, "{constraint}");
         }
     }

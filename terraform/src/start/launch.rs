@@ -39,17 +39,27 @@ pub fn prepare(
     keylatch: &Path,
 ) -> Result<Launch, StartError> {
     if invocation.work() == Work::Other {
-        return Ok(Launch { terraform: program.command(invocation.args()), sidecar: None });
+        return Ok(Launch {
+            terraform: program.command(invocation.args()),
+            sidecar: None,
+        });
     }
     let stack = Stack::of(invocation);
     let mut launch = if is_locking_on()? {
         Situation::read(program, invocation, &stack)?.launch(keylatch)?
     } else {
-        unlocked(program, invocation, Report::default(), &Obstacle::SwitchedOff)?
+        unlocked(
+            program,
+            invocation,
+            Report::default(),
+            &Obstacle::SwitchedOff,
+        )?
     };
     // A saved plan has its variables in it, and takes no more.
     if invocation.saved_plan().is_none() && stack.mentions(WRAPPER_GUARD) {
-        launch.terraform.env(format!("TF_VAR_{WRAPPER_GUARD}"), "true");
+        launch
+            .terraform
+            .env(format!("TF_VAR_{WRAPPER_GUARD}"), "true");
     }
     Ok(launch)
 }
@@ -71,12 +81,19 @@ fn unlocked(
     obstacle: &Obstacle,
 ) -> Result<Launch, StartError> {
     if invocation.work() == Work::Changes {
-        Report { not_locking: Some(obstacle.to_string()), ..report }.save()?;
+        Report {
+            not_locking: Some(obstacle.to_string()),
+            ..report
+        }
+        .save()?;
         note(format_args!("nothing will be locked: {obstacle}"));
     } else {
         debug(format_args!("no proxy: {obstacle}"));
     }
-    Ok(Launch { terraform: program.command(invocation.args()), sidecar: None })
+    Ok(Launch {
+        terraform: program.command(invocation.args()),
+        sidecar: None,
+    })
 }
 
 /// What is known of a command that calls providers.
@@ -126,8 +143,10 @@ impl<'a> Situation<'a> {
 
     fn choose_launch(&self, keylatch: &Path) -> Result<Launch, StartError> {
         if let Err(obstacle) = self.check_reach() {
-            let needed =
-                self.rules.of_user().find(|rule| self.providers.may_need(rule, self.stack));
+            let needed = self
+                .rules
+                .of_user()
+                .find(|rule| self.providers.may_need(rule, self.stack));
             return match needed.filter(|_| self.makes_changes()) {
                 Some(rule) => Err(cannot_keep(rule, obstacle)),
                 None => unlocked(self.program, self.invocation, self.report(), &obstacle),
@@ -176,8 +195,11 @@ impl<'a> Situation<'a> {
             if rule.applies_to(BUILT_IN_TYPE) && self.stack.mentions(BUILT_IN_TYPE) {
                 return Err(cannot_keep(rule, Obstacle::BuiltInType));
             }
-            if let Some(address) =
-                self.providers.reattached.iter().find(|each| may_serve(each, rule))
+            if let Some(address) = self
+                .providers
+                .reattached
+                .iter()
+                .find(|each| may_serve(each, rule))
             {
                 return Err(cannot_keep(rule, Obstacle::Reattached(address.clone())));
             }
@@ -222,14 +244,19 @@ impl<'a> Situation<'a> {
         ));
 
         let args = match slots {
-            Some(_) => self.invocation.with_flag("parallelism", &RAISED_PARALLELISM.to_string()),
+            Some(_) => self
+                .invocation
+                .with_flag("parallelism", &RAISED_PARALLELISM.to_string()),
             None => self.invocation.args().to_vec(),
         };
         let mut entries = sidecar.entries.clone();
         entries.extend(users_entries().unwrap_or_default());
         let mut terraform = self.program.tied_command(keylatch, &args);
         terraform.env(REATTACH, Value::Object(entries).to_string());
-        Ok(Launch { terraform, sidecar: Some(sidecar) })
+        Ok(Launch {
+            terraform,
+            sidecar: Some(sidecar),
+        })
     }
 
     /// The user's parallelism, if the proxy is to enforce it while Terraform gets far more.
@@ -257,14 +284,25 @@ impl<'a> Situation<'a> {
     }
 
     fn report(&self) -> Report {
-        let files = self.config.files.iter().map(|file| file.path.display().to_string());
-        Report { files: files.collect(), ..Report::default() }
+        let files = self
+            .config
+            .files
+            .iter()
+            .map(|file| file.path.display().to_string());
+        Report {
+            files: files.collect(),
+            ..Report::default()
+        }
     }
 
     /// Prints the first line, and any warning about the rules.
     fn announce(&self, place: &str) {
-        let mut sources =
-            Vec::from_iter(self.config.files.iter().map(|file| format!("{:?}", file.path)));
+        let mut sources = Vec::from_iter(
+            self.config
+                .files
+                .iter()
+                .map(|file| format!("{:?}", file.path)),
+        );
         if self.stack_carries_rules {
             sources.push("the stack".into());
         }
@@ -277,14 +315,21 @@ impl<'a> Situation<'a> {
                 sources.join(" and ")
             )
         };
-        let for_terraform = self.rules.of_keylatch().filter(|rule| !rule.type_name.contains("::"));
+        let for_terraform = self
+            .rules
+            .of_keylatch()
+            .filter(|rule| !rule.type_name.contains("::"));
         let built_in = count(for_terraform.count(), "built-in rule");
         let learning = if self.config.learns() { "on" } else { "off" };
-        note(format_args!("{own_rules}, {built_in}, learning {learning}; locking {place}"));
+        note(format_args!(
+            "{own_rules}, {built_in}, learning {learning}; locking {place}"
+        ));
 
         for address in &self.providers.reattached {
             let obstacle = Obstacle::Reattached(address.clone());
-            note(format_args!("warning: {obstacle}, so its resources are not locked"));
+            note(format_args!(
+                "warning: {obstacle}, so its resources are not locked"
+            ));
         }
         if self.rules.unordered().next().is_some() {
             note(
@@ -295,5 +340,8 @@ impl<'a> Situation<'a> {
 }
 
 fn cannot_keep(rule: &Rule, obstacle: Obstacle) -> StartError {
-    StartError::RuleCannotBeKept { rule: rule.type_name.clone(), obstacle }
+    StartError::RuleCannotBeKept {
+        rule: rule.type_name.clone(),
+        obstacle,
+    }
 }

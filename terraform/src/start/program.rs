@@ -33,7 +33,10 @@ pub(super) struct Said {
 impl Program {
     /// `$KEYLATCH_TERRAFORM`, or else `terraform`, or else `tofu`.
     pub fn find() -> Result<Self, StartError> {
-        let depth = TERRAFORM_DEPTH.text().and_then(|depth| depth.parse().ok()).unwrap_or(0);
+        let depth = TERRAFORM_DEPTH
+            .text()
+            .and_then(|depth| depth.parse().ok())
+            .unwrap_or(0);
         if depth >= MOST_DEPTH {
             return Err(StartError::CallsItself);
         }
@@ -65,7 +68,9 @@ impl Program {
     /// A command that runs no provisioner, so that any entry to the wrapper from inside it is a loop.
     pub fn leaf_command(&self, args: &[impl AsRef<OsStr>]) -> Command {
         let mut command = self.command(&[]);
-        command.args(args).env(TERRAFORM_DEPTH.name, MOST_DEPTH.to_string());
+        command
+            .args(args)
+            .env(TERRAFORM_DEPTH.name, MOST_DEPTH.to_string());
         command
     }
 
@@ -86,9 +91,16 @@ impl Program {
     /// Runs a subcommand that changes nothing, without the user's flags, and keeps its output.
     pub(super) fn ask(&self, invocation: &Invocation, args: &[&str]) -> Said {
         let mut command = self.leaf_command(args);
-        command.current_dir(&invocation.directory).stdin(Stdio::null());
-        command.env_remove("TF_CLI_ARGS").env_remove(format!("TF_CLI_ARGS_{}", args[0]));
-        command.env_remove("TF_LOG").env_remove("TF_LOG_CORE").env_remove("TF_LOG_PROVIDER");
+        command
+            .current_dir(&invocation.directory)
+            .stdin(Stdio::null());
+        command
+            .env_remove("TF_CLI_ARGS")
+            .env_remove(format!("TF_CLI_ARGS_{}", args[0]));
+        command
+            .env_remove("TF_LOG")
+            .env_remove("TF_LOG_CORE")
+            .env_remove("TF_LOG_PROVIDER");
         match command.output() {
             Ok(output) => Said {
                 is_success: output.status.success(),
@@ -96,14 +108,18 @@ impl Program {
                 stderr: Vec::from_iter(String::from_utf8_lossy(&output.stderr).split_whitespace())
                     .join(" "),
             },
-            Err(error) => {
-                Said { is_success: false, stdout: String::new(), stderr: error.to_string() }
-            }
+            Err(error) => Said {
+                is_success: false,
+                stdout: String::new(),
+                stderr: error.to_string(),
+            },
         }
     }
 
     fn prepare(&self, mut command: Command, args: &[OsString]) -> Command {
-        command.args(args).env(TERRAFORM_DEPTH.name, (self.depth + 1).to_string());
+        command
+            .args(args)
+            .env(TERRAFORM_DEPTH.name, (self.depth + 1).to_string());
         without_outer_proxy(&mut command);
         command
     }
@@ -114,7 +130,10 @@ impl Program {
 
     /// OpenTofu does from 1.10 on.
     fn locks_its_cache(&self, invocation: &Invocation) -> bool {
-        self.is_opentofu() && self.version(invocation).is_some_and(|version| version >= (1, 10))
+        self.is_opentofu()
+            && self
+                .version(invocation)
+                .is_some_and(|version| version >= (1, 10))
     }
 
     /// The major and the minor version.
@@ -128,7 +147,9 @@ impl Program {
 
 /// Whether the program's name, or that of the file that it links to, contains `name`.
 fn is_named(program: &Path, name: &str) -> bool {
-    let has_name =
-        |path: &Path| path.file_name().is_some_and(|file| file.to_string_lossy().contains(name));
+    let has_name = |path: &Path| {
+        path.file_name()
+            .is_some_and(|file| file.to_string_lossy().contains(name))
+    };
     has_name(program) || program.canonicalize().is_ok_and(|target| has_name(&target))
 }

@@ -23,32 +23,49 @@ pub(super) struct Providers {
 impl Providers {
     pub fn of(invocation: &Invocation, settings: &Settings, stack: &Stack) -> Self {
         let reattached = Vec::from_iter(users_entries().unwrap_or_default().keys().cloned());
-        let is_reattached =
-            |source: &str| reattached.iter().any(|address| is_same_provider(address, source));
+        let is_reattached = |source: &str| {
+            reattached
+                .iter()
+                .any(|address| is_same_provider(address, source))
+        };
         let mut locked = package::locked_providers(&invocation.directory);
 
         let mut overridden = Vec::new();
         for (source, folder) in &settings.dev_overrides {
-            let is_in_lock_file = locked.iter().any(|each| is_same_provider(source, each.source()));
+            let is_in_lock_file = locked
+                .iter()
+                .any(|each| is_same_provider(source, each.source()));
             locked.retain(|each| !is_same_provider(source, each.source()));
             let is_used = is_in_lock_file || stack.mentions(type_of(source));
             if let Some(program) = program_in(&invocation.directory.join(folder), source)
                 && is_used
                 && !is_reattached(source)
             {
-                overridden.push(Provider { source: source.clone(), program, version: None });
+                overridden.push(Provider {
+                    source: source.clone(),
+                    program,
+                    version: None,
+                });
             }
         }
         locked.retain(|each| !is_reattached(each.source()));
-        Self { reattached, overridden, locked }
+        Self {
+            reattached,
+            overridden,
+            locked,
+        }
     }
 
     /// Whether a rule can be for a resource of this stack. A shared file has rules for other stacks too.
     pub fn may_need(&self, rule: &Rule, stack: &Stack) -> bool {
         let locked = self.locked.iter().map(Locked::source);
-        let overridden = self.overridden.iter().map(|provider| provider.source.as_str());
-        let mut sources =
-            locked.chain(overridden).chain(self.reattached.iter().map(String::as_str));
+        let overridden = self
+            .overridden
+            .iter()
+            .map(|provider| provider.source.as_str());
+        let mut sources = locked
+            .chain(overridden)
+            .chain(self.reattached.iter().map(String::as_str));
         sources.any(|source| may_serve(source, rule))
             || stack.mentions(rule.type_name.trim_end_matches('*'))
     }
@@ -78,7 +95,11 @@ fn is_same_provider(one: &str, other: &str) -> bool {
 /// Terraform does not check the package of a provider that it reattaches to, so this does.
 fn check_package(locked: &Locked, invocation: &Invocation) -> Result<Provider, Obstacle> {
     let release = &locked.release;
-    let folder = invocation.data.join("providers").join(release).join(package::platform());
+    let folder = invocation
+        .data
+        .join("providers")
+        .join(release)
+        .join(package::platform());
     let Some(program) = program_in(&folder, locked.source()) else {
         return Err(Obstacle::NotInstalled(release.clone()));
     };
@@ -87,15 +108,27 @@ fn check_package(locked: &Locked, invocation: &Invocation) -> Result<Provider, O
     if locked.has_checksums && !locked.hashes.contains(&hash) {
         return Err(Obstacle::WrongChecksum(release.clone(), folder));
     }
-    Ok(Provider { source: locked.source().into(), program, version: Some(locked.version().into()) })
+    Ok(Provider {
+        source: locked.source().into(),
+        program,
+        version: Some(locked.version().into()),
+    })
 }
 
 /// The first file with the right name, as Terraform picks it.
 fn program_in(folder: &Path, source: &str) -> Option<PathBuf> {
     let wanted = format!("terraform-provider-{}", type_of(source));
     let is_program = |path: &PathBuf| {
-        let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&wanted));
+        let rest = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix(&wanted));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
     };
-    folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(is_program).min()
+    folder
+        .read_dir()
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(is_program)
+        .min()
 }

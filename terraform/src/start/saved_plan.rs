@@ -14,7 +14,9 @@ pub(super) fn check(
     invocation: &Invocation,
     rules: &Rules,
 ) -> Result<(), StartError> {
-    let Some(plan) = invocation.saved_plan() else { return Ok(()) };
+    let Some(plan) = invocation.saved_plan() else {
+        return Ok(());
+    };
     // A rule that reads no attribute fits every resource.
     if rules.of_user().all(|rule| rule.paths().next().is_none()) {
         return Ok(());
@@ -22,13 +24,19 @@ pub(super) fn check(
     let said = program.ask(invocation, &["show", "-json", &plan.to_string_lossy()]);
     let Ok(explanation) = explain(&said.stdout, rules) else {
         // Terraform will most likely refuse the plan too. If not, a misfit gets a wider key.
-        debug(format_args!("the saved plan cannot be shown: {}", said.stderr));
+        debug(format_args!(
+            "the saved plan cannot be shown: {}",
+            said.stderr
+        ));
         return Ok(());
     };
     match explanation.errors.into_iter().next() {
         Some(ResourceMisfit { address, misfit }) => {
             let misfit = misfit.without_value();
-            Err(StartError::Misfit(Box::new(ResourceMisfit { address, misfit })))
+            Err(StartError::Misfit(Box::new(ResourceMisfit {
+                address,
+                misfit,
+            })))
         }
         None => Ok(()),
     }

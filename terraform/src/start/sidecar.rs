@@ -24,12 +24,24 @@ impl Sidecar {
     /// `keylatch` is the executable, whose subcommand `proxy` is the sidecar.
     pub(super) fn start(keylatch: &Path, setup: &Setup) -> Result<Self, Obstacle> {
         let mut command = Command::new(keylatch);
-        command.arg("proxy").stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg("proxy")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         without_outer_proxy(&mut command);
         let mut process = command.spawn()?;
         let obstacle = match exchange(&mut process, setup) {
-            Ok(Answer::Ready { entries, place, folder }) => {
-                return Ok(Self { process, folder, entries, place });
+            Ok(Answer::Ready {
+                entries,
+                place,
+                folder,
+            }) => {
+                return Ok(Self {
+                    process,
+                    folder,
+                    entries,
+                    place,
+                });
             }
             Ok(Answer::Failed(why)) => Obstacle::Sidecar(why),
             Err(error) => Obstacle::Proxy(error),

@@ -11,6 +11,7 @@ use super::layout::{Store, WHOLE_STORE, link, read_link};
 use crate::invocation::Invocation;
 use crate::package::{DEPTH, Locked, below, locked_providers, platform};
 
+/// One `terraform init`, with its private cache and its holds on the provider store.
 pub struct Init<'a> {
     store: &'a Store,
     providers: PathBuf,
@@ -34,8 +35,11 @@ impl Store {
         let cache = self.scratch()?;
 
         // With `-upgrade`, Terraform may disregard the lock file, and would write through a link.
-        let mut unlinked =
-            if stack.is_set("upgrade") { Vec::new() } else { locked_providers(&stack.directory) };
+        let mut unlinked = if stack.is_set("upgrade") {
+            Vec::new()
+        } else {
+            locked_providers(&stack.directory)
+        };
         let downloads = loop {
             // An entry that this lock file cannot vouch for is downloaded again whoever goes first.
             let mut missing = self.link_into(cache.path(), &mut unlinked)?;
@@ -53,7 +57,13 @@ impl Store {
                 break guard;
             }
         };
-        Ok(Init { store: self, providers, cache, _downloads: downloads, _not_pruned: not_pruned })
+        Ok(Init {
+            store: self,
+            providers,
+            cache,
+            _downloads: downloads,
+            _not_pruned: not_pruned,
+        })
     }
 
     /// Links the entries that the lock file vouches for, which Terraform will therefore not touch.
@@ -75,9 +85,11 @@ impl Store {
                 {
                     fs::create_dir_all(cache.join(&provider.release))?;
                     // Without the right to make links, as on Windows, Terraform downloads again.
-                    linked |=
-                        link(&release.join(&entry), &cache.join(&provider.release).join(platform))
-                            .is_ok();
+                    linked |= link(
+                        &release.join(&entry),
+                        &cache.join(&provider.release).join(platform),
+                    )
+                    .is_ok();
                 }
             }
             if !linked && (absent || !self.has_any(&name)) {
@@ -105,12 +117,15 @@ impl Init<'_> {
             // The private cache may also be that of an earlier init, which was killed.
             let is_private =
                 |target: &PathBuf| target.starts_with(self.store.tmp()) && target.exists();
-            let Some(in_cache) = read_link(&in_stack).ok().filter(is_private) else { continue };
+            let Some(in_cache) = read_link(&in_stack).ok().filter(is_private) else {
+                continue;
+            };
             let target = match read_link(&in_cache) {
                 Ok(_) => dunce::canonicalize(&in_cache)?,
                 Err(_) => self.store.publish(&in_cache, &name)?,
             };
-            self.store.note_mirror(&name, !target.starts_with(self.store.packages()))?;
+            self.store
+                .note_mirror(&name, !target.starts_with(self.store.packages()))?;
             let staged = in_stack.with_added_extension("keylatch");
             let _ = fs::remove_file(&staged);
             link(&target, &staged)?;

@@ -15,6 +15,7 @@ const FORMAT: &str = "keylatch store 1\n";
 /// Every `init` shares this key, and pruning holds it alone.
 pub(super) const WHOLE_STORE: &str = "store";
 
+/// The provider store inside one plug-in cache.
 pub struct Store {
     root: PathBuf,
     pub(super) locks: Locks,
@@ -33,7 +34,9 @@ impl Store {
         match fs::read_to_string(root.join("format")) {
             Ok(format) if format == FORMAT => {}
             Ok(other) => {
-                return Err(io::Error::other(format!("its format is {other:?}; upgrade keylatch")));
+                return Err(io::Error::other(format!(
+                    "its format is {other:?}; upgrade keylatch"
+                )));
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 write_whole(&root.join("format"), FORMAT.as_bytes())?
@@ -43,7 +46,10 @@ impl Store {
         ["packages", "stacks", "tmp", "locks"]
             .iter()
             .try_for_each(|name| fs::create_dir_all(root.join(name)))?;
-        Ok(Self { locks: Locks::in_directory(root.join("locks")).map_err(io::Error::other)?, root })
+        Ok(Self {
+            locks: Locks::in_directory(root.join("locks")).map_err(io::Error::other)?,
+            root,
+        })
     }
 
     pub(super) fn packages(&self) -> PathBuf {
@@ -59,7 +65,9 @@ impl Store {
     }
 
     pub(super) fn scratch(&self) -> io::Result<TempDir> {
-        tempfile::Builder::new().prefix("init-").tempdir_in(self.tmp())
+        tempfile::Builder::new()
+            .prefix("init-")
+            .tempdir_in(self.tmp())
     }
 
     /// Records where a stack keeps its provider links, so that pruning can look there.
@@ -68,7 +76,11 @@ impl Store {
             .to_str()
             .ok_or_else(|| io::Error::other("the stack's path is not Unicode"))?;
         let record = self.stacks().join(&hex::encode(Sha256::digest(path))[..32]);
-        if record.exists() { Ok(()) } else { write_whole(&record, path.as_bytes()) }
+        if record.exists() {
+            Ok(())
+        } else {
+            write_whole(&record, path.as_bytes())
+        }
     }
 
     /// A file that is there if this package last came from an unpacked mirror, which Terraform links to.
@@ -79,10 +91,16 @@ impl Store {
     pub(super) fn note_mirror(&self, name: &Path, is_mirrored: bool) -> io::Result<()> {
         let note = self.mirror_note(name);
         if is_mirrored {
-            note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| write_whole(&note, b""))
+            note.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| write_whole(&note, b""))
         } else {
             fs::remove_file(note).or_else(|error| {
-                if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
+                if error.kind() == ErrorKind::NotFound {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
             })
         }
     }
@@ -129,8 +147,11 @@ fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     // Others who share the cache have to read it.
     #[cfg(unix)]
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    file.as_file()
+        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    file.persist(path)
+        .map(drop)
+        .map_err(|failure| failure.error)
 }
 
 /// On Windows a link's target starts with `\\?\`, which the paths that it is compared with lack.

@@ -11,7 +11,13 @@ const SEEDS: u64 = 100;
 
 /// Ten children on each of four parents. `make` gets the parent's name and the child's.
 fn four_by_ten(make: impl Fn(&str, &str, usize) -> Change) -> Vec<Change> {
-    let child = |number| make(&format!("net{}", number % 4), &format!("kid{number}"), number);
+    let child = |number| {
+        make(
+            &format!("net{}", number % 4),
+            &format!("kid{number}"),
+            number,
+        )
+    };
     (0..40).map(child).collect()
 }
 
@@ -19,8 +25,12 @@ fn four_by_ten(make: impl Fn(&str, &str, usize) -> Change) -> Vec<Change> {
 fn ends_within(changes: &[Change], writes: u64) -> Vec<Apply> {
     let applies = Vec::from_iter((0..SEEDS).map(|seed| Apply::new(seed, changes).run()));
     for (seed, apply) in applies.iter().enumerate() {
-        let (ticks, rules) = (apply.now, apply.descriptions());
-        assert!(ticks <= writes * WRITE + 20 * REFUSAL, "seed {seed}: {ticks} with {rules:?}");
+        let ticks = apply.now;
+        let rules = apply.descriptions();
+        assert!(
+            ticks <= writes * WRITE + 20 * REFUSAL,
+            "seed {seed}: {ticks} with {rules:?}"
+        );
         written_rules_give_the_same_keys(apply, changes);
     }
     applies
@@ -44,7 +54,12 @@ fn one_attribute_names_the_parent() {
         Change::new("x_subnet", &state, &[net])
     });
     for apply in ends_within(&changes, 10) {
-        assert!(apply.descriptions().iter().eq([r#"x_subnet must take turns by "network_id""#]));
+        assert!(
+            apply
+                .descriptions()
+                .iter()
+                .eq([r#"x_subnet must take turns by "network_id""#])
+        );
         assert!(apply.conflicts <= 15, "{}", apply.conflicts);
     }
 }
@@ -53,7 +68,11 @@ fn one_attribute_names_the_parent() {
 fn two_types_have_different_names_for_the_parent() {
     let changes = four_by_ten(|net, kid, number| {
         if number < 20 {
-            Change::new("x_subnet", &json!({ "name": kid, "network_id": net }), &[net])
+            Change::new(
+                "x_subnet",
+                &json!({ "name": kid, "network_id": net }),
+                &[net],
+            )
         } else {
             Change::new("x_peering", &json!({ "label": kid, "local": net }), &[net])
         }
@@ -73,7 +92,11 @@ fn the_start_of_an_id_names_a_grandparent() {
 #[test]
 fn the_parent_is_in_a_nested_block_or_a_list() {
     let nested = four_by_ten(|net, kid, _| {
-        Change::new("x_a", &json!({ "name": kid, "link": [{ "target": net }] }), &[net])
+        Change::new(
+            "x_a",
+            &json!({ "name": kid, "link": [{ "target": net }] }),
+            &[net],
+        )
     });
     ends_within(&nested, 10);
     let listed =
@@ -85,7 +108,11 @@ fn the_parent_is_in_a_nested_block_or_a_list() {
 fn a_change_has_two_parents() {
     let changes = four_by_ten(|net, _, number| {
         let table = format!("table{}", number % 5);
-        Change::new("x_link", &json!({ "network_id": net, "table_id": table }), &[net, &table])
+        Change::new(
+            "x_link",
+            &json!({ "network_id": net, "table_id": table }),
+            &[net, &table],
+        )
     });
     ends_within(&changes, 20);
 }
@@ -104,7 +131,11 @@ fn decoys_look_more_like_the_parent_than_it_does() {
 fn a_service_allows_one_change_in_all() {
     let changes = four_by_ten(|net, kid, number| {
         let type_name = if number < 20 { "x_a" } else { "x_b" };
-        Change::new(type_name, &json!({ "name": kid, "network_id": net }), &["everything"])
+        Change::new(
+            type_name,
+            &json!({ "name": kid, "network_id": net }),
+            &["everything"],
+        )
     });
     ends_within(&changes, 40);
 }
@@ -116,10 +147,18 @@ fn a_conflict_from_outside_does_not_leave_everything_taking_turns() {
         Change::new("x_subnet", &state, &[net])
     });
     for seed in 0..SEEDS {
-        let apply = Apply::new(seed, &changes).with_outsider("net0", 3 * WRITE).run();
-        let (ticks, rules) = (apply.now, apply.descriptions());
+        let apply = Apply::new(seed, &changes)
+            .with_outsider("net0", 3 * WRITE)
+            .run();
+        let ticks = apply.now;
+        let rules = apply.descriptions();
         assert!(ticks <= 30 * WRITE, "seed {seed}: {ticks} with {rules:?}");
-        assert!(rules.iter().eq([r#"x_subnet must take turns by "network_id""#]), "seed {seed}");
+        assert!(
+            rules
+                .iter()
+                .eq([r#"x_subnet must take turns by "network_id""#]),
+            "seed {seed}"
+        );
     }
 }
 
@@ -157,10 +196,18 @@ fn random_stacks_are_never_slower_than_one_change_at_a_time() {
                 json!({ "a_id": texts[0], "b": texts[1], "c_name": texts[2], "d": texts[3] });
             texts.push(format!("hidden{}", random.usize(..3)));
             let parents = parent_places.map(|place| texts[place].as_str());
-            changes.push(Change::new(["x_a", "x_b"][random.usize(..2)], &state, &parents));
+            changes.push(Change::new(
+                ["x_a", "x_b"][random.usize(..2)],
+                &state,
+                &parents,
+            ));
         }
         let apply = Apply::new(seed, &changes).run();
         let one_at_a_time = changes.len() as u64 * WRITE;
-        assert!(apply.now <= one_at_a_time + 20 * REFUSAL, "seed {seed}: {}", apply.now);
+        assert!(
+            apply.now <= one_at_a_time + 20 * REFUSAL,
+            "seed {seed}: {}",
+            apply.now
+        );
     }
 }

@@ -25,7 +25,11 @@ pub struct Change {
 impl Change {
     pub fn new(type_name: &'static str, state: &Value, parents: &[&str]) -> Self {
         let parents = parents.iter().map(ToString::to_string).collect();
-        Self { type_name, state: attribute(state), parents }
+        Self {
+            type_name,
+            state: attribute(state),
+            parents,
+        }
     }
 
     pub fn facts(&self) -> Facts {
@@ -38,7 +42,9 @@ fn attribute(value: &Value) -> Attribute {
         Value::String(text) => Attribute::Text(text.clone()),
         Value::Array(list) => Attribute::List(list.iter().map(attribute).collect()),
         Value::Object(members) => {
-            let members = members.iter().map(|(name, each)| (name.clone(), attribute(each)));
+            let members = members
+                .iter()
+                .map(|(name, each)| (name.clone(), attribute(each)));
             Attribute::Object(members.collect())
         }
         other => Attribute::Text(other.to_string()),
@@ -110,7 +116,11 @@ impl Apply {
     }
 
     pub fn descriptions(&self) -> BTreeSet<String> {
-        self.learner.rules().iter().map(LearnedRule::describe).collect()
+        self.learner
+            .rules()
+            .iter()
+            .map(LearnedRule::describe)
+            .collect()
     }
 
     fn handle(&mut self, event: Event) {
@@ -134,7 +144,9 @@ impl Apply {
 
     fn arrive(&mut self, change: Change) {
         let facts = Arc::new(change.facts());
-        let id = self.schedule.add(0, exclusive(self.learner.keys_for(&facts)));
+        let id = self
+            .schedule
+            .add(0, exclusive(self.learner.keys_for(&facts)));
         self.learner.arrive(id, facts);
         self.changes.insert(id, change);
         self.apply_rules();
@@ -156,7 +168,9 @@ impl Apply {
     }
 
     fn learn_from(&mut self, id: CallId) {
-        let verdict = self.learner.conflict(id, "another operation is in progress");
+        let verdict = self
+            .learner
+            .conflict(id, "another operation is in progress");
         self.apply_rules();
         self.schedule.withdraw(id);
         if verdict == Verdict::InTurn {
