@@ -60,6 +60,7 @@ pub struct PlaceFlags {
     pub url: Option<String>,
 }
 
+/// The arguments of `keylatch run`.
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
@@ -89,6 +90,7 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
+/// The arguments of `keylatch status`.
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
@@ -98,6 +100,7 @@ pub struct Status {
     pub json: bool,
 }
 
+/// The arguments of `keylatch unlock`.
 #[derive(Args)]
 pub struct Unlock {
     #[command(flatten)]
@@ -108,6 +111,7 @@ pub struct Unlock {
     pub key: String,
 }
 
+/// The arguments of `keylatch order`.
 #[derive(Args)]
 pub struct Order {
     /// A stack in Terraform's JSON syntax, a CloudFormation template, or a cdktf.out folder
@@ -133,6 +137,7 @@ pub struct Order {
     pub format: Format,
 }
 
+/// The arguments of `keylatch explain`.
 #[derive(Args)]
 pub struct Explain {
     /// The output of terraform show -json, or - for standard input
@@ -149,6 +154,7 @@ pub struct Explain {
     pub json: bool,
 }
 
+/// The arguments of `keylatch rules`.
 #[derive(Args)]
 pub struct ListRules {
     /// Print JSON
@@ -156,6 +162,7 @@ pub struct ListRules {
     pub json: bool,
 }
 
+/// How `keylatch order` prints the chains.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
     Text,
@@ -163,6 +170,7 @@ pub enum Format {
     Mermaid,
 }
 
+/// The arguments of `keylatch cache`.
 #[derive(Args)]
 pub struct Cache {
     /// list shows every package; prune removes those that no stack links to
@@ -183,22 +191,42 @@ pub enum Action {
 
 /// Whether these are the arguments of a `run` that has words for a command, and no `--` before them.
 pub fn lacks_separator(args: &[OsString]) -> bool {
-    let words = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-")).count();
+    let words = args
+        .iter()
+        .filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"))
+        .count();
     args.first().is_some_and(|first| first == "run")
         && words > 2
         && !args.iter().any(|arg| arg == "--")
 }
 
-pub fn ttl(text: &str) -> Result<Duration, &'static str> {
-    keylatch::raw::check_ttl(seconds(text)?)
+/// A number on the command line that is not what its flag takes.
+#[derive(Debug, thiserror::Error)]
+pub enum BadNumber {
+    #[error("give a whole number, 1 or more")]
+    Limit,
+    #[error("give a number of seconds, 0 or more")]
+    Seconds,
+    #[error(transparent)]
+    Ttl(#[from] keylatch::raw::BadTtl),
 }
 
-fn limit(text: &str) -> Result<usize, &'static str> {
-    text.parse().ok().filter(|limit| *limit > 0).ok_or("give a whole number, 1 or more")
+pub fn ttl(text: &str) -> Result<Duration, BadNumber> {
+    Ok(keylatch::raw::check_ttl(seconds(text)?)?)
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-    Ok(Duration::try_from_secs_f64(seconds.ok_or("give a number of seconds, 0 or more")?)
-        .unwrap_or(Duration::MAX))
+fn limit(text: &str) -> Result<usize, BadNumber> {
+    text.parse()
+        .ok()
+        .filter(|limit| *limit > 0)
+        .ok_or(BadNumber::Limit)
+}
+
+fn seconds(text: &str) -> Result<Duration, BadNumber> {
+    match text.parse::<f64>() {
+        Ok(seconds) if seconds >= 0.0 => {
+            Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        }
+        _ => Err(BadNumber::Seconds),
+    }
 }

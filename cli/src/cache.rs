@@ -8,7 +8,13 @@ use crate::locks::acquire;
 use crate::output::{Failure, print};
 
 pub fn main(args: Cache) -> Result<i32, Failure> {
-    let cdktf_default = || Some(std::env::home_dir()?.join(".terraform.d").join("plugin-cache"));
+    let cdktf_default = || {
+        Some(
+            std::env::home_dir()?
+                .join(".terraform.d")
+                .join("plugin-cache"),
+        )
+    };
     let cache = args
         .dir
         .or_else(|| Settings::read(false).cache)
@@ -17,7 +23,11 @@ pub fn main(args: Cache) -> Result<i32, Failure> {
     // It refuses a URL.
     keylatch::raw::find_directory(Some(&cache))?;
     let act = |store: Store| {
-        if args.action == Action::Prune { store.prune(acquire) } else { store.list() }
+        if args.action == Action::Prune {
+            store.prune(acquire)
+        } else {
+            store.list()
+        }
     };
     let packages = if Store::root_in(&cache).exists() {
         Store::open(&cache).and_then(act)
@@ -32,7 +42,15 @@ pub fn main(args: Cache) -> Result<i32, Failure> {
     }
 
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
-    for Listed { provider, version, platform, bytes, stacks, .. } in &packages {
+    for Listed {
+        provider,
+        version,
+        platform,
+        bytes,
+        stacks,
+        ..
+    } in &packages
+    {
         let name = format!("{provider} {version} {platform}");
         print(format_args!(
             "{}  {}  stacks: {}",
@@ -41,9 +59,13 @@ pub fn main(args: Cache) -> Result<i32, Failure> {
             stacks.len()
         ))?;
     }
-    let (count, size) =
-        (packages.len(), megabytes(packages.iter().map(|package| package.bytes).sum()));
-    let verb = if args.action == Action::Prune { "removed from" } else { "in" };
+    let count = packages.len();
+    let size = megabytes(packages.iter().map(|package| package.bytes).sum());
+    let verb = if args.action == Action::Prune {
+        "removed from"
+    } else {
+        "in"
+    };
     print(format_args!("{count} packages, {size}, {verb} {cache:?}"))?;
     Ok(0)
 }

@@ -27,7 +27,9 @@ pub fn main(args: &Explain) -> Result<i32, Failure> {
         print_keys(&explanation)?;
     }
     for name in &explanation.unused_shared_rules {
-        note(format_args!("the shared rule for {name:?} matches no resource of this stack"));
+        note(format_args!(
+            "the shared rule for {name:?} matches no resource of this stack"
+        ));
     }
     for warning in &explanation.warnings {
         note(format_args!("warning: {}", printable(warning)));
@@ -42,8 +44,11 @@ pub fn main(args: &Explain) -> Result<i32, Failure> {
 }
 
 fn read_plan(path: &Path) -> Result<String, Failure> {
-    let text =
-        if path == Path::new("-") { read_stream(std::io::stdin(), path) } else { read_text(path) };
+    let text = if path == Path::new("-") {
+        read_stream(std::io::stdin(), path)
+    } else {
+        read_text(path)
+    };
     let Err(ReadError::NotUtf8(_, error)) = &text else {
         return Ok(text?);
     };

@@ -26,7 +26,10 @@ pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
         "witness" => drop(io::stdin().read(&mut [0])?),
         #[cfg(unix)]
         "proxy" => {
-            return Ok(keylatch_terraform::proxy::serve(&crate::child::own_program(), &Stores)?);
+            return Ok(keylatch_terraform::proxy::serve(
+                &crate::child::own_program(),
+                &Stores,
+            )?);
         }
         #[cfg(unix)]
         "tied" => return crate::child::exec_tied(args),

@@ -29,7 +29,9 @@ use output::{FAILED, Failure, note};
 /// Runs the command that the arguments name, and returns its exit code.
 pub fn main(args: Vec<OsString>) -> i32 {
     std::panic::set_hook(Box::new(|panic| {
-        note(format_args!("internal error, which is worth reporting: {panic}"))
+        note(format_args!(
+            "internal error, which is worth reporting: {panic}"
+        ))
     }));
     child::survive_file_size_limit();
     let result = std::panic::catch_unwind(|| match args.first().and_then(|first| first.to_str()) {
@@ -37,10 +39,12 @@ pub fn main(args: Vec<OsString>) -> i32 {
         Some(name) if internal::is_command(name) => internal::main(name, &args[1..]),
         _ => keylatch(&args),
     });
-    result.unwrap_or(Ok(FAILED)).unwrap_or_else(|Failure { code, message }| {
-        note(message);
-        code
-    })
+    result
+        .unwrap_or(Ok(FAILED))
+        .unwrap_or_else(|Failure { code, message }| {
+            note(message);
+            code
+        })
 }
 
 fn keylatch(args: &[OsString]) -> Result<i32, Failure> {

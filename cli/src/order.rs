@@ -27,19 +27,31 @@ struct Ordered {
 }
 
 pub fn main(args: &Order) -> Result<i32, Failure> {
-    let config = args.rules.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
+    let config = args
+        .rules
+        .as_deref()
+        .map(Config::from_file)
+        .transpose()?
+        .unwrap_or_default();
     let rules = Rules::from(config.rules(Default::default())?);
-    let files =
-        args.files.iter().map(|path| stacks_in(path)).collect::<Result<Vec<_>, _>>()?.concat();
+    let files = args
+        .files
+        .iter()
+        .map(|path| stacks_in(path))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat();
     let is_one_file = args.files == files && files.len() == 1;
 
     // No file is written unless all can be.
-    let (mut all, mut has_failed) = (Vec::new(), false);
+    let mut all = Vec::new();
+    let mut has_failed = false;
     for file in &files {
         match order(file, &rules, args.allow_deferred_reads)? {
             Ok(ordered) => all.push(ordered),
             Err(errors) => {
-                errors.iter().for_each(|error| note(blame(file, error)));
+                for error in &errors {
+                    note(blame(file, error));
+                }
                 has_failed = true;
             }
         }
@@ -51,48 +63,57 @@ pub fn main(args: &Order) -> Result<i32, Failure> {
     // A rule is unused only if it is in every file.
     let is_unused = |warning: &&Diagnostic| {
         let rule = |warning: &Diagnostic| warning.message.split(';').next().map(String::from);
-        all.iter().all(|other| other.unused.iter().any(|same| rule(same) == rule(warning)))
+        all.iter()
+            .all(|other| other.unused.iter().any(|same| rule(same) == rule(warning)))
     };
     let unused = Vec::from_iter(all[0].unused.iter().filter(is_unused).cloned());
     all[0].ordering.warnings.extend(unused);
 
     for Ordered { file, ordering, .. } in &all {
-        ordering
-            .warnings
-            .iter()
-            .for_each(|warning| note(format_args!("warning: {}", blame(file, warning))));
+        for warning in &ordering.warnings {
+            note(format_args!("warning: {}", blame(file, warning)));
+        }
     }
-    let fails = args.strict && all.iter().any(|ordered| !ordered.ordering.warnings.is_empty());
-    for (file, text) in
-        all.iter().filter_map(|ordered| Some((&ordered.file, ordered.rewritten.as_ref()?)))
+    let fails = args.strict
+        && all
+            .iter()
+            .any(|ordered| !ordered.ordering.warnings.is_empty());
+    for (file, text) in all
+        .iter()
+        .filter_map(|ordered| Some((&ordered.file, ordered.rewritten.as_ref()?)))
     {
         if args.write && !fails {
             replace(file, text).map_err(|error| format!("cannot write {file:?}: {error}"))?;
         } else if !args.write {
-            note(format_args!("{file:?} is not up to date; run this again with --write"));
+            note(format_args!(
+                "{file:?} is not up to date; run this again with --write"
+            ));
         }
     }
     print(report(&all, args.format, is_one_file))?;
-    Ok(i32::from(fails || (args.check && all.iter().any(|ordered| ordered.rewritten.is_some()))))
+    Ok(i32::from(
+        fails || (args.check && all.iter().any(|ordered| ordered.rewritten.is_some())),
+    ))
 }
 
 /// The file itself, or the stacks in a `cdktf.out` folder.
-fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, String> {
+fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, Failure> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let stacks = path
-        .join("stacks")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|stack| stack.path().join("cdk.tf.json"));
-    let mut files = Vec::from_iter(stacks.filter(|file| file.is_file()));
+    let mut files = Vec::new();
+    if let Ok(stacks) = path.join("stacks").read_dir() {
+        for stack in stacks {
+            files.push(stack?.path().join("cdk.tf.json"));
+        }
+    }
+    files.retain(|file| file.is_file());
     files.sort();
-    Some(files).filter(|files| !files.is_empty()).ok_or_else(|| {
-        format!("{path:?} has no stacks/*/cdk.tf.json; name a file, or a cdktf.out folder")
-    })
+    if files.is_empty() {
+        let advice = "name a file, or a cdktf.out folder";
+        return Err(format!("{path:?} has no stacks/*/cdk.tf.json; {advice}").into());
+    }
+    Ok(files)
 }
 
 /// The ordered file, or all that stands in the way of that.
@@ -139,7 +160,12 @@ fn order_yaml(file: &Path, text: &str, rules: &Rules) -> Outcome {
     let ordering = cloudformation::order(&template, rules)?;
     let rewritten = Some(yaml.rewrite(&template, &ordering)?);
     let unused = cloudformation::unused_rules(&template, rules);
-    Ok(Ordered { file: file.into(), ordering, unused, rewritten })
+    Ok(Ordered {
+        file: file.into(),
+        ordering,
+        unused,
+        rewritten,
+    })
 }
 
 fn order_json(file: &Path, text: &str, rules: &Rules, allow_deferred_reads: bool) -> Outcome {
@@ -149,32 +175,52 @@ fn order_json(file: &Path, text: &str, rules: &Rules, allow_deferred_reads: bool
         let ordering = cloudformation::order(&template, rules)?;
         let rewritten = Some(cloudformation::rewrite(&template, &ordering));
         let unused = cloudformation::unused_rules(&template, rules);
-        return Ok(Ordered { file: file.into(), ordering, unused, rewritten });
+        return Ok(Ordered {
+            file: file.into(),
+            ordering,
+            unused,
+            rewritten,
+        });
     }
-    let options = Options { folder: Folder::beside(file), allow_deferred_reads };
+    let options = Options {
+        folder: Folder::beside(file),
+        allow_deferred_reads,
+    };
     let siblings = options.folder.parse();
     let document = Document::read(&json, &siblings)?;
     let ordering = terraform::order(&document, rules, &options)?;
     let rewritten = Some(terraform::rewrite(&document, &ordering));
     let unused = terraform::unused_rules(&[&document], rules);
-    Ok(Ordered { file: file.into(), ordering, unused, rewritten })
+    Ok(Ordered {
+        file: file.into(),
+        ordering,
+        unused,
+        rewritten,
+    })
 }
 
 /// Each file was ordered without the edges that another is about to get, and together they could make a cycle.
-fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), String> {
-    let mut folders = std::collections::HashMap::new();
-    let has_gates =
-        |ordered: &&Ordered| ordered.ordering.chains.iter().any(|chain| !chain.gate.is_empty());
-    for Ordered { file, .. } in all.iter().filter(has_gates).filter(|ordered| {
-        ordered.rewritten.is_some() && ordered.file.to_string_lossy().ends_with(".tf.json")
-    }) {
-        let path = std::path::absolute(file).map_err(|error| error.to_string())?;
-        if let Some(other) =
-            folders.insert(path.parent().map(Path::to_owned), file).filter(|other| *other != file)
+fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), Failure> {
+    let mut by_folder = std::collections::HashMap::new();
+    for Ordered {
+        file,
+        ordering,
+        rewritten,
+        ..
+    } in all
+    {
+        let has_gates = ordering.chains.iter().any(|chain| !chain.gate.is_empty());
+        let is_read_with_its_folder = file.to_string_lossy().ends_with(".tf.json");
+        if !has_gates || !is_read_with_its_folder || rewritten.is_none() {
+            continue;
+        }
+        let folder = std::path::absolute(file)?.parent().map(Path::to_owned);
+        if let Some(other) = by_folder.insert(folder, file)
+            && other != file
         {
-            return Err(format!(
-                "{other:?} and {file:?} are one configuration, and both would change; order them one after the other"
-            ));
+            let why =
+                "are one configuration, and both would change; order them one after the other";
+            return Err(format!("{other:?} and {file:?} {why}").into());
         }
     }
     Ok(())
@@ -191,11 +237,13 @@ fn report(all: &[Ordered], format: Format, is_one_file: bool) -> String {
         Format::Json => format!(
             "{:#}",
             Value::from_iter(
-                all.iter().map(|ordered| (ordered.file.display().to_string(), as_json(ordered)))
+                all.iter()
+                    .map(|ordered| (ordered.file.display().to_string(), as_json(ordered)))
             )
         ),
         Format::Mermaid => as_mermaid(&Vec::from_iter(
-            all.iter().flat_map(|ordered| ordered.ordering.chains.clone()),
+            all.iter()
+                .flat_map(|ordered| ordered.ordering.chains.clone()),
         )),
     }
 }
@@ -209,7 +257,8 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize()?;
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     new.write_all(text.as_bytes())?;
-    new.as_file().set_permissions(path.metadata()?.permissions())?;
+    new.as_file()
+        .set_permissions(path.metadata()?.permissions())?;
     new.as_file().sync_all()?;
     new.persist(path).map(drop).map_err(|failure| failure.error)
 }
@@ -220,33 +269,46 @@ fn as_text(chains: &[Chain]) -> String {
         if !chain.gate.is_empty() {
             let _ = write!(text, ", behind {}", chain.gate);
         }
-        chain
-            .reasons
-            .iter()
-            .for_each(|reason| _ = write!(text, "\n  why: {}", reason.escape_debug()));
-        (1..)
-            .zip(&chain.members)
-            .for_each(|(n, member)| _ = write!(text, "\n  {n}. {}", member.escape_debug()));
+        for reason in &chain.reasons {
+            _ = write!(text, "\n  why: {}", reason.escape_debug());
+        }
+        for (n, member) in (1..).zip(&chain.members) {
+            _ = write!(text, "\n  {n}. {}", member.escape_debug());
+        }
         text
     };
     let text = chains.iter().map(describe).collect::<Vec<_>>().join("\n\n");
-    if text.is_empty() { "no rule applies to any resource".into() } else { text }
+    if text.is_empty() {
+        "no rule applies to any resource".into()
+    } else {
+        text
+    }
 }
 
 fn as_mermaid(chains: &[Chain]) -> String {
     // Anything that Mermaid could take for syntax or markup becomes an entity.
     let label = |text: &str| -> String {
-        let escape = |c: char| match c.is_alphanumeric() || " ._-/".contains(c) {
-            true => c.to_string(),
-            false => format!("#{};", u32::from(c)),
+        let escape = |c: char| {
+            if c.is_alphanumeric() || " ._-/".contains(c) {
+                c.to_string()
+            } else {
+                format!("#{};", u32::from(c))
+            }
         };
         text.chars().map(escape).collect()
     };
     let mut text = String::from("flowchart LR");
     for (k, chain) in chains.iter().enumerate() {
-        let start = if chain.gate.is_empty() { "start" } else { "gate" };
-        let _ =
-            write!(text, "\n  subgraph k{k} [\"key {}\"]\n    g{k}([{start}])", label(&chain.key));
+        let start = if chain.gate.is_empty() {
+            "start"
+        } else {
+            "gate"
+        };
+        let _ = write!(
+            text,
+            "\n  subgraph k{k} [\"key {}\"]\n    g{k}([{start}])",
+            label(&chain.key)
+        );
         for (m, member) in chain.members.iter().enumerate() {
             let before = m
                 .checked_sub(chain.limit)

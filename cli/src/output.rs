@@ -8,6 +8,7 @@ pub use keylatch_terraform::note;
 /// Bad usage or bad input, or something that could not be done.
 pub const FAILED: i32 = 2;
 
+/// Why a command of keylatch's own has failed, and its exit code.
 pub struct Failure {
     pub code: i32,
     pub message: String,
@@ -15,7 +16,10 @@ pub struct Failure {
 
 impl<T: Display> From<T> for Failure {
     fn from(why: T) -> Self {
-        Self { code: FAILED, message: why.to_string() }
+        Self {
+            code: FAILED,
+            message: why.to_string(),
+        }
     }
 }
 

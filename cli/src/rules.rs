@@ -18,14 +18,21 @@ pub fn main(args: &ListRules) -> Result<i32, Failure> {
         return Ok(0);
     }
     for rule in in_force {
-        print(format_args!("{}\n  from {}", as_written(rule), origin(rule)))?;
+        print(format_args!(
+            "{}\n  from {}",
+            as_written(rule),
+            origin(rule)
+        ))?;
     }
     Ok(0)
 }
 
 fn origin(rule: &Rule) -> String {
     if !rule.from_user {
-        return format!("keylatch, as {}: {}. See {}", rule.id, rule.why, rule.source);
+        return format!(
+            "keylatch, as {}: {}. See {}",
+            rule.id, rule.why, rule.source
+        );
     }
     match &rule.file {
         Some(file) => format!("{file:?}"),

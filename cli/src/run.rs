@@ -36,7 +36,10 @@ pub fn main(args: &Run) -> Result<i32, Failure> {
     share_claims_with_children();
     let opened = open(args)?;
     // The arguments could hold secrets, so others see only the program.
-    let label = args.label.clone().unwrap_or_else(|| args.command[0].to_string_lossy().into());
+    let label = args
+        .label
+        .clone()
+        .unwrap_or_else(|| args.command[0].to_string_lossy().into());
     let guard = hold(&opened.locks, args, &label)?;
     let loan = lend(&opened, args, &label, &guard);
 
@@ -44,14 +47,23 @@ pub fn main(args: &Run) -> Result<i32, Failure> {
     command.args(&args.command[1..]).env_remove(FENCE.name);
     command.envs(guard.fence().map(|fence| (FENCE.name, fence.to_string())));
     command.envs(loan.as_ref().map(Loan::variable));
-    let on_loss = if args.kill_on_loss { OnLoss::Kill } else { OnLoss::Interrupt };
-    let status =
-        child::supervise(&mut command, Some(Hold::new(&guard, on_loss, opened.helper.as_deref())))?;
+    let on_loss = if args.kill_on_loss {
+        OnLoss::Kill
+    } else {
+        OnLoss::Interrupt
+    };
+    let status = child::supervise(
+        &mut command,
+        Some(Hold::new(&guard, on_loss, opened.helper.as_deref())),
+    )?;
 
     if let Some(loan) = loan {
         wait_for_borrowers(&loan, args)?;
     }
-    guard.check().map_err(|error| Failure { code: LOST, message: error.to_string() })?;
+    guard.check().map_err(|error| Failure {
+        code: LOST,
+        message: error.to_string(),
+    })?;
     // Mirroring a signal ends this process at once, so the keys must be released first.
     drop(guard);
     opened.locks.wait_for_releases();
@@ -72,7 +84,11 @@ fn open(args: &Run) -> Result<Opened, Failure> {
         }
         Place::Store(url) => {
             let place_name = keylatch_remote::place_name(&url)?;
-            let settings = HelperSettings { program: child::own_program(), url, ttl: args.ttl };
+            let settings = HelperSettings {
+                program: child::own_program(),
+                url,
+                ttl: args.ttl,
+            };
             let helper = Arc::new(Helper::new(&settings));
             let locks = Locks::with_backend(helper.clone());
             Ok(Opened {
@@ -97,16 +113,21 @@ fn hold<'a>(locks: &'a Locks, args: &Run, label: &str) -> Result<Guard<'a>, Fail
         request = request.timeout(timeout);
     }
     acquire(request).map_err(|error| match error {
-        Error::Timeout { .. } => {
-            Failure { code: TIMED_OUT, message: format!("{error}; try again, or raise --timeout") }
-        }
+        Error::Timeout { .. } => Failure {
+            code: TIMED_OUT,
+            message: format!("{error}; try again, or raise --timeout"),
+        },
         other => other.into(),
     })
 }
 
 /// Most commands borrow nothing, so a loan that cannot be made does not stop the command.
 fn lend(opened: &Opened, args: &Run, label: &str, guard: &Guard) -> Option<Loan> {
-    let keys = args.keys.iter().map(|key| Key::new(key.as_bytes())).collect();
+    let keys = args
+        .keys
+        .iter()
+        .map(|key| Key::new(key.as_bytes()))
+        .collect();
     let limit = match args.limit {
         _ if args.shared => Limit::SHARED,
         Some(limit) => Limit::new(limit as u64)?,
@@ -114,7 +135,11 @@ fn lend(opened: &Opened, args: &Run, label: &str, guard: &Guard) -> Option<Loan>
     };
     let mut hold = ClaimRecord::new(keys, limit);
     hold.label = Some(label.as_bytes().into());
-    let terms = Terms { place: opened.place_name.clone(), hold, fence: guard.fence() };
+    let terms = Terms {
+        place: opened.place_name.clone(),
+        hold,
+        fence: guard.fence(),
+    };
     match Loan::open(&opened.loan_parent, &terms) {
         Ok(loan) => {
             guard.on_loss(loan.loss_reporter());

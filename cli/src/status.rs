@@ -17,7 +17,10 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
         Place::Store(url) => in_store(&url)?,
     };
     if args.json {
-        print(format_args!("{:#}", Value::from_iter(keys.iter().map(key_to_json))))?;
+        print(format_args!(
+            "{:#}",
+            Value::from_iter(keys.iter().map(key_to_json))
+        ))?;
         return Ok(0);
     }
     if keys.is_empty() {
@@ -38,8 +41,11 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
 fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, Failure> {
     let path = std::path::absolute(find_directory(path)?.0)?;
     let keys = Locks::with_backend(Arc::new(Directory::new(&path))).try_snapshot()?;
-    let absence =
-        if matches!(path.try_exists(), Ok(false)) { ", which does not exist" } else { "" };
+    let absence = if matches!(path.try_exists(), Ok(false)) {
+        ", which does not exist"
+    } else {
+        ""
+    };
     note(format_args!("looked in {path:?}{absence}"));
     Ok(keys)
 }

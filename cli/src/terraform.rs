@@ -13,18 +13,27 @@ use crate::output::Failure;
 
 pub fn main(args: &[OsString]) -> Result<i32, Failure> {
     let program = Program::find().map_err(|error| match error {
-        StartError::NotFound(_) => Failure { code: child::NOT_FOUND, message: error.to_string() },
+        StartError::NotFound(_) => Failure {
+            code: child::NOT_FOUND,
+            message: error.to_string(),
+        },
         other => other.into(),
     })?;
     match Invocation::read(args) {
         None => child::exec(&mut program.command(args)),
         Some(invocation) if invocation.subcommand == "init" => init(&program, &invocation),
-        Some(invocation) => run(start::prepare(&program, &invocation, &child::own_program())?),
+        Some(invocation) => run(start::prepare(
+            &program,
+            &invocation,
+            &child::own_program(),
+        )?),
     }
 }
 
 fn run(mut launch: Launch) -> Result<i32, Failure> {
-    let Some(sidecar) = launch.sidecar else { return child::exec(&mut launch.terraform) };
+    let Some(sidecar) = launch.sidecar else {
+        return child::exec(&mut launch.terraform);
+    };
     let status = child::supervise(&mut launch.terraform, None)?;
     // It may have been only a shim. The sidecar then stays until Terraform itself has ended.
     if child::was_killed(status) {

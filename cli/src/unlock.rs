@@ -19,7 +19,10 @@ pub fn main(args: &Unlock) -> Result<i32, Failure> {
     let entry = contents.keys.iter().find(|entry| entry.key == key);
     let holders = entry.map(|entry| &entry.holders[..]).unwrap_or_default();
     if holders.is_empty() {
-        print(format_args!("{key:?} is not held in {}", keylatch_remote::describe(&url)))?;
+        print(format_args!(
+            "{key:?} is not held in {}",
+            keylatch_remote::describe(&url)
+        ))?;
         return Ok(0);
     }
     for holder in holders {

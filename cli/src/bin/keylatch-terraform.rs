@@ -4,7 +4,9 @@ use std::env;
 use std::process::{Command, exit};
 
 fn main() {
-    let own = env::current_exe().and_then(|own| own.canonicalize()).unwrap_or_default();
+    let own = env::current_exe()
+        .and_then(|own| own.canonicalize())
+        .unwrap_or_default();
     let mut command =
         Command::new(own.with_file_name(format!("keylatch{}", env::consts::EXE_SUFFIX)));
     command.arg("terraform").args(env::args_os().skip(1));
@@ -19,6 +21,9 @@ fn main() {
             Err(error) => error,
         }
     };
-    eprintln!("keylatch: cannot run {:?}: {error}; reinstall keylatch", command.get_program());
+    eprintln!(
+        "keylatch: cannot run {:?}: {error}; reinstall keylatch",
+        command.get_program()
+    );
     exit(2);
 }

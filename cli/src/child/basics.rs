@@ -33,13 +33,20 @@ pub struct Hold<'a> {
 
 impl<'a> Hold<'a> {
     pub fn new(guard: &'a Guard<'a>, on_loss: OnLoss, helper: Option<&'a Helper>) -> Self {
-        Self { guard, on_loss: Some(on_loss), helper }
+        Self {
+            guard,
+            on_loss: Some(on_loss),
+            helper,
+        }
     }
 
     /// If this process is killed, the helper must act on a loss in its place.
     pub(super) fn started(&self, pid: u32) {
         if let Some(helper) = self.helper {
-            helper.entrust(Ward { pid, is_killed_on_loss: self.on_loss == Some(OnLoss::Kill) });
+            helper.entrust(Ward {
+                pid,
+                is_killed_on_loss: self.on_loss == Some(OnLoss::Kill),
+            });
         }
     }
 
@@ -71,7 +78,14 @@ pub fn find_program(name: &OsStr) -> PathBuf {
 }
 
 pub(super) fn not_started(command: &Command, error: &io::Error) -> Failure {
-    let code = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+    let code = if error.kind() == ErrorKind::NotFound {
+        NOT_FOUND
+    } else {
+        CANNOT_RUN
+    };
     let program = command.get_program();
-    Failure { code, message: format!("cannot run {program:?}: {error}; check the name and PATH") }
+    Failure {
+        code,
+        message: format!("cannot run {program:?}: {error}; check the name and PATH"),
+    }
 }

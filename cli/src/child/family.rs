@@ -43,13 +43,20 @@ pub fn adopt_orphans() {
 
 impl Family {
     pub fn of(command: Pid) -> Self {
-        Self { command, signalled: HashSet::new(), terminated: HashSet::new() }
+        Self {
+            command,
+            signalled: HashSet::new(),
+            terminated: HashSet::new(),
+        }
     }
 
     /// The family of a command that is not our child. If another process has its id by now, that is
     /// almost surely in another session, and so no member.
     pub fn of_orphan(command: Pid) -> Self {
-        Self { signalled: HashSet::from([command]), ..Self::of(getpid()) }
+        Self {
+            signalled: HashSet::from([command]),
+            ..Self::of(getpid())
+        }
     }
 
     /// Sends a signal to every member. `witness` is a child of ours that is no member.
@@ -107,7 +114,10 @@ impl Family {
         let mut members = Vec::new();
         let mut seen = HashSet::new();
         let adopted = children.get(&getpid()).into_iter().flatten();
-        let known = children.values().flatten().filter(|row| self.signalled.contains(&row.pid));
+        let known = children
+            .values()
+            .flatten()
+            .filter(|row| self.signalled.contains(&row.pid));
         for root in adopted.chain(known) {
             let mut to_visit = vec![(root, root.is_managed)];
             while let Some((row, is_managed)) = to_visit.pop() {
@@ -116,7 +126,11 @@ impl Family {
                     continue;
                 }
                 let is_orphan = row.pid == root.pid && row.pid != self.command;
-                members.push(Member { pid: row.pid, is_orphan, is_managed });
+                members.push(Member {
+                    pid: row.pid,
+                    is_orphan,
+                    is_managed,
+                });
                 for child in children.get(&row.pid).into_iter().flatten() {
                     to_visit.push((child, is_managed || child.is_managed));
                 }
@@ -129,7 +143,9 @@ impl Family {
 /// The process table, without keylatch's helpers. Each of those ends by itself after its app.
 fn children_by_parent() -> HashMap<Pid, Vec<Row>> {
     let mut system = System::new();
-    let details = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+    let details = ProcessRefreshKind::nothing()
+        .without_tasks()
+        .with_cmd(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
     let convert = |pid: sysinfo::Pid| Pid::from_raw(pid.as_u32() as i32);
 
@@ -145,9 +161,16 @@ fn children_by_parent() -> HashMap<Pid, Vec<Row>> {
             continue;
         }
         // Terraform needs its providers to finish their changes. Linux cuts a name at 15 bytes.
-        let is_managed = process.name().as_encoded_bytes().starts_with(b"terraform-provi");
+        let is_managed = process
+            .name()
+            .as_encoded_bytes()
+            .starts_with(b"terraform-provi");
         let is_zombie = process.status() == ProcessStatus::Zombie;
-        children.entry(parent).or_default().push(Row { pid, is_zombie, is_managed });
+        children.entry(parent).or_default().push(Row {
+            pid,
+            is_zombie,
+            is_managed,
+        });
     }
     children
 }

@@ -36,7 +36,11 @@ pub fn prepare_helper() -> impl Fn(Ward) + Send + Sync {
     }
     let app = getppid();
     move |ward| {
-        let signal = if ward.is_killed_on_loss { Signal::KILL } else { Signal::INT };
+        let signal = if ward.is_killed_on_loss {
+            Signal::KILL
+        } else {
+            Signal::INT
+        };
         if let Some(command) = Pid::from_raw(ward.pid as i32).filter(|_| getppid() != app) {
             Family::of_orphan(command).signal_all(signal, None);
         }
@@ -65,21 +69,31 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     }
     // The command starts before the handlers do, so that it inherits what `nohup` or a script's
     // `&` ignores. The witness starts after them, so that it ignores none of these signals.
-    let child = command.spawn().map_err(|error| not_started(command, &error))?;
+    let child = command
+        .spawn()
+        .map_err(|error| not_started(command, &error))?;
     let signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
     if let Some(hold) = &hold {
         hold.started(child.id());
         // Only to wake the loop.
-        hold.guard.on_loss(|| _ = kill_process(getpid(), Signal::CHILD));
+        hold.guard
+            .on_loss(|| _ = kill_process(getpid(), Signal::CHILD));
     }
     let family = Family::of(Pid::from_child(&child));
-    let mut supervisor =
-        Supervisor { child, signals, witness: Witness::new(), hold, family, stop: None };
+    let mut supervisor = Supervisor {
+        child,
+        signals,
+        witness: Witness::new(),
+        hold,
+        family,
+        stop: None,
+    };
     let status = supervisor.wait_for_command()?;
     supervisor.wait_for_family(status);
     Ok(status)
 }
 
+/// Watches the command, passes signals on to it, and stops it if its hold is lost.
 struct Supervisor<'a> {
     child: Child,
     signals: Signals,
@@ -90,6 +104,7 @@ struct Supervisor<'a> {
     stop: Option<Stop>,
 }
 
+/// The signal that has asked the command to stop.
 #[derive(Clone, Copy)]
 enum Stop {
     Sure(Signal),
@@ -134,7 +149,10 @@ impl Supervisor<'_> {
             if left == 0 {
                 return;
             }
-            if report_at.take_if(|moment| *moment <= Instant::now()).is_some() {
+            if report_at
+                .take_if(|moment| *moment <= Instant::now())
+                .is_some()
+            {
                 note(format_args!(
                     "keeping the keys until the command's other processes end: {left} left"
                 ));
@@ -173,7 +191,8 @@ impl Supervisor<'_> {
             self.stop = Some(Stop::Sure(signal));
         }
         if reached_group {
-            self.family.complete_group_signal(signal, self.witness.pid());
+            self.family
+                .complete_group_signal(signal, self.witness.pid());
         } else {
             self.family.signal_all(signal, self.witness.pid());
         }

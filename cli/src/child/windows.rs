@@ -23,7 +23,9 @@ pub fn exec(command: &mut Command) -> Result<i32, Failure> {
 pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus, Failure> {
     // The console sends Ctrl-C to the command too; this process only has to outlive it.
     let _ = ctrlc::set_handler(|| ());
-    let mut child = command.spawn().map_err(|error| not_started(command, &error))?;
+    let mut child = command
+        .spawn()
+        .map_err(|error| not_started(command, &error))?;
     if let Some(hold) = &hold {
         hold.started(child.id());
     }

@@ -16,7 +16,10 @@ pub struct Witness(Option<Child>);
 impl Witness {
     pub fn new() -> Self {
         let mut copy = Command::new(own_program());
-        copy.arg("witness").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        copy.arg("witness")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         Self(copy.spawn().ok())
     }
 
@@ -26,9 +29,12 @@ impl Witness {
 
     /// Whether the whole group got this signal. A new witness takes over.
     pub fn saw(&mut self, signal: Signal) -> bool {
-        let Some(mut old) = std::mem::replace(self, Self::new()).0.take() else { return false };
+        let Some(mut old) = std::mem::replace(self, Self::new()).0.take() else {
+            return false;
+        };
         // Waiting closes its input, so it exits unless a signal got there first.
-        old.wait().is_ok_and(|status| status.signal() == Some(signal.as_raw()))
+        old.wait()
+            .is_ok_and(|status| status.signal() == Some(signal.as_raw()))
     }
 }
 
