@@ -25,7 +25,7 @@ function generateWasm() {
   const output = `${GENERATED}/keylatch.wasm`;
   const args = [
     require.resolve("binaryen/bin/wasm-opt"),
-    "-Oz",
+    "-O3",
     "--converge",
     "--strip-debug",
     "--strip-target-features",

@@ -53,7 +53,7 @@ MUTANTS = [
         "Answer::Granted(_) | Answer::Failed(_), _",
         "Answer::Granted(_), _",
     ),
-    ("directory", "backend/replay.rs", "limit: record.limit, ", ""),
+    ("directory", "backend/replay.rs", "limit: record.limit,", ""),
     ("simulation", "backend.rs", "(self.link.clock)() >= deadline", "deadline.is_zero()"),
     ("simulation", "retry.rs", "_ if self.has_reached_store => false,", ""),
     ("simulation", "session.rs", "(Some(ids), Some(_)) =>", "(Some(ids), Some(_)) if false =>"),

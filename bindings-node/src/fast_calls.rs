@@ -43,13 +43,18 @@ const SHORT_KEY: usize = 256;
 unsafe extern "C" fn take(env: napi_env, info: napi_callback_info) -> napi_value {
     let take = |state: &mut State, [table, key, limit]: [napi_value; 3]| {
         let mut ascii = [0; SHORT_KEY];
-        let (mut buffer, mut length) = (MaybeUninit::<[u16; SHORT_KEY + 1]>::uninit(), 0);
+        let mut buffer = MaybeUninit::<[u16; SHORT_KEY + 1]>::uninit();
+        let mut length = 0;
         // SAFETY: these are arguments of the running call. Node writes no more than the buffer's
         // size and says how much, which stays zero if `key` is no string.
         let (table, units, limit) = unsafe {
             let start = buffer.as_mut_ptr().cast();
             sys::napi_get_value_string_utf16(env, key, start, SHORT_KEY + 1, &mut length);
-            (number(env, table), std::slice::from_raw_parts(start, length), number(env, limit))
+            (
+                number(env, table),
+                std::slice::from_raw_parts(start, length),
+                number(env, limit),
+            )
         };
         let mut all = 0;
         for (byte, unit) in ascii.iter_mut().zip(units) {
@@ -96,9 +101,11 @@ fn encode(units: &[u16]) -> Vec<u8> {
     for decoded in char::decode_utf16(units.iter().copied()) {
         match decoded.map_err(|lone| lone.unpaired_surrogate()) {
             Ok(point) => bytes.extend(point.encode_utf8(&mut [0; 4]).bytes()),
-            Err(unit) => {
-                bytes.extend([0xed, 0x80 | (unit >> 6 & 0x3f) as u8, 0x80 | (unit & 0x3f) as u8])
-            }
+            Err(unit) => bytes.extend([
+                0xed,
+                0x80 | (unit >> 6 & 0x3f) as u8,
+                0x80 | (unit & 0x3f) as u8,
+            ]),
         }
     }
     bytes
@@ -114,11 +121,21 @@ unsafe fn call<const N: usize>(
     info: napi_callback_info,
     body: impl FnOnce(&mut State, [napi_value; N]) -> f64,
 ) -> napi_value {
-    let (mut count, mut args, mut data, mut result) = (N, [null_mut(); N], null_mut(), null_mut());
+    let mut count = N;
+    let mut args = [null_mut(); N];
+    let mut data = null_mut();
+    let mut result = null_mut();
     // SAFETY: `args` has room for `count` values, and Node fills in missing ones with `undefined`.
     // `data` is the state given to `napi_create_function`, used only on this thread.
     unsafe {
-        sys::napi_get_cb_info(env, info, &mut count, args.as_mut_ptr(), null_mut(), &mut data);
+        sys::napi_get_cb_info(
+            env,
+            info,
+            &mut count,
+            args.as_mut_ptr(),
+            null_mut(),
+            &mut data,
+        );
         let state = &*data.cast::<RefCell<State>>();
         match catch_unwind(AssertUnwindSafe(|| body(&mut state.borrow_mut(), args))) {
             Ok(0.0) => 0,

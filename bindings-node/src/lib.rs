@@ -18,6 +18,7 @@ use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi_derive::napi;
 use state::State;
 
+/// The native engine of one JavaScript thread.
 #[napi]
 pub struct Engine(Rc<RefCell<State>>);
 
@@ -36,8 +37,11 @@ impl Engine {
         let on_news = on_news.build_threadsafe_function().weak::<true>().build()?;
         let wake = move || _ = on_news.call((), ThreadsafeFunctionCallMode::NonBlocking);
         let client = Client::new(thread_id, Some(Box::new(wake)));
-        let state =
-            Rc::new(RefCell::new(State { client, batches: Batches::default(), scratch: None }));
+        let state = Rc::new(RefCell::new(State {
+            client,
+            batches: Batches::default(),
+            scratch: None,
+        }));
         // Hooks run newest first, so this one runs while `on_news` can still be let go of safely.
         env.add_env_cleanup_hook(state.clone(), |state| {
             let mut state = state.borrow_mut();
@@ -60,7 +64,10 @@ impl Engine {
 
     #[napi(catch_unwind)]
     pub fn open(&self, max_waiters: f64) -> u32 {
-        self.0.borrow_mut().client.open(Arc::new(Table::new(settings(max_waiters))))
+        self.0
+            .borrow_mut()
+            .client
+            .open(Arc::new(Table::new(settings(max_waiters))))
     }
 
     #[napi(catch_unwind)]
@@ -86,7 +93,7 @@ impl Engine {
     #[napi(catch_unwind)]
     pub fn open_store(&self, program: String, url: String, ttl_ms: f64) -> Result<u32> {
         let ttl = check_ttl(Duration::try_from_secs_f64(ttl_ms / 1e3).unwrap_or_default())
-            .map_err(Error::from_reason)?;
+            .map_err(|error| Error::from_reason(error.to_string()))?;
         Ok(self.open_shared(&SharedTable::Remote(HelperSettings {
             program: program.into(),
             url,
@@ -116,15 +123,25 @@ impl Engine {
         lease_ms: f64,
         timeout_ms: f64,
     ) -> f64 {
-        let options = Options { limit, flags, lease_ms, timeout_ms };
+        let options = Options {
+            limit,
+            flags,
+            lease_ms,
+            timeout_ms,
+        };
         self.0
             .borrow_mut()
-            .with_scratch(length, |client, _, bytes| client.request(table, bytes, options))
+            .with_scratch(length, |client, _, bytes| {
+                client.request(table, bytes, options)
+            })
     }
 
     #[napi(catch_unwind)]
     pub fn step(&self, id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64) -> f64 {
-        self.0.borrow_mut().client.step(id, waited_ms, timeout_ms, warn_after_ms)
+        self.0
+            .borrow_mut()
+            .client
+            .step(id, waited_ms, timeout_ms, warn_after_ms)
     }
 
     #[napi(catch_unwind)]
@@ -154,7 +171,9 @@ impl Engine {
 
     #[napi(catch_unwind)]
     pub fn is_locked(&self, table: u32, length: u32) -> i32 {
-        self.0.borrow_mut().with_scratch(length, |client, _, key| client.is_locked(table, key))
+        self.0
+            .borrow_mut()
+            .with_scratch(length, |client, _, key| client.is_locked(table, key))
     }
 
     #[napi(catch_unwind)]
@@ -213,12 +232,17 @@ impl Engine {
 
     #[napi(catch_unwind)]
     pub fn open_batch(&self, limit: f64, concurrency: f64, keep_going: bool) -> u32 {
-        self.0.borrow_mut().batches.open(limit, concurrency, keep_going, random_seed())
+        self.0
+            .borrow_mut()
+            .batches
+            .open(limit, concurrency, keep_going, random_seed())
     }
 
     #[napi(catch_unwind)]
     pub fn add_to_batch(&self, batch: u32, length: u32) {
-        self.0.borrow_mut().with_scratch(length, |_, batches, keys| batches.add(batch, keys));
+        self.0
+            .borrow_mut()
+            .with_scratch(length, |_, batches, keys| batches.add(batch, keys));
     }
 
     #[napi(catch_unwind)]
@@ -227,7 +251,10 @@ impl Engine {
     }
 
     fn open_shared(&self, shared: &SharedTable) -> u32 {
-        self.0.borrow_mut().client.open_shared(shared.open(Settings::default()))
+        self.0
+            .borrow_mut()
+            .client
+            .open_shared(shared.open(Settings::default()))
     }
 }
 
@@ -236,7 +263,11 @@ impl Engine {
 #[napi(catch_unwind)]
 pub fn exec(program: String, args: Vec<String>) -> String {
     // Node marks even its standard streams to be closed when it runs a program.
-    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+    for stream in [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ] {
         let _ = rustix::io::fcntl_setfd(stream, rustix::io::FdFlags::empty());
     }
     std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(args))
@@ -250,5 +281,8 @@ pub fn order(request: String) -> String {
 }
 
 fn settings(max_waiters: f64) -> Settings {
-    Settings { max_waiters: max_waiters as usize, ..Settings::default() }
+    Settings {
+        max_waiters: max_waiters as usize,
+        ..Settings::default()
+    }
 }

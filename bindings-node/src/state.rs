@@ -3,6 +3,7 @@
 use keylatch_engine::{Batches, Client};
 use napi::bindgen_prelude::Uint8Array;
 
+/// All that the engine keeps for one JavaScript thread.
 pub struct State {
     pub client: Client,
     pub batches: Batches,

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::python_calls::hook;
 
+/// An argument that the caller may leave out.
 pub type Arg<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 /// Strings, within the limits.
@@ -70,8 +71,14 @@ impl Keys {
         };
         let strings = keys.iter().map(|key| Ok(key.cast_into::<PyString>()?));
         let strings = strings.collect::<PyResult<SmallVec<[_; 4]>>>()?;
-        let bytes = strings.iter().map(encode).collect::<PyResult<SmallVec<[_; 4]>>>()?;
-        Ok(f(&bytes.iter().map(|key| &**key).collect::<SmallVec<[_; 4]>>()))
+        let bytes = strings
+            .iter()
+            .map(encode)
+            .collect::<PyResult<SmallVec<[_; 4]>>>()?;
+        Ok(f(&bytes
+            .iter()
+            .map(|key| &**key)
+            .collect::<SmallVec<[_; 4]>>()))
     }
 
     /// The keys as they were given, without repeats.
@@ -115,7 +122,11 @@ pub fn key<'a>(name: &str, value: &'a Bound<PyAny>) -> PyResult<Cow<'a, [u8]>> {
 pub fn encode<'a>(text: &'a Bound<PyString>) -> PyResult<Cow<'a, [u8]>> {
     fn with_surrogates(text: &Bound<PyString>) -> PyResult<Vec<u8>> {
         let encode = text.py().get_type::<PyString>().getattr("encode")?;
-        Ok(encode.call1((text, "utf-8", "surrogatepass"))?.cast::<PyBytes>()?.as_bytes().to_vec())
+        Ok(encode
+            .call1((text, "utf-8", "surrogatepass"))?
+            .cast::<PyBytes>()?
+            .as_bytes()
+            .to_vec())
     }
     match text.to_str() {
         Ok(text) => Ok(Cow::Borrowed(text.as_bytes())),
@@ -124,7 +135,11 @@ pub fn encode<'a>(text: &'a Bound<PyString>) -> PyResult<Cow<'a, [u8]>> {
 }
 
 pub fn decode<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyString>> {
-    PyString::from_encoded_object(&PyBytes::new(py, bytes), Some(c"utf-8"), Some(c"surrogatepass"))
+    PyString::from_encoded_object(
+        &PyBytes::new(py, bytes),
+        Some(c"utf-8"),
+        Some(c"surrogatepass"),
+    )
 }
 
 pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
@@ -142,17 +157,19 @@ pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
 fn number(value: &Bound<PyAny>, must_be_whole: bool) -> PyResult<Option<f64>> {
     let is_plain = value.is_exact_instance_of::<PyInt>()
         || (!must_be_whole && value.is_exact_instance_of::<PyFloat>());
-    match is_plain.then(|| value.extract().ok()).flatten() {
-        Some(number) => Ok(Some(number)),
-        None => hook(value.py(), "as_float", (value, must_be_whole))?.extract(),
+    if is_plain && let Ok(number) = value.extract() {
+        return Ok(Some(number));
     }
+    hook(value.py(), "as_float", (value, must_be_whole))?.extract()
 }
 
 /// A whole number, `least` or more. One too large to store stands for no limit.
 pub fn count(name: &str, value: &Bound<PyAny>, least: usize) -> PyResult<usize> {
     let count = number(value, true)?.ok_or_else(|| wrong_type(name, "an int", value))?;
     if count < least as f64 {
-        return Err(PyValueError::new_err(format!("{name} must be at least {least}, not {count}")));
+        return Err(PyValueError::new_err(format!(
+            "{name} must be at least {least}, not {count}"
+        )));
     }
     Ok(count as usize)
 }
@@ -172,18 +189,26 @@ pub fn seconds(name: &str, value: Arg) -> PyResult<Option<Duration>> {
 
 pub fn flag(name: &str, value: Arg) -> PyResult<bool> {
     let Some(value) = value else { return Ok(false) };
-    Ok(value.cast::<PyBool>().map_err(|_| wrong_type(name, "True or False", value))?.is_true())
+    Ok(value
+        .cast::<PyBool>()
+        .map_err(|_| wrong_type(name, "True or False", value))?
+        .is_true())
 }
 
 pub fn label(value: Arg) -> PyResult<Option<Py<PyString>>> {
     let Some(value) = value else { return Ok(None) };
-    let label =
-        value.cast::<PyString>().map_err(|_| wrong_type("label", "a str or None", value))?;
+    let label = value
+        .cast::<PyString>()
+        .map_err(|_| wrong_type("label", "a str or None", value))?;
     Ok(Some(label.clone().unbind()))
 }
 
 pub fn wrong_type(name: &str, expected: &str, value: &Bound<PyAny>) -> PyErr {
-    let actual = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    let actual = value
+        .get_type()
+        .name()
+        .map(|name| name.to_string())
+        .unwrap_or_default();
     PyTypeError::new_err(format!("{name} must be {expected}, not {actual}"))
 }
 

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use crate::args;
 use crate::request::Request;
 
+/// The core's order of one `map` or `stream`, for Python to drive.
 #[pyclass(frozen, module = "keylatch._native")]
 pub struct Scheduler(Mutex<Batch>);
 
@@ -15,16 +16,23 @@ pub struct Scheduler(Mutex<Batch>);
 impl Scheduler {
     #[new]
     fn new(limit: &Bound<PyAny>, concurrency: &Bound<PyAny>, keep_going: bool) -> PyResult<Self> {
-        let (limit, concurrency) =
-            (args::count("limit", limit, 1)?, args::count("concurrency", concurrency, 1)?);
+        let limit = args::count("limit", limit, 1)?;
+        let concurrency = args::count("concurrency", concurrency, 1)?;
         Ok(Self(Mutex::new(Batch::new(
-            BatchSettings { limit, concurrency, keep_going },
+            BatchSettings {
+                limit,
+                concurrency,
+                keep_going,
+            },
             random_seed(),
         ))))
     }
 
     fn add(&self, py: Python, request: &Request) -> PyResult<()> {
-        request.options.keys.with_bytes(py, |keys| lock(&self.0).add(keys))
+        request
+            .options
+            .keys
+            .with_bytes(py, |keys| lock(&self.0).add(keys))
     }
 
     fn prioritise(&self) {

@@ -24,6 +24,7 @@ thread_local! {
     static OUTER_SCOPES: RefCell<Vec<Actor>> = const { RefCell::new(Vec::new()) };
 }
 
+/// The thread, task or greenlet that makes a request.
 pub struct Caller {
     /// Whoever has to run for the guard to be handed out.
     pub owner: Owner,
@@ -35,27 +36,44 @@ pub struct Caller {
 impl Caller {
     /// Code that does not await. Under gevent that is the greenlet.
     pub fn blocking(py: Python, scoped: bool, reentrant: bool) -> PyResult<Self> {
-        let (greenlet, shares_thread) = match is_imported(intern!(py, "gevent")) {
-            true => hook(py, "current_greenlet", ())?.extract()?,
-            false => (None, false),
+        let (greenlet, shares_thread) = if is_imported(intern!(py, "gevent")) {
+            hook(py, "current_greenlet", ())?.extract()?
+        } else {
+            (None, false)
         };
         let mut reenters = Vec::new();
         if reentrant {
             // Plain code that a task calls is still that task.
             reenters.extend(task(py)?.into_iter().chain(greenlet));
-            reenters.extend(if shares_thread { Vec::new() } else { thread_and_scopes(py)? });
+            reenters.extend(if shares_thread {
+                Vec::new()
+            } else {
+                thread_and_scopes(py)?
+            });
         }
-        Ok(Self { owner: Owner::new(Some(thread(py)?), greenlet), scoped, reenters })
+        Ok(Self {
+            owner: Owner::new(Some(thread(py)?), greenlet),
+            scoped,
+            reenters,
+        })
     }
 
     pub fn task(py: Python, task: Actor, scoped: bool, reentrant: bool) -> PyResult<Self> {
         let reenters = Vec::from_iter(reentrant.then_some(task));
-        Ok(Self { owner: Owner::new(Some(thread(py)?), Some(task)), scoped, reenters })
+        Ok(Self {
+            owner: Owner::new(Some(thread(py)?), Some(task)),
+            scoped,
+            reenters,
+        })
     }
 
     /// The owner of the hold once the guard is out.
     pub fn final_owner(&self) -> Owner {
-        if self.scoped { self.owner } else { Owner::NOBODY }
+        if self.scoped {
+            self.owner
+        } else {
+            Owner::NOBODY
+        }
     }
 }
 

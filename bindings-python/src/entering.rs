@@ -25,7 +25,11 @@ pub struct Entering {
 
 impl Entering {
     pub fn new(request: Py<PyAny>, enter_at_once: EnterAtOnce) -> Self {
-        Self { request, enter_at_once, guard: Mutex::default() }
+        Self {
+            request,
+            enter_at_once,
+            guard: Mutex::default(),
+        }
     }
 }
 
@@ -84,7 +88,11 @@ pub fn use_task_tables(running: Py<PyDict>, numbers: Py<PyDict>) {
 /// takes longer than the whole lock.
 fn asyncio_task(py: Python) -> PyResult<Option<Actor>> {
     if let (Some(shortcut), Some((address, number))) = (SHORTCUT.get(), LAST_TASK.get())
-        && shortcut.running.bind(py).iter().any(|(_, task)| task.as_ptr() as usize == address)
+        && shortcut
+            .running
+            .bind(py)
+            .iter()
+            .any(|(_, task)| task.as_ptr() as usize == address)
         && let Some(found) = shortcut.numbers.bind(py).get_item(address)?
         && found.extract::<u64>()? == number.get()
     {

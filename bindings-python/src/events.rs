@@ -23,9 +23,16 @@ pub fn use_loggers(loggers: [Py<PyAny>; 2]) {
 /// False if the loggers' levels rule debug records out, which takes no Python code to see.
 pub fn may_log(py: Python) -> bool {
     const DEBUG: i64 = 10;
-    let Some(loggers) = LOGGERS.get() else { return is_imported(intern!(py, "logging")) };
+    let Some(loggers) = LOGGERS.get() else {
+        return is_imported(intern!(py, "logging"));
+    };
     let level = |logger: &Py<PyAny>| {
-        logger.bind(py).getattr(intern!(py, "level")).ok()?.extract::<i64>().ok()
+        logger
+            .bind(py)
+            .getattr(intern!(py, "level"))
+            .ok()?
+            .extract::<i64>()
+            .ok()
     };
     loggers
         .iter()

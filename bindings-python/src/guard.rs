@@ -36,6 +36,7 @@ pub struct Outer {
     pub actors: Vec<Actor>,
 }
 
+/// The part of a guard that changes when it is released.
 #[derive(Default)]
 struct State {
     ticket: Option<Ticket>,
@@ -52,8 +53,16 @@ impl Guard {
         ticket: Ticket,
         reported_at: Option<Instant>,
     ) -> Self {
-        let state = Mutex::new(State { ticket: Some(ticket), ..State::default() });
-        Self { options: options.clone_ref(py), generation: generation(), reported_at, state }
+        let state = Mutex::new(State {
+            ticket: Some(ticket),
+            ..State::default()
+        });
+        Self {
+            options: options.clone_ref(py),
+            generation: generation(),
+            reported_at,
+            state,
+        }
     }
 
     /// Reports the grant, and only then gives the hold its final `owner`: while a listener runs, the
@@ -98,16 +107,30 @@ impl Guard {
 
     /// Starts the release. A second call does nothing.
     fn let_go(&self, py: Python) -> PyResult<()> {
-        let (handle, mut state) = (self.options.handle.get(), lock(&self.state));
-        let Some(ticket) = state.ticket.take().filter(|_| self.generation == generation()) else {
+        let handle = self.options.handle.get();
+        let mut state = lock(&self.state);
+        let Some(ticket) = state
+            .ticket
+            .take()
+            .filter(|_| self.generation == generation())
+        else {
             return Ok(());
         };
-        state.last_status =
-            handle.core().has_backend().then(|| Box::new(handle.core().status(&ticket)));
+        state.last_status = handle
+            .core()
+            .has_backend()
+            .then(|| Box::new(handle.core().status(&ticket)));
         drop(state);
         wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
-        let Some(since) = self.reported_at else { return Ok(()) };
-        self.options.emit(py, if self.lost() { "lost" } else { "released" }, since.elapsed(), None)
+        let Some(since) = self.reported_at else {
+            return Ok(());
+        };
+        self.options.emit(
+            py,
+            if self.lost() { "lost" } else { "released" },
+            since.elapsed(),
+            None,
+        )
     }
 
     /// Starts the release at the end of a block, which raised `error` or nothing.
@@ -116,22 +139,28 @@ impl Guard {
             return self.let_go(py);
         }
         let stop_watching = lock(&self.state).stop_watching.take();
-        let was_cancelled = stop_watching.map(|stop| call(stop.bind(py), (error,))).transpose();
+        let was_cancelled = stop_watching
+            .map(|stop| call(stop.bind(py), (error,)))
+            .transpose();
         self.let_go(py)?;
         let was_cancelled = was_cancelled?.map(Bound::unbind);
         match self.status().lost {
-            Some(why) => {
-                hook(py, "leave_lost_block", (self.keys(py)?, why, error, was_cancelled)).map(drop)
-            }
+            Some(why) => hook(
+                py,
+                "leave_lost_block",
+                (self.keys(py)?, why, error, was_cancelled),
+            )
+            .map(drop),
             None => Ok(()),
         }
     }
 
     fn status(&self) -> HoldStatus {
         match &*lock(&self.state) {
-            State { ticket: Some(ticket), .. } if self.generation == generation() => {
-                self.options.handle.get().core().status(ticket)
-            }
+            State {
+                ticket: Some(ticket),
+                ..
+            } if self.generation == generation() => self.options.handle.get().core().status(ticket),
             State { last_status, .. } => last_status.as_deref().cloned().unwrap_or_default(),
         }
     }
@@ -142,7 +171,13 @@ impl Guard {
             Some(ticket) if self.generation == generation() => ticket.claim_actors(),
             _ => return Ok(Vec::new()),
         };
-        let Options { handle, keys, limit, within, .. } = &self.options;
+        let Options {
+            handle,
+            keys,
+            limit,
+            within,
+            ..
+        } = &self.options;
         let own = Outer {
             handle: handle.clone_ref(py),
             keys: keys.with_bytes(py, |keys| keys.iter().map(|key| Key::new(key)).collect())?,
@@ -159,7 +194,9 @@ impl Guard {
     fn check_held(&self) -> PyResult<()> {
         let is_released = lock(&self.state).ticket.is_none();
         if is_released {
-            return Err(PyRuntimeError::new_err("this guard was released; acquire its keys again"));
+            return Err(PyRuntimeError::new_err(
+                "this guard was released; acquire its keys again",
+            ));
         }
         Ok(())
     }
@@ -211,14 +248,18 @@ impl Guard {
     /// If the hold can be lost, calls `watch` for a function to call on a loss, and one to call at the
     /// end of the block.
     fn _watch_for_loss(&self, watch: &Bound<PyAny>) -> PyResult<()> {
-        let (py, core) = (watch.py(), self.options.handle.get().core());
+        let py = watch.py();
+        let core = self.options.handle.get().core();
         if self.fence().is_none() {
             return Ok(());
         }
         let (on_loss, stop): (Py<PyAny>, Py<PyAny>) = call(watch, ())?.extract()?;
         let callback = wake::callback(move |py| call(on_loss.bind(py), ()).err());
         let mut state = lock(&self.state);
-        let is_lost = state.ticket.as_ref().is_some_and(|ticket| core.on_loss(ticket, &callback));
+        let is_lost = state
+            .ticket
+            .as_ref()
+            .is_some_and(|ticket| core.on_loss(ticket, &callback));
         let outer = state.stop_watching.replace(stop);
         drop(state);
         if is_lost {
@@ -250,7 +291,11 @@ impl Guard {
     }
 
     fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        hook(py, "describe_guard", (self.keys(py)?, self.check_held().is_ok()))
+        hook(
+            py,
+            "describe_guard",
+            (self.keys(py)?, self.check_held().is_ok()),
+        )
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
@@ -261,12 +306,17 @@ impl Guard {
 /// The second of the arguments of `__exit__`.
 fn error_in<'py>(exception: &Bound<'py, PyTuple>) -> Bound<'py, PyAny> {
     let py = exception.py();
-    exception.get_item(1).unwrap_or_else(|_| py.None().into_bound(py))
+    exception
+        .get_item(1)
+        .unwrap_or_else(|_| py.None().into_bound(py))
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if self.state.get_mut().is_ok_and(|state| state.ticket.is_some())
+        if self
+            .state
+            .get_mut()
+            .is_ok_and(|state| state.ticket.is_some())
             && self.generation == generation()
         {
             in_finalizer(|py| hook(py, "leaked", (self.keys(py)?,)).map(drop));

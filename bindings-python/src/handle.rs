@@ -34,7 +34,11 @@ impl Handle {
     /// Other threads run during a call that may reach a backend.
     pub fn with_core<R: Send>(&self, py: Python, call: impl FnOnce(&Table) -> R + Send) -> R {
         let core = self.core();
-        if core.has_backend() { py.detach(|| call(core)) } else { call(core) }
+        if core.has_backend() {
+            py.detach(|| call(core))
+        } else {
+            call(core)
+        }
     }
 }
 

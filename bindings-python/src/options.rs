@@ -13,6 +13,7 @@ use crate::events;
 use crate::handle::Handle;
 use crate::python_calls::hook;
 
+/// The arguments of one request, checked.
 pub struct Options {
     pub handle: Py<Handle>,
     pub keys: Keys,
@@ -38,9 +39,10 @@ impl Options {
             label: args::label(label)?,
             reentrant: args::flag("reentrant", reentrant)?,
             within: None,
-            call_site: match handle.get().call_sites {
-                true => hook(handle.py(), "call_site", ())?.extract()?,
-                false => None,
+            call_site: if handle.get().call_sites {
+                hook(handle.py(), "call_site", ())?.extract()?
+            } else {
+                None
             },
             handle: handle.clone().unbind(),
         })
@@ -54,12 +56,26 @@ impl Options {
         reenters: &[Actor],
         f: impl FnOnce(&[&[u8]], &HoldOptions) -> R,
     ) -> PyResult<R> {
-        let label = self.label.as_ref().map(|text| args::encode(text.bind(py))).transpose()?;
-        let call_site =
-            self.call_site.as_ref().map(|text| args::encode(text.bind(py))).transpose()?;
-        let (label, call_site) = (label.as_deref(), call_site.as_deref());
-        let hold =
-            HoldOptions { limit: self.limit, owner, label, call_site, lease: None, reenters };
+        let label = self
+            .label
+            .as_ref()
+            .map(|text| args::encode(text.bind(py)))
+            .transpose()?;
+        let call_site = self
+            .call_site
+            .as_ref()
+            .map(|text| args::encode(text.bind(py)))
+            .transpose()?;
+        let label = label.as_deref();
+        let call_site = call_site.as_deref();
+        let hold = HoldOptions {
+            limit: self.limit,
+            owner,
+            label,
+            call_site,
+            lease: None,
+            reenters,
+        };
         self.keys.with_bytes(py, |keys| f(keys, &hold))
     }
 
@@ -75,7 +91,8 @@ impl Options {
         duration: Duration,
         ahead: Option<Bound<PyAny>>,
     ) -> PyResult<()> {
-        let (listener, keys) = (&self.handle.get().on_event, self.keys.to_tuple(py)?);
+        let listener = &self.handle.get().on_event;
+        let keys = self.keys.to_tuple(py)?;
         events::emit(
             py,
             (
@@ -92,7 +109,8 @@ impl Options {
 
     pub fn clone_ref(&self, py: Python) -> Self {
         let text = |text: &Option<Py<PyString>>| text.as_ref().map(|text| text.clone_ref(py));
-        let (handle, keys) = (self.handle.clone_ref(py), self.keys.clone_ref(py));
+        let handle = self.handle.clone_ref(py);
+        let keys = self.keys.clone_ref(py);
         let within = self.within.as_ref().map(|guard| guard.clone_ref(py));
         Self {
             handle,

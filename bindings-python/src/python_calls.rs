@@ -16,6 +16,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 pub trait Arguments<'py>: IntoPyObject<'py, Target = PyTuple, Error: Into<PyErr>> {}
 impl<'py, T: IntoPyObject<'py, Target = PyTuple, Error: Into<PyErr>>> Arguments<'py> for T {}
 
+/// The Python functions that this module calls, and the modules that have been imported.
 struct Hooks {
     functions: Py<PyDict>,
     modules: Py<PyDict>,
@@ -38,14 +39,20 @@ pub fn hook<'py>(
 }
 
 fn find_hook<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    let function = HOOKS.get().and_then(|hooks| hooks.functions.bind(py).get_item(name).ok()?);
+    let function = HOOKS
+        .get()
+        .and_then(|hooks| hooks.functions.bind(py).get_item(name).ok()?);
     function.ok_or_else(|| PyRuntimeError::new_err("keylatch has not been imported"))
 }
 
 pub fn is_imported(module: &Bound<PyString>) -> bool {
-    HOOKS
-        .get()
-        .is_some_and(|hooks| hooks.modules.bind(module.py()).contains(module).unwrap_or(false))
+    HOOKS.get().is_some_and(|hooks| {
+        hooks
+            .modules
+            .bind(module.py())
+            .contains(module)
+            .unwrap_or(false)
+    })
 }
 
 #[allow(unsafe_code)]

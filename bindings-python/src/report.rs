@@ -13,8 +13,15 @@ use crate::python_calls::{Arguments, hook};
 
 fn claim<'py>(py: Python<'py>, claim: &ClaimInfo) -> PyResult<Bound<'py, PyTuple>> {
     let text = |bytes: Option<&[u8]>| bytes.map(|bytes| decode(py, bytes)).transpose();
-    let (label, call_site) = (text(claim.label_bytes())?, text(claim.call_site_bytes())?);
-    let ClaimInfo { limit, owner, pid, age, .. } = claim;
+    let label = text(claim.label_bytes())?;
+    let call_site = text(claim.call_site_bytes())?;
+    let ClaimInfo {
+        limit,
+        owner,
+        pid,
+        age,
+        ..
+    } = claim;
     (
         label,
         limit,
@@ -35,8 +42,18 @@ pub fn snapshot<'py>(py: Python<'py>, keys: &[KeyInfo]) -> PyResult<Bound<'py, P
         claims.iter().map(|each| claim(py, each)).collect()
     };
     let rows = PyList::empty(py);
-    for KeyInfo { key, holders, waiters, .. } in keys {
-        rows.append((decode(py, key.as_bytes())?, claims(holders)?, claims(waiters)?))?;
+    for KeyInfo {
+        key,
+        holders,
+        waiters,
+        ..
+    } in keys
+    {
+        rows.append((
+            decode(py, key.as_bytes())?,
+            claims(holders)?,
+            claims(waiters)?,
+        ))?;
     }
     hook(py, "snapshot", (rows,))
 }
@@ -48,7 +65,11 @@ pub fn error<'py>(py: Python<'py>, kind: &str, arguments: impl Arguments<'py>) -
 
 pub fn backend_error(keys: Bound<PyTuple>, failure: &BackendError) -> PyErr {
     let is_directory = failure.kind() == BackendErrorKind::Directory;
-    error(keys.py(), "backend_failed", (keys, failure.to_string(), is_directory))
+    error(
+        keys.py(),
+        "backend_failed",
+        (keys, failure.to_string(), is_directory),
+    )
 }
 
 pub fn acquire_error(
@@ -61,7 +82,11 @@ pub fn acquire_error(
         AcquireError::Busy(ahead) => error(
             py,
             "timed_out",
-            (keys, timeout.unwrap_or_default().as_secs_f64(), snapshot(py, &ahead)?),
+            (
+                keys,
+                timeout.unwrap_or_default().as_secs_f64(),
+                snapshot(py, &ahead)?,
+            ),
         ),
         AcquireError::Backend(failure) => backend_error(keys, &failure),
         AcquireError::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),

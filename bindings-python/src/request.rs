@@ -63,14 +63,22 @@ impl Blocks {
 
 impl Request {
     pub fn new(options: Options) -> Self {
-        Self { options, entered: Mutex::default() }
+        Self {
+            options,
+            entered: Mutex::default(),
+        }
     }
 
     /// Holds the keys if that needs no wait and no backend.
     pub fn try_hold(&self, py: Python, caller: &Caller) -> PyResult<Option<Guard>> {
-        let (options, core) = (&self.options, self.options.handle.get().core());
+        let options = &self.options;
+        let core = self.options.handle.get().core();
         let wants_events = options.wants_events(py)?;
-        let owner = if wants_events { caller.owner } else { caller.final_owner() };
+        let owner = if wants_events {
+            caller.owner
+        } else {
+            caller.final_owner()
+        };
         let reenters = within::reenters(py, options, caller)?;
         match options.with_hold(py, owner, &reenters, |keys, hold| core.try_hold(keys, hold))? {
             Some(ticket) if wants_events => {
@@ -85,7 +93,8 @@ impl Request {
         slf: &Bound<'py, Self>,
         caller: Caller,
     ) -> PyResult<Bound<'py, Guard>> {
-        let (py, this) = (slf.py(), slf.get());
+        let py = slf.py();
+        let this = slf.get();
         if let Some(guard) = this.try_hold(py, &caller)? {
             return Bound::new(py, guard);
         }
@@ -99,7 +108,8 @@ impl Request {
 
     /// The fast path of a block, for a request that nobody listens to and that has no re-entry.
     fn try_plain(&self, py: Python, owner: Owner) -> PyResult<Option<Guard>> {
-        let (options, handle) = (&self.options, self.options.handle.get());
+        let options = &self.options;
+        let handle = self.options.handle.get();
         if options.reentrant
             || handle.on_event.is_some()
             || events::may_log(py)
@@ -107,8 +117,9 @@ impl Request {
         {
             return Ok(None);
         }
-        let ticket =
-            options.with_hold(py, owner, &[], |keys, hold| handle.core().try_hold(keys, hold))?;
+        let ticket = options.with_hold(py, owner, &[], |keys, hold| {
+            handle.core().try_hold(keys, hold)
+        })?;
         Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None)))
     }
 
@@ -141,7 +152,8 @@ impl Request {
     }
 
     fn __enter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Guard>> {
-        let (py, this) = (slf.py(), slf.get());
+        let py = slf.py();
+        let this = slf.get();
         let thread = caller::thread(py)?;
         let owner = caller::owner_of_block(py, thread)?;
         let (by, guard) = match this.try_plain(py, Owner::new(Some(owner), None))? {
@@ -149,7 +161,10 @@ impl Request {
             None => {
                 let mut caller = Caller::blocking(py, true, this.options.reentrant)?;
                 caller.owner.thread = Some(owner);
-                (caller.owner.task.unwrap_or(thread), Self::hold_blocking(slf, caller)?)
+                (
+                    caller.owner.task.unwrap_or(thread),
+                    Self::hold_blocking(slf, caller)?,
+                )
             }
         };
         this._entered(by, guard.clone().unbind());
@@ -181,7 +196,9 @@ impl Request {
         error: &Bound<'py, PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.exit(error, || caller::task(error.py()))?.get().released(error)
+        self.exit(error, || caller::task(error.py()))?
+            .get()
+            .released(error)
     }
 
     fn _entered(&self, by: Actor, guard: Py<Guard>) {
@@ -190,7 +207,9 @@ impl Request {
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         self.options.traverse(&visit)?;
-        let Ok(entered) = self.entered.try_lock() else { return Ok(()) };
+        let Ok(entered) = self.entered.try_lock() else {
+            return Ok(());
+        };
         entered
             .first
             .iter()
@@ -205,7 +224,9 @@ fn enter_at_once(request: &Bound<PyAny>, task: Actor) -> PyResult<Option<Py<PyAn
     let py = request.py();
     let request = request.cast::<Request>()?.get();
     let owner = Owner::new(Some(caller::thread(py)?), Some(task));
-    let Some(guard) = request.try_plain(py, owner)? else { return Ok(None) };
+    let Some(guard) = request.try_plain(py, owner)? else {
+        return Ok(None);
+    };
     let guard = Py::new(py, guard)?;
     request._entered(task, guard.clone_ref(py));
     Ok(Some(guard.into_any()))
@@ -219,7 +240,10 @@ pub fn try_as_task(
     task: Actor,
     scoped: bool,
 ) -> PyResult<Option<Guard>> {
-    request.try_hold(py, &Caller::task(py, task, scoped, request.options.reentrant)?)
+    request.try_hold(
+        py,
+        &Caller::task(py, task, scoped, request.options.reentrant)?,
+    )
 }
 
 /// Queues `request`. `waiter` says who waits:
@@ -246,7 +270,11 @@ pub fn queue(
             scoped,
             reenters: Vec::new(),
         },
-        _ => Caller { owner: Owner::NOBODY, scoped, reenters: Vec::new() },
+        _ => Caller {
+            owner: Owner::NOBODY,
+            scoped,
+            reenters: Vec::new(),
+        },
     };
     let suspends = match task {
         _ if waiter == "stream" => Vec::new(),

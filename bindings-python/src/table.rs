@@ -18,6 +18,7 @@ use crate::options::Options;
 use crate::report;
 use crate::request::Request;
 
+/// The native base class of `Locks`.
 #[pyclass(frozen, subclass, extends = Handle, module = "keylatch._native")]
 pub struct Table;
 
@@ -41,7 +42,7 @@ impl Shared<'_> {
                 SharedTable::Remote(HelperSettings {
                     program,
                     url,
-                    ttl: ttl.map_err(PyValueError::new_err)?,
+                    ttl: ttl.map_err(|error| PyValueError::new_err(error.to_string()))?,
                 })
             }
         })
@@ -81,7 +82,10 @@ pub fn default_url(py: Python) -> PyResult<(Option<String>, Vec<String>)> {
 }
 
 #[pymethods]
-#[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of Python")]
+#[allow(
+    clippy::too_many_arguments,
+    reason = "they are the keyword arguments of Python"
+)]
 impl Table {
     #[new]
     #[pyo3(
@@ -134,8 +138,11 @@ impl Table {
         reentrant: Arg,
         within: Arg,
     ) -> PyResult<Request> {
-        let mut options =
-            Options::check(slf.as_super(), keys, [shared, limit, timeout, label, reentrant])?;
+        let mut options = Options::check(
+            slf.as_super(),
+            keys,
+            [shared, limit, timeout, label, reentrant],
+        )?;
         if let Some(guard) = within {
             if !guard.is_instance_of::<Guard>() {
                 return Err(args::wrong_type("within", "a guard", guard));
@@ -179,11 +186,14 @@ impl Table {
         reentrant: Arg,
         within: Arg,
     ) -> PyResult<Option<Bound<'py, Guard>>> {
-        let (py, mut request) =
-            (slf.py(), Self::lock(slf, keys, shared, limit, None, label, reentrant, within)?);
+        let py = slf.py();
+        let mut request = Self::lock(slf, keys, shared, limit, None, label, reentrant, within)?;
         let caller = Caller::blocking(py, false, request.options.reentrant)?;
         if !slf.as_super().get().core().has_backend() {
-            return request.try_hold(py, &caller)?.map(|guard| Bound::new(py, guard)).transpose();
+            return request
+                .try_hold(py, &caller)?
+                .map(|guard| Bound::new(py, guard))
+                .transpose();
         }
         request.options.timeout = Some(Duration::ZERO);
         match Request::hold_blocking(&Bound::new(py, request)?, caller) {
@@ -194,14 +204,21 @@ impl Table {
 
     /// Whether `key` has a holder.
     fn locked(slf: &Bound<Self>, key: &Bound<PyAny>) -> PyResult<bool> {
-        let (py, key) = (slf.py(), args::key("key", key)?);
-        let is_locked = slf.as_super().get().with_core(py, |core| core.is_locked(&key));
+        let py = slf.py();
+        let key = args::key("key", key)?;
+        let is_locked = slf
+            .as_super()
+            .get()
+            .with_core(py, |core| core.is_locked(&key));
         is_locked.map_err(|error| report::backend_error(PyTuple::empty(py), &error))
     }
 
     /// Every key that is held or waited for, at one instant, sorted by key.
     fn snapshot<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let keys = slf.as_super().get().with_core(slf.py(), raw::Table::snapshot);
+        let keys = slf
+            .as_super()
+            .get()
+            .with_core(slf.py(), raw::Table::snapshot);
         report::snapshot(
             slf.py(),
             &keys.map_err(|error| report::backend_error(PyTuple::empty(slf.py()), &error))?,
@@ -221,9 +238,21 @@ impl Table {
 
     #[getter(_settings)]
     fn settings<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
-        let Handle { settings, warn_after, on_event, call_sites, .. } = slf.as_super().get();
+        let Handle {
+            settings,
+            warn_after,
+            on_event,
+            call_sites,
+            ..
+        } = slf.as_super().get();
         let warn_after = warn_after.map(|span| span.as_secs_f64());
-        (warn_after, on_event, call_sites, settings.max_waiters, settings.detect_deadlocks)
+        (
+            warn_after,
+            on_event,
+            call_sites,
+            settings.max_waiters,
+            settings.detect_deadlocks,
+        )
             .into_pyobject(slf.py())
     }
 }

@@ -20,6 +20,7 @@ use crate::{report, wake, within};
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
 
+/// A request that has joined the queue, and is not granted yet.
 pub struct Queued {
     options: Options,
     caller: Caller,
@@ -29,23 +30,39 @@ pub struct Queued {
     state: Mutex<Option<(Ticket, Timers)>>,
 }
 
+/// What a waiter must do next.
 enum Next {
     Collect,
-    Sleep { at_most: Option<Duration>, is_answered: bool },
+    Sleep {
+        at_most: Option<Duration>,
+        is_answered: bool,
+    },
 }
 
 impl Queued {
     pub fn new(py: Python, options: &Options, caller: Caller) -> Self {
-        let (options, state) = (options.clone_ref(py), Mutex::default());
-        Self { options, caller, since: Instant::now(), generation: generation(), state }
+        let options = options.clone_ref(py);
+        let state = Mutex::default();
+        Self {
+            options,
+            caller,
+            since: Instant::now(),
+            generation: generation(),
+            state,
+        }
     }
 
     /// Blocks the thread until it holds, open to signals.
     pub fn block(&self, py: Python) -> PyResult<Guard> {
         let parker = Parker::new();
-        let joined = self.join(py, &caller::thread_and_scopes(py)?, &Callback::to(parker.clone()));
-        let guard =
-            joined.and_then(|()| self.park(py, &parker)).and_then(|()| self.collect(py, None));
+        let joined = self.join(
+            py,
+            &caller::thread_and_scopes(py)?,
+            &Callback::to(parker.clone()),
+        );
+        let guard = joined
+            .and_then(|()| self.park(py, &parker))
+            .and_then(|()| self.collect(py, None));
         guard.or_else(|error| self.abandon(py).and(Err(error)))
     }
 
@@ -54,7 +71,11 @@ impl Queued {
         let mut takes_signals = None;
         while let Next::Sleep { at_most, .. } = self.step(py, self.since.elapsed())? {
             let slice = (takes_signals != Some(false)).then_some(SIGNAL_CHECKS);
-            let alarm = at_most.into_iter().chain(slice).min().map(|span| Instant::now() + span);
+            let alarm = at_most
+                .into_iter()
+                .chain(slice)
+                .min()
+                .map(|span| Instant::now() + span);
             let was_notified = py.detach(|| parker.park(alarm));
             caller::in_callback_scope(py, || {
                 py.check_signals()?;
@@ -69,10 +90,19 @@ impl Queued {
 
     /// After an error it must still be abandoned.
     fn join(&self, py: Python, suspends: &[Actor], callback: &Callback) -> PyResult<()> {
-        let Self { options, caller, .. } = self;
+        let Self {
+            options, caller, ..
+        } = self;
         let handle = options.handle.get();
-        let timers = Timers { timeout: options.timeout, warn_after: handle.warn_after };
-        let wait = WaitOptions { suspends, timeout: options.timeout, callback };
+        let timers = Timers {
+            timeout: options.timeout,
+            warn_after: handle.warn_after,
+        };
+        let wait = WaitOptions {
+            suspends,
+            timeout: options.timeout,
+            callback,
+        };
         let acquire = |keys: &[&[u8]], hold: &HoldOptions| {
             handle.with_core(py, |core| core.acquire(keys, hold, &wait))
         };
@@ -86,7 +116,9 @@ impl Queued {
         *lock(&self.state) = Some((ticket, timers));
         // With a backend every request takes a moment, so the event is for those that queue here.
         let queues = waits
-            && lock(&self.state).as_ref().is_some_and(|(ticket, _)| !handle.core().is_held(ticket));
+            && lock(&self.state)
+                .as_ref()
+                .is_some_and(|(ticket, _)| !handle.core().is_held(ticket));
         if queues && options.wants_events(py)? {
             options.emit(py, "waiting", Duration::ZERO, None)?;
         }
@@ -96,7 +128,11 @@ impl Queued {
     fn step(&self, py: Python, waited: Duration) -> PyResult<Next> {
         loop {
             if self.generation != generation() {
-                return Err(report::error(py, "forked", (self.options.keys.to_tuple(py)?,)));
+                return Err(report::error(
+                    py,
+                    "forked",
+                    (self.options.keys.to_tuple(py)?,),
+                ));
             }
             let core = self.options.handle.get().core();
             let step = lock(&self.state)
@@ -104,12 +140,19 @@ impl Queued {
                 .map(|(ticket, timers)| timers.step(core, ticket, waited));
             match step {
                 None | Some(Step::Granted) => return Ok(Next::Collect),
-                Some(Step::Sleep { at_most, is_answered }) => {
-                    return Ok(Next::Sleep { at_most, is_answered });
+                Some(Step::Sleep {
+                    at_most,
+                    is_answered,
+                }) => {
+                    return Ok(Next::Sleep {
+                        at_most,
+                        is_answered,
+                    });
                 }
                 Some(Step::Failed(error)) => return Err(self.error(py, error)?),
                 Some(Step::Warn(ahead)) => {
-                    self.options.emit(py, "slow", waited, Some(report::snapshot(py, &ahead)?))?
+                    self.options
+                        .emit(py, "slow", waited, Some(report::snapshot(py, &ahead)?))?
                 }
             }
         }
@@ -117,13 +160,19 @@ impl Queued {
 
     /// The guard of a granted request. `new_owner` replaces the one that it had.
     fn collect(&self, py: Python, new_owner: Option<Owner>) -> PyResult<Guard> {
-        let Self { options, caller, .. } = self;
+        let Self {
+            options, caller, ..
+        } = self;
         let wants_events = options.wants_events(py)?;
         let Some(ticket) = self.take_ticket() else {
-            return Err(report::error(py, "passed_on", (options.keys.to_tuple(py)?,)));
+            return Err(report::error(
+                py,
+                "passed_on",
+                (options.keys.to_tuple(py)?,),
+            ));
         };
-        let (core, owner) =
-            (options.handle.get().core(), new_owner.unwrap_or(caller.final_owner()));
+        let core = options.handle.get().core();
+        let owner = new_owner.unwrap_or(caller.final_owner());
         if wants_events {
             core.assign(&ticket, new_owner.unwrap_or(caller.owner));
             return Guard::reported(py, options, ticket, self.since.elapsed(), owner);
@@ -136,10 +185,18 @@ impl Queued {
 
     /// Withdraws the wait, or passes on the grant.
     fn abandon(&self, py: Python) -> PyResult<()> {
-        let Some(ticket) = self.take_ticket() else { return Ok(()) };
-        wake::run(self.options.handle.get().with_core(py, |core| core.leave(ticket).1))?;
+        let Some(ticket) = self.take_ticket() else {
+            return Ok(());
+        };
+        wake::run(
+            self.options
+                .handle
+                .get()
+                .with_core(py, |core| core.leave(ticket).1),
+        )?;
         if self.options.wants_events(py)? {
-            self.options.emit(py, "gave_up", self.since.elapsed(), None)?;
+            self.options
+                .emit(py, "gave_up", self.since.elapsed(), None)?;
         }
         Ok(())
     }
@@ -165,7 +222,11 @@ pub struct Wait {
 
 impl Wait {
     fn new(queued: Arc<Queued>) -> Self {
-        Self { queued, abandons: AtomicBool::new(true), is_answered: AtomicBool::new(false) }
+        Self {
+            queued,
+            abandons: AtomicBool::new(true),
+            is_answered: AtomicBool::new(false),
+        }
     }
 
     /// Joins the queue. On news, `wake` is called with another handle, on any thread.
@@ -180,7 +241,9 @@ impl Wait {
         // `wake` may be cut short by Ctrl-C, so it is tried again and must bear being called twice.
         let deliver = move |py: Python| {
             let handle = Py::new(py, Self::new(queued.upgrade()?)).ok()?;
-            (0..3).map_while(|_| call(wake.bind(py), (&handle,)).err()).last()
+            (0..3)
+                .map_while(|_| call(wake.bind(py), (&handle,)).err())
+                .last()
         };
         wait.queued.join(py, suspends, &wake::callback(deliver))?;
         Ok(wait)
@@ -193,11 +256,17 @@ impl Wait {
     fn poll(&self, py: Python, waited: f64) -> PyResult<Option<f64>> {
         // Rounding must not leave it a nanosecond short of its deadline.
         let waited = Duration::try_from_secs_f64(waited + 1e-6).unwrap_or_default();
-        let Next::Sleep { at_most, is_answered } = self.queued.step(py, waited)? else {
+        let Next::Sleep {
+            at_most,
+            is_answered,
+        } = self.queued.step(py, waited)?
+        else {
             return Ok(None);
         };
         self.is_answered.store(is_answered, SeqCst);
-        Ok(Some(at_most.map_or(f64::INFINITY, |span| span.as_secs_f64() + 1e-6)))
+        Ok(Some(
+            at_most.map_or(f64::INFINITY, |span| span.as_secs_f64() + 1e-6),
+        ))
     }
 
     /// Whether the last poll found that someone is in its way, and not that the backend is yet to say.
@@ -213,13 +282,19 @@ impl Wait {
     /// Records that the grant is on its way to a worker, so that it no longer needs this thread.
     fn hand_over(&self) {
         if let Some((ticket, _)) = &*lock(&self.queued.state) {
-            self.queued.options.handle.get().core().assign(ticket, Owner::NOBODY);
+            self.queued
+                .options
+                .handle
+                .get()
+                .core()
+                .assign(ticket, Owner::NOBODY);
         }
     }
 
     /// The guard of a batch's item, owned by this thread and `task`.
     fn adopt(&self, py: Python, task: Option<Actor>) -> PyResult<Guard> {
-        self.queued.collect(py, Some(Owner::new(Some(caller::thread(py)?), task)))
+        self.queued
+            .collect(py, Some(Owner::new(Some(caller::thread(py)?), task)))
     }
 
     /// Whether it has its keys. It changes nothing, so any thread may ask.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use keylatch::raw::{Callback, Notify, Wakeups};
 use pyo3::prelude::*;
 
+/// A function that wakes a waiter, and gives the error that it met, if any.
 type Deliver = Arc<dyn Fn(Python) -> Option<PyErr> + Send + Sync>;
 
 thread_local! {
@@ -28,9 +29,13 @@ pub fn run(wakeups: Wakeups) -> PyResult<()> {
     }
     wakeups.run();
     let is_outermost = BACKLOG.with_borrow(Option::is_none);
-    is_outermost.then(|| INTERRUPT.take()).flatten().map_or(Ok(()), Err)
+    if is_outermost && let Some(interrupt) = INTERRUPT.take() {
+        return Err(interrupt);
+    }
+    Ok(())
 }
 
+/// The Python waiter that the core wakes when there is news.
 struct Target(Option<Deliver>);
 
 /// A backend's thread may be the one to drop this. It attaches first, because otherwise PyO3 would

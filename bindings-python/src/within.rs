@@ -13,7 +13,11 @@ use crate::report;
 pub fn reenters(py: Python, options: &Options, caller: &Caller) -> PyResult<Vec<Actor>> {
     let mut actors = caller.reenters.clone();
     if options.reentrant {
-        actors.extend(outer_holds(py, options)?.into_iter().flat_map(|outer| outer.actors));
+        actors.extend(
+            outer_holds(py, options)?
+                .into_iter()
+                .flat_map(|outer| outer.actors),
+        );
     }
     Ok(actors)
 }
@@ -31,7 +35,11 @@ pub fn check_deadlock(py: Python, options: &Options) -> PyResult<()> {
         let is_wanted =
             |keys: &[&[u8]]| outer.keys.iter().find(|key| keys.contains(&key.as_bytes()));
         if let Some(key) = options.keys.with_bytes(py, is_wanted)? {
-            return Err(report::error(py, "deadlock_within", (decode(py, key.as_bytes())?,)));
+            return Err(report::error(
+                py,
+                "deadlock_within",
+                (decode(py, key.as_bytes())?,),
+            ));
         }
     }
     Ok(())
@@ -39,7 +47,9 @@ pub fn check_deadlock(py: Python, options: &Options) -> PyResult<()> {
 
 /// The holds around a request that are in its own table.
 fn outer_holds(py: Python, options: &Options) -> PyResult<Vec<Outer>> {
-    let Some(guard) = &options.within else { return Ok(Vec::new()) };
+    let Some(guard) = &options.within else {
+        return Ok(Vec::new());
+    };
     let mut holds = guard.bind(py).cast::<Guard>()?.get().as_outer(py)?;
     holds.retain(|outer| std::ptr::eq(outer.handle.get().core(), options.handle.get().core()));
     Ok(holds)

@@ -15,6 +15,7 @@ use wasm_bindgen::prelude::*;
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
+/// All that the engine keeps for one WASM instance.
 struct State {
     client: Client,
     batches: Batches,
@@ -41,8 +42,13 @@ fn at<R>(now_ms: f64, f: impl FnOnce(&mut State) -> R) -> R {
 #[wasm_bindgen]
 pub fn start(a: u32, b: u32, c: u32, d: u32) {
     let seed = [[a, b], [c, d]].map(|[high, low]| u64::from(high) << 32 | u64::from(low));
-    let (batches, scratch, report) = Default::default();
-    let state = State { client: Client::new(0, None), batches, seed, scratch, report };
+    let state = State {
+        client: Client::new(0, None),
+        batches: Default::default(),
+        seed,
+        scratch: Default::default(),
+        report: Default::default(),
+    };
     STATE.with_borrow_mut(|slot| *slot = Some(ManuallyDrop::new(state)));
 }
 
@@ -56,8 +62,15 @@ pub fn scratch(size: usize) -> usize {
 
 #[wasm_bindgen]
 pub fn open(max_waiters: f64) -> u32 {
-    let settings = Settings { max_waiters: max_waiters as usize, ..Settings::default() };
-    with(|state| state.client.open(Arc::new(Table::with_seed(settings, state.seed))))
+    let settings = Settings {
+        max_waiters: max_waiters as usize,
+        ..Settings::default()
+    };
+    with(|state| {
+        state
+            .client
+            .open(Arc::new(Table::with_seed(settings, state.seed)))
+    })
 }
 
 #[wasm_bindgen]
@@ -67,7 +80,9 @@ pub fn close(table: u32) {
 
 #[wasm_bindgen]
 pub fn take(table: u32, length: usize, limit: f64, now: f64) -> f64 {
-    at(now, |state| state.client.take(table, &state.scratch[..length], limit))
+    at(now, |state| {
+        state.client.take(table, &state.scratch[..length], limit)
+    })
 }
 
 #[wasm_bindgen]
@@ -80,8 +95,17 @@ pub fn request(
     timeout_ms: f64,
     now: f64,
 ) -> f64 {
-    let options = Options { limit, flags, lease_ms, timeout_ms };
-    at(now, |state| state.client.request(table, &state.scratch[..length], options))
+    let options = Options {
+        limit,
+        flags,
+        lease_ms,
+        timeout_ms,
+    };
+    at(now, |state| {
+        state
+            .client
+            .request(table, &state.scratch[..length], options)
+    })
 }
 
 #[wasm_bindgen]
@@ -91,7 +115,9 @@ pub fn release(id: f64, now: f64) -> f64 {
 
 #[wasm_bindgen]
 pub fn step(id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64, now: f64) -> f64 {
-    at(now, |state| state.client.step(id, waited_ms, timeout_ms, warn_after_ms))
+    at(now, |state| {
+        state.client.step(id, waited_ms, timeout_ms, warn_after_ms)
+    })
 }
 
 #[wasm_bindgen]
@@ -140,7 +166,11 @@ pub fn report_address() -> usize {
 
 #[wasm_bindgen]
 pub fn open_batch(limit: f64, concurrency: f64, keep_going: bool) -> u32 {
-    with(|state| state.batches.open(limit, concurrency, keep_going, state.seed))
+    with(|state| {
+        state
+            .batches
+            .open(limit, concurrency, keep_going, state.seed)
+    })
 }
 
 #[wasm_bindgen]

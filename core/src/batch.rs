@@ -16,6 +16,7 @@ use crate::key::KeyHasher;
 /// A stream reads at most this many items past those that it has room to run.
 const LOOK_AHEAD: usize = 1024;
 
+/// The limits of one `map` or `stream`.
 #[derive(Clone, Copy)]
 pub struct BatchSettings {
     /// The most items of one key that run at once.
@@ -26,6 +27,7 @@ pub struct BatchSettings {
     pub keep_going: bool,
 }
 
+/// Decides which item of a `map` or a `stream` starts next.
 pub struct Batch {
     settings: BatchSettings,
     hasher: KeyHasher,
@@ -41,6 +43,7 @@ pub struct Batch {
     stopped: bool,
 }
 
+/// One item that has not finished.
 struct Item {
     keys: Vec<u64>,
     /// How many of its keys have not let it through yet.
@@ -49,6 +52,7 @@ struct Item {
     stage: Stage,
 }
 
+/// How far an item has come.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Queued,
@@ -60,6 +64,7 @@ enum Stage {
     Started,
 }
 
+/// The unfinished items of one key.
 #[derive(Default)]
 struct KeyUse {
     /// The items that have not started, in input order.
@@ -72,13 +77,12 @@ struct KeyUse {
 
 impl Batch {
     pub fn new(settings: BatchSettings, seed: [u64; 2]) -> Self {
-        let (items, keys, ready) = Default::default();
         Self {
             settings,
             hasher: KeyHasher::new(seed),
-            items,
-            keys,
-            ready,
+            items: Default::default(),
+            keys: Default::default(),
+            ready: Default::default(),
             added: 0,
             active: 0,
             stopped: false,
@@ -86,7 +90,8 @@ impl Batch {
     }
 
     pub fn add(&mut self, keys: &[&[u8]]) {
-        let (index, mut hashes) = (self.added, Vec::new());
+        let index = self.added;
+        let mut hashes = Vec::new();
         self.added += 1;
         for hash in keys.iter().map(|key| self.hasher.hash(key)) {
             let queue = &mut self.keys.entry(hash).or_default().queue;
@@ -95,13 +100,19 @@ impl Batch {
                 hashes.push(hash);
             }
         }
-        let item =
-            Item { keys: hashes.clone(), missing: hashes.len(), priority: 0, stage: Stage::Queued };
+        let item = Item {
+            keys: hashes.clone(),
+            missing: hashes.len(),
+            priority: 0,
+            stage: Stage::Queued,
+        };
         self.items.insert(index, item);
         if hashes.is_empty() {
             self.ready.push((0, Reverse(index)));
         }
-        hashes.into_iter().for_each(|hash| self.let_next_through(hash));
+        for hash in hashes {
+            self.let_next_through(hash);
+        }
     }
 
     /// For a batch whose items are all known: puts first those with the longest chain of work behind
@@ -109,7 +120,9 @@ impl Batch {
     pub fn prioritise(&mut self) {
         self.ready.clear();
         for index in (0..self.added).rev() {
-            let Some(item) = self.items.get_mut(&index) else { continue };
+            let Some(item) = self.items.get_mut(&index) else {
+                continue;
+            };
             let chains = item.keys.iter().filter_map(|hash| self.keys.get(hash));
             item.priority = 1 + chains.map(|key| key.chain).max().unwrap_or(0);
             for hash in &item.keys {
@@ -164,7 +177,11 @@ impl Batch {
 
     /// Its body has begun, so the next item on each of its keys may follow.
     pub fn started(&mut self, index: u64) {
-        let Some(item) = self.items.get(&index).filter(|item| item.stage != Stage::Started) else {
+        let Some(item) = self
+            .items
+            .get(&index)
+            .filter(|item| item.stage != Stage::Started)
+        else {
             return;
         };
         for hash in item.keys.clone() {
@@ -180,7 +197,9 @@ impl Batch {
     pub fn finished(&mut self, index: u64, failed: bool) {
         self.stopped |= failed && !self.settings.keep_going;
         self.started(index);
-        let Some(item) = take(&mut self.items, &index) else { return };
+        let Some(item) = take(&mut self.items, &index) else {
+            return;
+        };
         self.active -= 1;
         for hash in item.keys {
             self.keys.entry(hash).or_default().running -= 1;
@@ -215,7 +234,9 @@ impl Batch {
             None if key.running == 0 => drop(take(&mut self.keys, &hash)),
             Some(&index) if !key.head_is_through && key.running < self.settings.limit => {
                 key.head_is_through = true;
-                let Some(item) = self.items.get_mut(&index) else { return };
+                let Some(item) = self.items.get_mut(&index) else {
+                    return;
+                };
                 item.missing -= 1;
                 if item.missing == 0 {
                     self.ready.push((item.priority, Reverse(index)));

@@ -74,7 +74,10 @@ impl fmt::Display for Error {
                 f.write_str("this request to finish; ask for the keys in one request")
             }
             Self::QueueFull { key } => {
-                write!(f, "the queue for {key:?} is full; retry later or raise max_waiters")
+                write!(
+                    f,
+                    "the queue for {key:?} is full; retry later or raise max_waiters"
+                )
             }
             Self::NotLocked { key } => write!(f, "cannot unlock key {key:?}: it is not locked"),
             Self::KeyTooLong { bytes } => {

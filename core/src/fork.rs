@@ -50,6 +50,7 @@ pub struct PerProcess<T> {
     first: OnceLock<Box<Version<T>>>,
 }
 
+/// The value that one generation of processes uses.
 struct Version<T> {
     generation: u64,
     value: T,
@@ -58,7 +59,9 @@ struct Version<T> {
 
 impl<T> PerProcess<T> {
     pub const fn new() -> Self {
-        Self { first: OnceLock::new() }
+        Self {
+            first: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -71,14 +74,18 @@ impl<T> PerProcess<T> {
 
     #[cold]
     fn find_or_make(&self, make: impl Fn() -> T) -> &T {
-        let (generation, mut slot) = (generation(), self);
+        let generation = generation();
+        let mut slot = self;
         loop {
             match slot.first.get() {
                 Some(version) if version.generation == generation => return &version.value,
                 Some(version) => slot = &version.later,
                 None => {
-                    let version =
-                        Box::new(Version { generation, value: make(), later: Self::new() });
+                    let version = Box::new(Version {
+                        generation,
+                        value: make(),
+                        later: Self::new(),
+                    });
                     // A fork in the middle of `set` would leave the child waiting for it.
                     let no_fork = lock(&DESCRIPTORS);
                     let _loser = slot.first.set(version);
@@ -97,7 +104,10 @@ impl<T> Default for PerProcess<T> {
 
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
-        if let Some(inherited) = self.first.take().filter(|first| first.generation != generation())
+        if let Some(inherited) = self
+            .first
+            .take()
+            .filter(|first| first.generation != generation())
         {
             let Version { value, .. } = *inherited;
             std::mem::forget(value);
@@ -116,7 +126,10 @@ impl UnsharedFile {
         let mut descriptors = lock(&DESCRIPTORS);
         let file = open()?;
         descriptors.extend(descriptor(&file));
-        Ok(Self { file: Some(file), generation: generation() })
+        Ok(Self {
+            file: Some(file),
+            generation: generation(),
+        })
     }
 
     /// For a file that keeps claims alive. See [`share_claims_with_children`].
@@ -142,7 +155,11 @@ impl Deref for UnsharedFile {
 }
 
 impl Drop for UnsharedFile {
-    #[allow(clippy::forget_non_drop, clippy::drop_non_drop, reason = "WASM has no real files")]
+    #[allow(
+        clippy::forget_non_drop,
+        clippy::drop_non_drop,
+        reason = "WASM has no real files"
+    )]
     fn drop(&mut self) {
         let Some(file) = self.file.take() else { return };
         if self.is_inherited() {

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+/// A map whose keys are numbers of our own, so that a quick hash is safe.
 pub type IdMap<K, V> = hashbrown::HashMap<K, V, rustc_hash::FxBuildHasher>;
 
 /// Whether a collection should give memory back. Shrinking to twice its length keeps that amortised.

@@ -61,7 +61,12 @@ pub(crate) struct KeyHasher(ahash::RandomState);
 
 impl KeyHasher {
     pub fn new([a, b]: [u64; 2]) -> Self {
-        Self(ahash::RandomState::with_seeds(a, b, a.rotate_left(32), b.rotate_left(32)))
+        Self(ahash::RandomState::with_seeds(
+            a,
+            b,
+            a.rotate_left(32),
+            b.rotate_left(32),
+        ))
     }
 
     pub fn hash(&self, key: &[u8]) -> u64 {
@@ -72,5 +77,11 @@ impl KeyHasher {
 pub fn random_seed() -> [u64; 2] {
     use std::hash::{BuildHasher, RandomState};
     // Loom replays a test many times, and needs the keys in the same shards each time.
-    [0, 1].map(|part| if cfg!(loom) { part } else { RandomState::new().hash_one(part) })
+    [0, 1].map(|part| {
+        if cfg!(loom) {
+            part
+        } else {
+            RandomState::new().hash_one(part)
+        }
+    })
 }

@@ -17,5 +17,5 @@ pub use crate::registry::SharedTable;
 pub use crate::scratch::Scratch;
 pub use crate::state::{Actor, HoldOptions, Limit, Revoked, Ticket, WaitOptions, Wakeups};
 pub use crate::table::{AcquireError, Acquisition, Errand, Progress, Settings, Table};
-pub use crate::timers::{CENTURY, Step, Timers, WARN_AFTER, check_ttl, finite};
+pub use crate::timers::{BadTtl, CENTURY, Step, Timers, WARN_AFTER, check_ttl, finite};
 pub use crate::wait::Parker;

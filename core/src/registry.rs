@@ -10,6 +10,7 @@ use crate::fork::PerProcess;
 use crate::platform::lock;
 use crate::table::{Settings, Table};
 
+/// What names a table that several callers can open.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum SharedTable {
     Named(Box<[u8]>),
@@ -36,6 +37,9 @@ impl SharedTable {
             }
         };
         let mut tables = lock(TABLES.get_or_init(Mutex::default));
-        tables.entry(self.clone()).or_insert_with(|| Arc::new(new())).clone()
+        tables
+            .entry(self.clone())
+            .or_insert_with(|| Arc::new(new()))
+            .clone()
     }
 }

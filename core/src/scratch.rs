@@ -25,7 +25,10 @@ impl Scratch {
         let path = parent.join(format!("{prefix}{:012x}", random_seed()[0] >> 16));
         private_folder().create(&path)?;
         match take_ownership(&path) {
-            Ok(owner) => Ok(Self { path, _owner: owner }),
+            Ok(owner) => Ok(Self {
+                path,
+                _owner: owner,
+            }),
             Err(error) => {
                 let _ = fs::remove_dir_all(&path);
                 Err(error)
@@ -68,6 +71,7 @@ fn take_ownership(folder: &Path) -> io::Result<UnsharedFile> {
     Ok(owner)
 }
 
+/// Whether the process that made a scratch folder still runs.
 #[derive(PartialEq)]
 enum Owner {
     Alive,
@@ -77,10 +81,15 @@ enum Owner {
 }
 
 fn owner_of(folder: &Path) -> Owner {
-    if !folder.symlink_metadata().is_ok_and(|found| found.is_dir() && is_private(&found)) {
+    if !folder
+        .symlink_metadata()
+        .is_ok_and(|found| found.is_dir() && is_private(&found))
+    {
         return Owner::Unknown;
     }
-    let Ok(file) = File::open(folder.join(OWNER_FILE)) else { return Owner::Unknown };
+    let Ok(file) = File::open(folder.join(OWNER_FILE)) else {
+        return Owner::Unknown;
+    };
     if !file.metadata().is_ok_and(|found| found.len() > 0) {
         return Owner::Unknown;
     }

@@ -27,10 +27,22 @@ pub fn finite(span: Duration) -> Option<Duration> {
     (span < CENTURY).then_some(span)
 }
 
+/// A `ttl` that is out of range.
+#[derive(Debug, Clone, Copy)]
+pub struct BadTtl;
+
+impl std::fmt::Display for BadTtl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("ttl must be from 1 second to 1 hour")
+    }
+}
+
+impl std::error::Error for BadTtl {}
+
 /// Refuses a lease on a store that would be too short to renew, or leave a dead runner's keys for long.
-pub fn check_ttl(ttl: Duration) -> Result<Duration, &'static str> {
+pub fn check_ttl(ttl: Duration) -> Result<Duration, BadTtl> {
     let is_sound = (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(&ttl);
-    is_sound.then_some(ttl).ok_or("ttl must be from 1 second to 1 hour")
+    if is_sound { Ok(ttl) } else { Err(BadTtl) }
 }
 
 /// One wait's timeout and warning, counted from its start.
@@ -41,6 +53,7 @@ pub struct Timers {
     pub warn_after: Option<Duration>,
 }
 
+/// What a waiter does next.
 #[derive(Debug)]
 pub enum Step {
     Granted,
@@ -72,7 +85,10 @@ impl Timers {
         let warning = warning.filter(|warning| deadline.is_none_or(|deadline| *warning < deadline));
         let due = warning.or(deadline);
         if due.is_none_or(|due| waited < due) {
-            return Step::Sleep { at_most: due.map(|due| due - waited), is_answered };
+            return Step::Sleep {
+                at_most: due.map(|due| due - waited),
+                is_answered,
+            };
         }
         if warning.is_some() {
             self.warn_after = None;

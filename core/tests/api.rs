@@ -12,7 +12,13 @@ use std::time::Duration;
 use keylatch::{Error, Locks, MAX_KEY_BYTES, MAX_KEYS, MutexKv};
 
 fn until_waiting(locks: &Locks, waiters: usize) {
-    while locks.snapshot().iter().map(|key| key.waiters.len()).sum::<usize>() < waiters {
+    while locks
+        .snapshot()
+        .iter()
+        .map(|key| key.waiters.len())
+        .sum::<usize>()
+        < waiters
+    {
         thread::yield_now();
     }
 }
@@ -20,7 +26,9 @@ fn until_waiting(locks: &Locks, waiters: usize) {
 #[test]
 fn the_lock_cures_a_lost_update() {
     let increments = |locked: bool| {
-        let (locks, count, both_read) = (Locks::new(), AtomicUsize::new(0), Barrier::new(2));
+        let locks = Locks::new();
+        let count = AtomicUsize::new(0);
+        let both_read = Barrier::new(2);
         thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| {
@@ -45,12 +53,18 @@ fn the_lock_cures_a_lost_update() {
 fn limits_on_keys_are_exact() {
     let locks = Locks::new();
     assert!(locks.lock(&"x".repeat(MAX_KEY_BYTES)).is_ok());
-    assert!(matches!(locks.lock(&"x".repeat(MAX_KEY_BYTES + 1)), Err(Error::KeyTooLong { .. })));
+    assert!(matches!(
+        locks.lock(&"x".repeat(MAX_KEY_BYTES + 1)),
+        Err(Error::KeyTooLong { .. })
+    ));
     let keys: Vec<_> = (0..=MAX_KEYS).map(|n| (n / 2).to_string()).collect();
     let guard = locks.request(&keys[..MAX_KEYS]).lock().unwrap();
     assert_eq!(locks.snapshot().len(), MAX_KEYS / 2);
     drop(guard);
-    assert!(matches!(locks.request(&keys).lock(), Err(Error::TooManyKeys { .. })));
+    assert!(matches!(
+        locks.request(&keys).lock(),
+        Err(Error::TooManyKeys { .. })
+    ));
     assert!(locks.snapshot().is_empty());
 }
 
@@ -67,8 +81,16 @@ fn a_timeout_names_the_holder() {
     let locks = Locks::new();
     let _guard = locks.request(["k"]).label("deploy\nweb").lock().unwrap();
     for wait in [Duration::ZERO, Duration::from_millis(1)] {
-        let error = locks.request(["k"]).timeout(wait).lock().unwrap_err().to_string();
-        assert!(error.contains(r#""k", held by "deploy\nweb" for "#), "{error}");
+        let error = locks
+            .request(["k"])
+            .timeout(wait)
+            .lock()
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains(r#""k", held by "deploy\nweb" for "#),
+            "{error}"
+        );
     }
 }
 
@@ -78,16 +100,23 @@ fn a_deadlock_names_the_cycle() {
     let error = thread::scope(|scope| {
         let first = locks.request(["a"]).label("first").run(|| {
             scope.spawn(|| {
-                locks.request(["b"]).label("second").run(|| drop(locks.lock("a").unwrap()))
+                locks
+                    .request(["b"])
+                    .label("second")
+                    .run(|| drop(locks.lock("a").unwrap()))
             });
             until_waiting(&locks, 1);
             locks.lock("b").unwrap_err()
         });
         first.unwrap()
     });
-    let Error::Deadlock { cycle, .. } = &error else { panic!("{error}") };
-    let steps: Vec<_> =
-        cycle.iter().map(|s| format!("{} {}", s.key, s.claim.label().unwrap())).collect();
+    let Error::Deadlock { cycle, .. } = &error else {
+        panic!("{error}")
+    };
+    let steps: Vec<_> = cycle
+        .iter()
+        .map(|s| format!("{} {}", s.key, s.claim.label().unwrap()))
+        .collect();
     assert_eq!(steps, ["b second", "a first"]);
 }
 
@@ -95,17 +124,37 @@ fn a_deadlock_names_the_cycle() {
 fn reentry_needs_a_hold_at_least_as_strict() {
     let locks = Locks::new();
     let again = || locks.request(["k"]).reentrant();
-    assert!(locks.request(["k"]).run(|| again().shared().run(|| ())).unwrap().is_ok());
-    let upgrade = locks.request(["k"]).shared().run(|| again().run(|| ())).unwrap();
+    assert!(
+        locks
+            .request(["k"])
+            .run(|| again().shared().run(|| ()))
+            .unwrap()
+            .is_ok()
+    );
+    let upgrade = locks
+        .request(["k"])
+        .shared()
+        .run(|| again().run(|| ()))
+        .unwrap();
     assert!(matches!(upgrade, Err(Error::Deadlock { .. })));
 }
 
 #[test]
 fn a_reentered_guard_outlives_its_scope_with_no_owner() {
     let locks = Locks::new();
-    let inner = locks.request(["k"]).run(|| locks.request(["k"]).reentrant().lock()).unwrap();
+    let inner = locks
+        .request(["k"])
+        .run(|| locks.request(["k"]).reentrant().lock())
+        .unwrap();
     assert_eq!(locks.snapshot()[0].holders[0].owner.thread, None);
-    assert!(locks.request(["k"]).reentrant().try_lock().unwrap().is_none());
+    assert!(
+        locks
+            .request(["k"])
+            .reentrant()
+            .try_lock()
+            .unwrap()
+            .is_none()
+    );
     drop(inner);
     assert!(locks.snapshot().is_empty());
 }
@@ -123,7 +172,11 @@ fn a_waker_may_use_the_table() {
     let guard = locks.lock("k").unwrap();
     let mut waiting = locks.lock_async("k");
     let waker = Waker::from(curious.clone());
-    assert!(Pin::new(&mut waiting).poll(&mut Context::from_waker(&waker)).is_pending());
+    assert!(
+        Pin::new(&mut waiting)
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
     drop(guard);
     assert_eq!(curious.1.load(SeqCst), 1);
 }

@@ -20,12 +20,25 @@ fn files(directory: &Path) -> Vec<String> {
 
 /// A claim of process 42 on `keys`, alive until the file is dropped.
 fn foreign(directory: &Path, number: u64, limit: u32, keys: &str) -> File {
-    let tag = if keys == "a" { "af63dc4c8601ec8c" } else { "0000000000000000" };
+    let tag = if keys == "a" {
+        "af63dc4c8601ec8c"
+    } else {
+        "0000000000000000"
+    };
     let keys: String = keys.bytes().map(|key| format!("key {key:02x}\n")).collect();
     let path = directory.join(format!("{number:016x}-{tag}-00000000000000ff.claim"));
-    fs::write(&path, format!("pid 42\nlimit {limit}\nlabel 6869\n{keys}end\n")).unwrap();
+    fs::write(
+        &path,
+        format!("pid 42\nlimit {limit}\nlabel 6869\n{keys}end\n"),
+    )
+    .unwrap();
     let file = File::open(path).unwrap();
-    if cfg!(windows) { file.lock_shared() } else { file.lock() }.unwrap();
+    if cfg!(windows) {
+        file.lock_shared()
+    } else {
+        file.lock()
+    }
+    .unwrap();
     file
 }
 
@@ -45,12 +58,21 @@ fn until_waiting(locks: &Locks) {
 fn the_format_is_pinned() {
     let (directory, locks) = open();
     let guard = locks.request(["a"]).limit(3).label("hi").lock().unwrap();
-    let name = files(directory.path()).into_iter().find(|name| name.ends_with(".claim")).unwrap();
-    assert!(name.starts_with("0000000000000001-af63dc4c8601ec8c-"), "{name}");
+    let name = files(directory.path())
+        .into_iter()
+        .find(|name| name.ends_with(".claim"))
+        .unwrap();
+    assert!(
+        name.starts_with("0000000000000001-af63dc4c8601ec8c-"),
+        "{name}"
+    );
     let read = |name: &str| fs::read_to_string(directory.path().join(name)).unwrap();
     assert_eq!(
         read(&name),
-        format!("pid {}\nlimit 3\nlabel 6869\nkey 61\nend\n", std::process::id())
+        format!(
+            "pid {}\nlimit 3\nlabel 6869\nkey 61\nend\n",
+            std::process::id()
+        )
     );
     assert_eq!(read("keylatch.format"), "keylatch locks 1\n");
     drop(guard);
@@ -61,8 +83,12 @@ fn the_format_is_pinned() {
 fn a_dead_holder_frees_its_keys_and_is_swept() {
     let (directory, locks) = open();
     let holder = foreign(directory.path(), 1, 1, "a");
-    let error =
-        locks.request(["a"]).timeout(Duration::from_millis(5)).lock().unwrap_err().to_string();
+    let error = locks
+        .request(["a"])
+        .timeout(Duration::from_millis(5))
+        .lock()
+        .unwrap_err()
+        .to_string();
     assert!(error.contains(r#"held by "hi" in process 42"#), "{error}");
     assert!(locks.locked("a") && locks.try_lock("a").unwrap().is_none());
     std::thread::scope(|scope| {
@@ -78,7 +104,14 @@ fn a_dead_holder_frees_its_keys_and_is_swept() {
 #[test]
 fn the_admission_rule_and_the_queue_span_processes() {
     let (directory, locks) = open();
-    let admits = |limit: usize| locks.request(["a"]).limit(limit).try_lock().unwrap().is_some();
+    let admits = |limit: usize| {
+        locks
+            .request(["a"])
+            .limit(limit)
+            .try_lock()
+            .unwrap()
+            .is_some()
+    };
     let _reader = foreign(directory.path(), 1, u32::MAX, "a");
     assert_eq!([admits(1), admits(2)], [false, true]);
     let writer = foreign(directory.path(), 2, 1, "a");
@@ -101,7 +134,10 @@ fn any_key_is_safe() {
     let keys = ["../x", "CON", "con", "", "a\0b", "a\nend\n", &long];
     let guards = keys.map(|key| locks.try_lock(key).unwrap().unwrap());
     assert_eq!(files(directory.path()).len(), keys.len() + 1);
-    assert!(keys.iter().all(|key| locks.snapshot().iter().any(|entry| entry.key == *key)));
+    assert!(
+        keys.iter()
+            .all(|key| locks.snapshot().iter().any(|entry| entry.key == *key))
+    );
     drop(guards);
     assert_eq!(files(directory.path()), EMPTY);
 }
@@ -114,7 +150,11 @@ fn one_directory_is_one_table_with_reentry_and_deadlock_detection() {
         assert!(matches!(again.lock("a"), Err(Error::Deadlock { .. })));
         again.request(["a"]).reentrant().lock().unwrap()
     });
-    assert_eq!(files(directory.path()).len(), 2, "the claim must outlast its first user");
+    assert_eq!(
+        files(directory.path()).len(),
+        2,
+        "the claim must outlast its first user"
+    );
     drop(inner);
     assert_eq!(files(directory.path()), EMPTY);
 }
@@ -124,8 +164,14 @@ fn an_unusable_directory_is_an_error_and_never_an_unlocked_run() {
     let (directory, locks) = open();
     let format = directory.path().join("keylatch.format");
     let fails = |why: &str| {
-        for error in [locks.lock("a").unwrap_err(), locks.try_lock("a").unwrap_err()] {
-            assert!(matches!(&error, Error::Unavailable(text) if text.contains(why)), "{error}");
+        for error in [
+            locks.lock("a").unwrap_err(),
+            locks.try_lock("a").unwrap_err(),
+        ] {
+            assert!(
+                matches!(&error, Error::Unavailable(text) if text.contains(why)),
+                "{error}"
+            );
         }
         assert!(locks.snapshot().is_empty());
     };
@@ -151,7 +197,10 @@ fn an_unusable_directory_is_an_error_and_never_an_unlocked_run() {
     }
 
     fs::remove_dir_all(directory.path()).unwrap();
-    assert!(locks.lock("a").is_ok(), "a directory that was deleted while idle is made again");
+    assert!(
+        locks.lock("a").is_ok(),
+        "a directory that was deleted while idle is made again"
+    );
 }
 
 #[test]
@@ -159,7 +208,10 @@ fn someone_stopped_while_adding_a_claim_does_not_defeat_a_timeout() {
     let (directory, locks) = open();
     let stopped = File::open(directory.path().join("keylatch.format")).unwrap();
     stopped.lock().unwrap();
-    let timed = locks.request(["a"]).timeout(Duration::from_millis(5)).lock();
+    let timed = locks
+        .request(["a"])
+        .timeout(Duration::from_millis(5))
+        .lock();
     assert!(matches!(timed, Err(Error::Timeout { .. })));
     std::thread::scope(|scope| {
         scope.spawn(|| drop(locks.lock("a").unwrap()));

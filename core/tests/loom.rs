@@ -42,7 +42,10 @@ fn check(preemptions: usize, test: impl Fn(&World) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
-        let world = World { locks: Locks::new(), resource: Arc::new(Resource(UnsafeCell::new(0))) };
+        let world = World {
+            locks: Locks::new(),
+            resource: Arc::new(Resource(UnsafeCell::new(0))),
+        };
         test(&world);
         assert!(world.locks.snapshot().is_empty());
     });
@@ -77,7 +80,10 @@ fn timeout_against_release() {
         let holder = world.locks.lock("k").unwrap();
         let timed = world.spawn(|world| {
             let request = world.locks.request(["k"]).timeout(Duration::from_secs(60));
-            assert!(matches!(request.run(|| world.touch()), Ok(()) | Err(Error::Timeout { .. })));
+            assert!(matches!(
+                request.run(|| world.touch()),
+                Ok(()) | Err(Error::Timeout { .. })
+            ));
         });
         let next = world.work(&["k"]);
         world.touch();
@@ -92,7 +98,9 @@ fn entry_removal_against_arrival() {
     check(4, |world| {
         let jobs = [world.work(&["k"]), world.work(&["k"])];
         world.locks.request(["k"]).run(|| world.touch()).unwrap();
-        jobs.into_iter().for_each(|job| job.join().unwrap());
+        for job in jobs {
+            job.join().unwrap();
+        }
     });
 }
 
@@ -116,7 +124,10 @@ fn a_new_waker_against_the_grant() {
         let holder = world.locks.lock("k").unwrap();
         let task = world.spawn(|world| {
             let mut waiting = pin!(world.locks.lock_async("k"));
-            let _guard = match waiting.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            let _guard = match waiting
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+            {
                 std::task::Poll::Ready(guard) => guard,
                 std::task::Poll::Pending => loom::future::block_on(waiting),
             };
@@ -138,7 +149,9 @@ fn crossing_requests_for_several_keys() {
             });
             world.touch();
             drop(holder);
-            jobs.into_iter().for_each(|job| job.join().unwrap());
+            for job in jobs {
+                job.join().unwrap();
+            }
         });
     }
 }
@@ -163,7 +176,10 @@ fn a_cycle_has_one_victim_at_most() {
         check(3, move |world| {
             let jobs = [[a, b], [b, a]].map(|[outer, inner]| {
                 world.spawn(move |World { locks, .. }| {
-                    locks.request([outer]).run(|| locks.request([inner]).run(|| ())).unwrap()
+                    locks
+                        .request([outer])
+                        .run(|| locks.request([inner]).run(|| ()))
+                        .unwrap()
                 })
             });
             let results = jobs.map(|job| job.join().unwrap());

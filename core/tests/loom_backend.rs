@@ -34,11 +34,17 @@ impl Backend for Scripted {
         request: BackendRequest,
         listener: Listener,
     ) -> Result<Box<dyn BackendClaim>, BackendError> {
-        let (events, keys) = (self.events.clone(), request.record.keys.len());
+        let events = self.events.clone();
+        let keys = request.record.keys.len();
         self.claimed_keys.fetch_add(keys, SeqCst);
-        let sender = thread::spawn(move || events.into_iter().for_each(|event| listener(event)));
+        let sender = thread::spawn(for event in move || events {
+            listener(event);
+        });
         self.threads.lock().unwrap().push(sender);
-        Ok(Box::new(Claim { keys: keys.into(), total: self.claimed_keys.clone() }))
+        Ok(Box::new(Claim {
+            keys: keys.into(),
+            total: self.claimed_keys.clone(),
+        }))
     }
 
     fn query(&self, reply: QueryReply) {
@@ -48,7 +54,8 @@ impl Backend for Scripted {
 
 impl BackendClaim for Claim {
     fn keep_only(&self, keys: &[Key]) {
-        self.total.fetch_sub(self.keys.swap(keys.len(), SeqCst) - keys.len(), SeqCst);
+        self.total
+            .fetch_sub(self.keys.swap(keys.len(), SeqCst) - keys.len(), SeqCst);
     }
 }
 
@@ -61,12 +68,15 @@ impl Drop for Claim {
 impl Scripted {
     fn finish_sending(&self) {
         let threads = std::mem::take(&mut *self.threads.lock().unwrap());
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
     }
 }
 
 fn check(events: &[BackendEvent], test: impl Fn(&Locks, &Arc<Scripted>) + Send + Sync + 'static) {
-    let (mut model, events) = (loom::model::Builder::new(), events.to_vec());
+    let mut model = loom::model::Builder::new();
+    let events = events.to_vec();
     model.preemption_bound = Some(2);
     model.check(move || {
         let backend = Arc::new(Scripted {
@@ -77,7 +87,11 @@ fn check(events: &[BackendEvent], test: impl Fn(&Locks, &Arc<Scripted>) + Send +
         let locks = Locks::with_backend(backend.clone());
         test(&locks, &backend);
         backend.finish_sending();
-        assert_eq!(backend.claimed_keys.load(SeqCst), 0, "a claim was left in the backend");
+        assert_eq!(
+            backend.claimed_keys.load(SeqCst),
+            0,
+            "a claim was left in the backend"
+        );
         assert!(locks.snapshot().is_empty());
     });
 }
@@ -88,7 +102,8 @@ fn against_a_release(events: &[BackendEvent], job: fn(&Locks, &Scripted)) {
         // As a task, because loom cannot bear a late unpark of a thread that is in `join`.
         let holder = loom::future::block_on(locks.lock_async("k")).unwrap();
         backend.finish_sending();
-        let (locks, backend) = (locks.clone(), backend.clone());
+        let locks = locks.clone();
+        let backend = backend.clone();
         let other = thread::spawn(move || job(&locks, &backend));
         drop(holder);
         other.join().unwrap();
@@ -97,10 +112,13 @@ fn against_a_release(events: &[BackendEvent], job: fn(&Locks, &Scripted)) {
 
 #[test]
 fn a_grant_in_the_table_is_always_submitted_and_its_answer_heard() {
-    against_a_release(&[BackendEvent::Busy(Vec::new()), GRANTED], |locks, backend| {
-        let guard = loom::future::block_on(locks.lock_async("k")).unwrap();
-        assert!(guard.fence() == Some(7) && backend.claimed_keys.load(SeqCst) > 0);
-    });
+    against_a_release(
+        &[BackendEvent::Busy(Vec::new()), GRANTED],
+        |locks, backend| {
+            let guard = loom::future::block_on(locks.lock_async("k")).unwrap();
+            assert!(guard.fence() == Some(7) && backend.claimed_keys.load(SeqCst) > 0);
+        },
+    );
 }
 
 #[test]
@@ -120,7 +138,10 @@ fn a_timeout_against_the_backends_grant() {
 #[test]
 fn a_failure_is_never_a_grant() {
     check(
-        &[BackendEvent::Failed(BackendError::new(BackendErrorKind::Refused, "no")), GRANTED],
+        &[
+            BackendEvent::Failed(BackendError::new(BackendErrorKind::Refused, "no")),
+            GRANTED,
+        ],
         |locks, _| {
             let other = locks.clone();
             let other = thread::spawn(move || other.lock("k").is_err());
@@ -131,21 +152,30 @@ fn a_failure_is_never_a_grant() {
 
 #[test]
 fn a_loss_is_never_missed() {
-    check(&[GRANTED, BackendEvent::Lost("gone".into())], |locks, backend| {
-        let Ok(guard) = loom::future::block_on(locks.lock_async("k")) else { return };
-        let calls = Arc::new(AtomicUsize::new(0));
-        let counted = calls.clone();
-        guard.on_loss(move || _ = counted.fetch_add(1, SeqCst));
-        backend.finish_sending();
-        assert!(guard.is_lost() && calls.load(SeqCst) > 0);
-    });
+    check(
+        &[GRANTED, BackendEvent::Lost("gone".into())],
+        |locks, backend| {
+            let Ok(guard) = loom::future::block_on(locks.lock_async("k")) else {
+                return;
+            };
+            let calls = Arc::new(AtomicUsize::new(0));
+            let counted = calls.clone();
+            guard.on_loss(move || _ = counted.fetch_add(1, SeqCst));
+            backend.finish_sending();
+            assert!(guard.is_lost() && calls.load(SeqCst) > 0);
+        },
+    );
 }
 
 #[test]
 fn a_reentry_keeps_its_key_and_no_other() {
     check(&[GRANTED], |locks, backend| {
-        let inner =
-            locks.request(["a", "b"]).run(|| locks.request(["a"]).reentrant().lock().unwrap());
-        assert_eq!((backend.claimed_keys.load(SeqCst), inner.unwrap().fence()), (1, Some(7)));
+        let inner = locks
+            .request(["a", "b"])
+            .run(|| locks.request(["a"]).reentrant().lock().unwrap());
+        assert_eq!(
+            (backend.claimed_keys.load(SeqCst), inner.unwrap().fence()),
+            (1, Some(7))
+        );
     });
 }

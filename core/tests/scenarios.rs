@@ -11,15 +11,26 @@ use serde_json::Value;
 
 #[test]
 fn shared_scenarios() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/scenarios/scenarios.json");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/scenarios/scenarios.json"
+    );
     let scenarios: Vec<Value> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     assert!(!scenarios.is_empty());
     for scenario in &scenarios {
         println!("{}", scenario["name"]);
-        let most = scenario["maxWaiters"].as_u64().map_or(usize::MAX, |most| most as usize);
+        let most = scenario["maxWaiters"]
+            .as_u64()
+            .map_or(usize::MAX, |most| most as usize);
         let locks = Locks::builder().max_waiters(most).build();
-        let mut run = Run { locks: &locks, waiting: HashMap::new(), held: HashMap::new() };
-        scenario["steps"].as_array().unwrap().iter().for_each(|step| run.step(step));
+        let mut run = Run {
+            locks: &locks,
+            waiting: HashMap::new(),
+            held: HashMap::new(),
+        };
+        for step in scenario["steps"].as_array().unwrap() {
+            run.step(step);
+        }
         assert!(locks.snapshot().is_empty());
     }
 }
@@ -72,13 +83,19 @@ impl<'a> Run<'a> {
             assert_eq!(kind(result.unwrap_err()), "timeout");
         }
         if let Some(expected) = step["expect"].as_object() {
-            let expected = expected.iter().map(|(k, v)| (k.clone(), v.as_str().unwrap().into()));
+            let expected = expected
+                .iter()
+                .map(|(k, v)| (k.clone(), v.as_str().unwrap().into()));
             assert_eq!(self.table(), expected.collect());
         }
     }
 
     fn request(&self, name: &'a str, step: &'a Value) -> Request<'a, 'a> {
-        let keys = step["keys"].as_array().unwrap().iter().map(|key| key.as_str().unwrap());
+        let keys = step["keys"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|key| key.as_str().unwrap());
         let mut request = self.locks.request(keys).label(name);
         if step["shared"] == true {
             request = request.shared();
@@ -106,12 +123,19 @@ impl<'a> Run<'a> {
         let mut table = BTreeMap::new();
         for entry in self.locks.snapshot() {
             let names = |claims: &[ClaimInfo]| -> Vec<String> {
-                claims.iter().map(|claim| claim.label().unwrap().into()).collect()
+                claims
+                    .iter()
+                    .map(|claim| claim.label().unwrap().into())
+                    .collect()
             };
-            let (holders, waiters) = (names(&entry.holders), names(&entry.waiters));
+            let holders = names(&entry.holders);
+            let waiters = names(&entry.waiters);
             assert!(holders.iter().all(|name| self.collect(name)));
             assert!(!waiters.iter().any(|name| self.collect(name)));
-            assert_eq!(self.locks.locked(&entry.key.to_string()), !holders.is_empty());
+            assert_eq!(
+                self.locks.locked(&entry.key.to_string()),
+                !holders.is_empty()
+            );
             table.insert(
                 entry.key.to_string(),
                 [holders, vec!["|".into()], waiters].concat().join(" "),

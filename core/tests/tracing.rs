@@ -24,18 +24,39 @@ impl std::io::Write for Lines {
 
 #[test]
 fn every_step_is_reported_and_a_long_wait_warns_once() {
-    let locks = Locks::builder().warn_after(Some(Duration::from_millis(1))).build();
+    let locks = Locks::builder()
+        .warn_after(Some(Duration::from_millis(1)))
+        .build();
     let (sender, lines) = channel();
     let own = locks.clone();
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
-    subscriber.with_writer(move || Lines(sender.clone(), own.clone())).finish().init();
+    subscriber
+        .with_writer(move || Lines(sender.clone(), own.clone()))
+        .finish()
+        .init();
 
     let guard = locks.request(["k"]).label("deploy").lock().unwrap();
-    locks.request(["k"]).timeout(Duration::from_millis(20)).lock().unwrap_err();
+    locks
+        .request(["k"])
+        .timeout(Duration::from_millis(20))
+        .lock()
+        .unwrap_err();
     drop(guard);
 
     let lines: Vec<_> = lines.try_iter().collect();
-    let expected = ["acquired", "waiting", r#"held by "deploy""#, "gave up", "released"];
+    let expected = [
+        "acquired",
+        "waiting",
+        r#"held by "deploy""#,
+        "gave up",
+        "released",
+    ];
     assert_eq!(lines.len(), expected.len(), "{lines:#?}");
-    assert!(lines.iter().zip(expected).all(|(line, word)| line.contains(word)), "{lines:#?}");
+    assert!(
+        lines
+            .iter()
+            .zip(expected)
+            .all(|(line, word)| line.contains(word)),
+        "{lines:#?}"
+    );
 }

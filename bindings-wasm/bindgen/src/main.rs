@@ -5,8 +5,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: keylatch-bindgen INPUT.wasm OUT_DIR".into());
     };
     let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
-    bindgen.input_path(input).out_name("keylatch").web(true)?.typescript(true);
-    bindgen.omit_default_module_path(true).remove_producers_section(true);
+    bindgen
+        .input_path(input)
+        .out_name("keylatch")
+        .web(true)?
+        .typescript(true);
+    bindgen
+        .omit_default_module_path(true)
+        .remove_producers_section(true);
     let mut output = bindgen.generate_output()?;
     let module = output.wasm_mut();
     trap_without_words(module);
@@ -18,7 +24,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             .filter(|export| export.name.starts_with("__"))
             .map(walrus::Export::id),
     );
-    unused.into_iter().for_each(|id| module.exports.delete(id));
+    for id in unused {
+        module.exports.delete(id);
+    }
     Ok(output.emit(out)?)
 }
 
@@ -27,8 +35,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 fn trap_without_words(module: &mut walrus::Module) {
     for function in module.funcs.iter_mut() {
         let name = function.name.as_deref().unwrap_or_default();
-        let is_wording =
-            ["::panicking::", "::fmt::", "_fail"].iter().any(|part| name.contains(part));
+        let is_wording = ["::panicking::", "::fmt::", "_fail"]
+            .iter()
+            .any(|part| name.contains(part));
         if let (true, walrus::FunctionKind::Local(local)) = (is_wording, &mut function.kind) {
             let mut body = local.builder_mut().func_body();
             body.instrs_mut().clear();

@@ -28,6 +28,7 @@ pub struct LockFuture<'a, 'k> {
     queued: Option<Queued<'a>>,
 }
 
+/// The state of a future that has joined the queue.
 struct Queued<'a> {
     waiting: Waiting<'a>,
     signal: Arc<TaskSignal>,
@@ -36,7 +37,10 @@ struct Queued<'a> {
 
 impl<'a, 'k> LockFuture<'a, 'k> {
     pub(super) fn new(options: Options<'a, 'k>) -> Self {
-        Self { options, queued: None }
+        Self {
+            options,
+            queued: None,
+        }
     }
 }
 
@@ -54,7 +58,11 @@ impl<'a> Future for LockFuture<'a, '_> {
                 }
                 let signal = Arc::new(TaskSignal::default());
                 let waiting = Waiting::start(options, &hold, &[], &Callback::to(signal.clone()))?;
-                Queued { waiting, signal, alarm: None }
+                Queued {
+                    waiting,
+                    signal,
+                    alarm: None,
+                }
             }
         };
         if current.poll(options, cx)?.is_ready() {
@@ -75,7 +83,12 @@ impl Queued<'_> {
                 Continue(Some(due)) => due,
             };
             self.alarm.take_if(|(set_for, _)| *set_for != due);
-            let new = || (due, Delay::new(due.saturating_duration_since(Instant::now())));
+            let new = || {
+                (
+                    due,
+                    Delay::new(due.saturating_duration_since(Instant::now())),
+                )
+            };
             ready!(Pin::new(&mut self.alarm.get_or_insert_with(new).1).poll(cx));
             self.waiting.slept_until(due);
         }

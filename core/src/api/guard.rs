@@ -46,7 +46,9 @@ impl<'a> Guard<'a> {
     }
 
     pub(super) fn ticket(&self) -> &Ticket {
-        self.ticket.as_ref().expect("it is taken only as the guard goes")
+        self.ticket
+            .as_ref()
+            .expect("it is taken only as the guard goes")
     }
 
     /// Releases the keys. The same as dropping the guard, and easier to see.
@@ -74,7 +76,10 @@ impl<'a> Guard<'a> {
 
     /// Fails with [`Error::Lost`] if the hold may have passed to someone else.
     pub fn check(&self) -> Result<(), Error> {
-        self.table.status(self.ticket()).lost.map_or(Ok(()), |why| Err(Error::Lost(why)))
+        self.table
+            .status(self.ticket())
+            .lost
+            .map_or(Ok(()), |why| Err(Error::Lost(why)))
     }
 
     /// Calls `listener` once the hold is lost, on any thread and perhaps more than once. It must not block.

@@ -36,7 +36,10 @@ impl Locks {
 
     /// Starts a table with other settings.
     pub fn builder() -> Builder {
-        Builder { settings: Settings::default(), warn_after: Some(WARN_AFTER) }
+        Builder {
+            settings: Settings::default(),
+            warn_after: Some(WARN_AFTER),
+        }
     }
 
     /// The same table for every caller in this process that gives this name.
@@ -102,8 +105,13 @@ impl Locks {
     where
         K: AsRef<str> + ?Sized + 'k,
     {
-        let keys = keys.into_iter().map(|key| key.as_ref().as_bytes()).collect();
-        Request { options: Options::new(&self.table, self.warn_after, keys) }
+        let keys = keys
+            .into_iter()
+            .map(|key| key.as_ref().as_bytes())
+            .collect();
+        Request {
+            options: Options::new(&self.table, self.warn_after, keys),
+        }
     }
 
     fn one<'a, 'k>(&'a self, key: &'k str) -> Request<'a, 'k> {
@@ -125,7 +133,9 @@ impl Locks {
     /// Every key that is held or waited for, at one instant, sorted by key. If a directory or a store
     /// cannot be read, it lists this process's requests alone; [`Locks::try_snapshot`] fails instead.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
-        self.table.snapshot().unwrap_or_else(|_| self.table.local_snapshot())
+        self.table
+            .snapshot()
+            .unwrap_or_else(|_| self.table.local_snapshot())
     }
 
     /// [`Locks::snapshot`], or the reason why the directory or the store cannot be read.
@@ -186,6 +196,9 @@ impl Builder {
     }
 
     fn on(&self, table: Arc<Table>) -> Locks {
-        Locks { table, warn_after: self.warn_after.filter(|_| cfg!(feature = "tracing")) }
+        Locks {
+            table,
+            warn_after: self.warn_after.filter(|_| cfg!(feature = "tracing")),
+        }
     }
 }

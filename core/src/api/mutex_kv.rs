@@ -43,7 +43,9 @@ impl MutexKv {
     /// Unlocks `key`, or fails with [`Error::NotLocked`].
     pub fn unlock(&self, key: &str) -> Result<(), Error> {
         let guard = lock(&self.held).remove(key);
-        guard.map(drop).ok_or_else(|| Error::NotLocked { key: Key::new(key.as_bytes()) })
+        guard.map(drop).ok_or_else(|| Error::NotLocked {
+            key: Key::new(key.as_bytes()),
+        })
     }
 
     fn keep(&self, key: &str, guard: Guard) {

@@ -13,6 +13,7 @@ use crate::table::{AcquireError, Table};
 /// Hears of a slow wait: how long it has been, and who is in the way.
 pub(super) type OnSlow<'k> = &'k (dyn Fn(Duration, &[KeyInfo]) + Sync + std::panic::RefUnwindSafe);
 
+/// All that a request has been told so far.
 #[derive(Clone)]
 pub(super) struct Options<'a, 'k> {
     pub table: &'a Arc<Table>,
@@ -32,8 +33,17 @@ impl<'a, 'k> Options<'a, 'k> {
         warn_after: Option<Duration>,
         keys: SmallVec<[&'k [u8]; 3]>,
     ) -> Self {
-        let (timeout, on_slow, shared, limit, label, reentrant) = Default::default();
-        Self { table, keys, timeout, warn_after, on_slow, shared, limit, label, reentrant }
+        Self {
+            table,
+            keys,
+            timeout: Default::default(),
+            warn_after,
+            on_slow: Default::default(),
+            shared: Default::default(),
+            limit: Default::default(),
+            label: Default::default(),
+            reentrant: Default::default(),
+        }
     }
 
     pub fn check<'s>(

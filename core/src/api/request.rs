@@ -24,33 +24,59 @@ pub struct Request<'a, 'k> {
 impl<'a, 'k> Request<'a, 'k> {
     /// Accepts any number of other holders, as a reader does.
     pub fn shared(self) -> Self {
-        Self { options: Options { shared: true, ..self.options } }
+        Self {
+            options: Options {
+                shared: true,
+                ..self.options
+            },
+        }
     }
 
     /// Accepts this many holders, counting itself. The default is one.
     pub fn limit(self, holders: usize) -> Self {
-        Self { options: Options { limit: Some(holders), ..self.options } }
+        Self {
+            options: Options {
+                limit: Some(holders),
+                ..self.options
+            },
+        }
     }
 
     /// Limits the wait, not the hold. Zero means only if the keys are free now.
     pub fn timeout(self, wait: Duration) -> Self {
-        Self { options: Options { timeout: finite(wait), ..self.options } }
+        Self {
+            options: Options {
+                timeout: finite(wait),
+                ..self.options
+            },
+        }
     }
 
     /// Names the request in snapshots, errors and events.
     pub fn label(self, label: &'k str) -> Self {
-        Self { options: Options { label: Some(label), ..self.options } }
+        Self {
+            options: Options {
+                label: Some(label),
+                ..self.options
+            },
+        }
     }
 
     /// Enters at once where an enclosing [`Request::run`] on this thread holds the key at least as
     /// strictly. It has no effect on [`Request::lock_async`], since tasks share threads.
     pub fn reentrant(self) -> Self {
-        Self { options: Options { reentrant: true, ..self.options } }
+        Self {
+            options: Options {
+                reentrant: true,
+                ..self.options
+            },
+        }
     }
 
     /// Holds the keys if that needs no wait.
     pub fn try_lock(self) -> Result<Option<Guard<'a>>, Error> {
-        let (options, thread) = (&self.options, [this_thread()]);
+        let options = &self.options;
+        let thread = [this_thread()];
         if !options.table.has_backend() {
             return Ok(Guard::try_new(
                 options.table,
@@ -92,12 +118,17 @@ impl<'a, 'k> Request<'a, 'k> {
     #[doc(hidden)]
     pub fn on_slow(self, after: Duration, listener: OnSlow<'k>) -> Self {
         Self {
-            options: Options { warn_after: Some(after), on_slow: Some(listener), ..self.options },
+            options: Options {
+                warn_after: Some(after),
+                on_slow: Some(listener),
+                ..self.options
+            },
         }
     }
 
     fn block(self, owner: Owner) -> Result<Guard<'a>, Error> {
-        let (options, thread) = (&self.options, [this_thread()]);
+        let options = &self.options;
+        let thread = [this_thread()];
         let hold = options.check(owner, &thread)?;
         if let Some(guard) = Guard::try_new(options.table, &options.keys, &hold) {
             return Ok(guard);

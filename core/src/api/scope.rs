@@ -8,6 +8,7 @@ use loom::thread_local;
 
 use crate::state::Actor;
 
+/// This thread as an owner of holds.
 struct Thread {
     actor: Actor,
     scopes: Cell<usize>,

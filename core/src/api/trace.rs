@@ -28,7 +28,9 @@ mod events {
     /// Locks that a subscriber takes make no events, and its panics stay with it.
     fn report(event: impl FnOnce()) {
         if !REPORTING.replace(true) {
-            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(event)));
+            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(
+                event,
+            )));
             REPORTING.set(false);
         }
     }
@@ -40,8 +42,14 @@ mod events {
     impl Trace {
         pub fn new(keys: &[&[u8]], label: Option<&[u8]>) -> Self {
             Self(enabled!(target: "keylatch", Level::DEBUG).then(|| {
-                let (keys, label) = (owned(keys), label.map(Key::new));
-                Box::new(HoldTrace { keys, label, since: Instant::now(), held: false })
+                let keys = owned(keys);
+                let label = label.map(Key::new);
+                Box::new(HoldTrace {
+                    keys,
+                    label,
+                    since: Instant::now(),
+                    held: false,
+                })
             }))
         }
 
@@ -52,7 +60,13 @@ mod events {
         }
 
         pub fn acquired(&mut self) {
-            if let Some(HoldTrace { keys, label, since, held }) = self.0.as_deref_mut() {
+            if let Some(HoldTrace {
+                keys,
+                label,
+                since,
+                held,
+            }) = self.0.as_deref_mut()
+            {
                 let waited = std::mem::replace(since, Instant::now()).elapsed();
                 *held = true;
                 report(|| debug!(target: "keylatch", ?keys, ?label, ?waited, "acquired"));
@@ -60,18 +74,31 @@ mod events {
         }
 
         pub fn left(&self) {
-            if let Some(HoldTrace { keys, label, since, held }) = self.0.as_deref() {
+            if let Some(HoldTrace {
+                keys,
+                label,
+                since,
+                held,
+            }) = self.0.as_deref()
+            {
                 let time = since.elapsed();
-                report(|| match held {
-                    true => debug!(target: "keylatch", ?keys, ?label, held = ?time, "released"),
-                    false => debug!(target: "keylatch", ?keys, ?label, waited = ?time, "gave up"),
+                report(|| {
+                    if *held {
+                        debug!(target: "keylatch", ?keys, ?label, held = ?time, "released")
+                    } else {
+                        debug!(target: "keylatch", ?keys, ?label, waited = ?time, "gave up")
+                    }
                 });
             }
         }
 
         pub fn slow(keys: &[&[u8]], waited: Duration, ahead: &[KeyInfo]) {
             let keys = owned(keys);
-            let ahead = ahead.iter().map(KeyInfo::to_string).collect::<Vec<_>>().join("; ");
+            let ahead = ahead
+                .iter()
+                .map(KeyInfo::to_string)
+                .collect::<Vec<_>>()
+                .join("; ");
             report(|| warn!(target: "keylatch", ?keys, ?waited, %ahead, "still waiting"));
         }
     }

@@ -15,6 +15,7 @@ use crate::timers::{Step, Timers};
 /// How often a command says again who is in its way.
 const REPEAT_EVERY: Duration = Duration::from_secs(60);
 
+/// A request in the queue, with its timeout and its warning.
 pub(super) struct Waiting<'a> {
     /// Not handed out yet. Dropping it withdraws the wait, or passes on the grant.
     guard: Guard<'a>,
@@ -31,8 +32,22 @@ impl<'a> Waiting<'a> {
         suspends: &[Actor],
         callback: &Callback,
     ) -> Result<Self, Error> {
-        let Options { table, ref keys, timeout, warn_after, .. } = *options;
-        let acquired = table.acquire(keys, hold, &WaitOptions { suspends, timeout, callback });
+        let Options {
+            table,
+            ref keys,
+            timeout,
+            warn_after,
+            ..
+        } = *options;
+        let acquired = table.acquire(
+            keys,
+            hold,
+            &WaitOptions {
+                suspends,
+                timeout,
+                callback,
+            },
+        );
         let guard = match acquired.map_err(|error| options.error(error))? {
             Acquisition::Held(ticket) => Guard::new(table, keys, hold, ticket),
             Acquisition::Waiting(ticket) => {
@@ -43,7 +58,10 @@ impl<'a> Waiting<'a> {
         };
         Ok(Self {
             guard,
-            timers: Timers { timeout, warn_after },
+            timers: Timers {
+                timeout,
+                warn_after,
+            },
             since: Instant::now(),
             slept: Duration::ZERO,
         })
@@ -53,7 +71,10 @@ impl<'a> Waiting<'a> {
     pub fn step(&mut self, options: &Options) -> Result<ControlFlow<(), Option<Instant>>, Error> {
         loop {
             let waited = self.since.elapsed().max(self.slept);
-            match self.timers.step(&self.guard.table, self.guard.ticket(), waited) {
+            match self
+                .timers
+                .step(&self.guard.table, self.guard.ticket(), waited)
+            {
                 Step::Granted => return Ok(Break(())),
                 Step::Failed(error) => return Err(options.error(error)),
                 Step::Warn(ahead) => match options.on_slow {

@@ -11,7 +11,11 @@ pub const FLUSH_TIME: Duration = Duration::from_secs(5);
 /// How long a store gets to say whether the keys are free. A free key must not time out because that
 /// takes a moment, however short the caller's timeout is.
 pub fn answer_time(timeout: Duration) -> Duration {
-    if timeout.is_zero() { Duration::from_secs(10) } else { timeout.max(Duration::from_secs(2)) }
+    if timeout.is_zero() {
+        Duration::from_secs(10)
+    } else {
+        timeout.max(Duration::from_secs(2))
+    }
 }
 
 /// The time since some fixed point.

@@ -104,8 +104,18 @@ pub struct ClaimRecord {
 impl ClaimRecord {
     /// A claim of this process, made now.
     pub fn new(keys: Vec<Key>, limit: Limit) -> Self {
-        let (pid, since) = (std::process::id(), SystemTime::now());
-        Self { keys, limit, label: None, call_site: None, pid, host: None, job: None, since }
+        let pid = std::process::id();
+        let since = SystemTime::now();
+        Self {
+            keys,
+            limit,
+            label: None,
+            call_site: None,
+            pid,
+            host: None,
+            job: None,
+            since,
+        }
     }
 }
 
@@ -155,20 +165,31 @@ pub enum BackendErrorKind {
 impl BackendError {
     /// `message` is for the user, and must hold no secret.
     pub fn new(kind: BackendErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), lender: None }
+        Self {
+            kind,
+            message: message.into(),
+            lender: None,
+        }
     }
 
     /// The request needs a key that its own lender holds, and cannot lend.
     pub(crate) fn deadlock(lender: KeyInfo) -> Self {
         let error = Self::new(BackendErrorKind::Refused, format!("deadlock on {lender}"));
-        Self { lender: Some(Box::new(lender)), ..error }
+        Self {
+            lender: Some(Box::new(lender)),
+            ..error
+        }
     }
 
     /// The wait that can never end, if that is what went wrong.
     pub(crate) fn cycle(&self) -> Option<Vec<CycleStep>> {
         let lender = self.lender.as_ref()?;
         let claim = lender.holders.first()?.clone();
-        Some(vec![CycleStep { key: lender.key.clone(), claim, holding: true }])
+        Some(vec![CycleStep {
+            key: lender.key.clone(),
+            claim,
+            holding: true,
+        }])
     }
 
     /// The text for the user.

@@ -17,6 +17,7 @@ use crate::key::Key;
 use crate::platform::Mutex;
 use crate::state::{ClaimId, KeyInfo, Ticket};
 
+/// Joins a table to its backend: each hold in the table gets a claim there.
 pub(crate) struct BackendLink {
     backend: Arc<dyn Backend>,
     /// By each of the request's own claims.
@@ -62,6 +63,7 @@ struct Submission {
     claim: Option<Arc<dyn BackendClaim>>,
 }
 
+/// What the backend last said of a claim, and whom to tell when it says more.
 struct Answers {
     latest: Answer,
     /// The request's own, and then any that watch for a loss.
@@ -70,12 +72,18 @@ struct Answers {
 
 impl BackendLink {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, holds: Mutex::default() }
+        Self {
+            backend,
+            holds: Mutex::default(),
+        }
     }
 
     /// Give the table this in place of `callback`, which then hears from the backend.
     pub fn new_hold(&self, callback: &Callback) -> Arc<BackendHold> {
-        let answers = Answers { latest: Answer::NotSubmitted, callbacks: vec![callback.clone()] };
+        let answers = Answers {
+            latest: Answer::NotSubmitted,
+            callbacks: vec![callback.clone()],
+        };
         let answers = Arc::new(Mutex::new(answers));
         Arc::new(BackendHold {
             backend: self.backend.clone(),
@@ -99,7 +107,9 @@ impl BackendLink {
         }
         if !ticket.own().is_empty() {
             let ids = ticket.own().iter().map(|id| id.unique());
-            self.holds.lock().extend(ids.clone().map(|id| (id, hold.clone())));
+            self.holds
+                .lock()
+                .extend(ids.clone().map(|id| (id, hold.clone())));
             hold.submit_when_ready(|submission| {
                 submission.keys = ids.zip(request.record.keys.clone()).collect();
                 submission.request = Some(request);
@@ -114,18 +124,26 @@ impl BackendLink {
         let mut holds = self.holds.lock();
         for id in gone.iter().map(|id| id.unique()) {
             if let Some(hold) = take(&mut holds, &id) {
-                changed.entry(Arc::as_ptr(&hold)).or_insert((hold, Vec::new())).1.push(id);
+                changed
+                    .entry(Arc::as_ptr(&hold))
+                    .or_insert((hold, Vec::new()))
+                    .1
+                    .push(id);
             }
         }
         drop(holds);
-        changed.into_values().for_each(|(hold, ids)| hold.release(&ids));
+        for (hold, ids) in changed.into_values() {
+            hold.release(&ids);
+        }
     }
 
     pub fn answer(&self, ticket: &Ticket) -> Answer {
         ticket
             .own()
             .first()
-            .map_or(Answer::Granted(HoldStatus::default()), |id| self.answer_for(*id))
+            .map_or(Answer::Granted(HoldStatus::default()), |id| {
+                self.answer_for(*id)
+            })
     }
 
     /// A request is lost with any hold that it re-entered, and has the highest of their fences.
@@ -157,7 +175,9 @@ impl BackendLink {
     }
 
     fn answer_for(&self, id: ClaimId) -> Answer {
-        self.hold_for(id).map(|hold| hold.answers.lock().latest.clone()).unwrap_or_default()
+        self.hold_for(id)
+            .map(|hold| hold.answers.lock().latest.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -173,7 +193,9 @@ impl BackendHold {
     fn status(&self) -> Option<HoldStatus> {
         let claim = self.submission.lock().claim.clone();
         let loss = claim.and_then(|claim| claim.loss());
-        let Answer::Granted(status) = &mut self.answers.lock().latest else { return None };
+        let Answer::Granted(status) = &mut self.answers.lock().latest else {
+            return None;
+        };
         if status.lost.is_none() {
             status.lost = loss;
         }
@@ -184,7 +206,9 @@ impl BackendHold {
         let mut submission = self.submission.lock();
         change(&mut submission);
         let is_granted_here = submission.is_granted_here;
-        let Some(request) = submission.request.take_if(|_| is_granted_here) else { return };
+        let Some(request) = submission.request.take_if(|_| is_granted_here) else {
+            return;
+        };
         self.answers.lock().latest = Answer::Awaited;
         let answers = self.answers.clone();
         let listener: Listener = Arc::new(move |event| receive(&answers, event));
@@ -199,10 +223,13 @@ impl BackendHold {
 
     fn release(&self, ids: &[u64]) {
         let mut submission = self.submission.lock();
-        ids.iter().for_each(|id| drop(submission.keys.remove(id)));
+        for id in ids {
+            submission.keys.remove(id);
+        }
         let kept = Vec::from_iter(submission.keys.values().cloned());
         if kept.is_empty() {
-            let (_request, _claim) = (submission.request.take(), submission.claim.take());
+            let _request = submission.request.take();
+            let _claim = submission.claim.take();
             drop(submission);
             // The backend may keep its listener for a while, and the host's objects need not last.
             let _callbacks = std::mem::take(&mut self.answers.lock().callbacks);
@@ -215,7 +242,10 @@ impl BackendHold {
 
 fn receive(answers: &Mutex<Answers>, event: BackendEvent) {
     let mut locked = answers.lock();
-    let is_update = matches!((&locked.latest, &event), (Answer::Busy(..), BackendEvent::Busy(_)));
+    let is_update = matches!(
+        (&locked.latest, &event),
+        (Answer::Busy(..), BackendEvent::Busy(_))
+    );
     match (&mut locked.latest, event) {
         (Answer::Granted(status), BackendEvent::Lost(why)) => _ = status.lost.get_or_insert(why),
         (Answer::Granted(_) | Answer::Failed(_), _) => return,
@@ -233,6 +263,8 @@ fn receive(answers: &Mutex<Answers>, event: BackendEvent) {
     if !is_update {
         let callbacks = locked.callbacks.clone();
         drop(locked);
-        callbacks.iter().for_each(Callback::run);
+        for callback in &callbacks {
+            callback.run();
+        }
     }
 }

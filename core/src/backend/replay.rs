@@ -28,6 +28,7 @@ pub struct Replay<Id> {
     unheard: Callback,
 }
 
+/// A backend's claim, and its place in the private table.
 struct Replayed {
     record: ClaimRecord,
     ticket: Ticket,
@@ -37,9 +38,16 @@ struct Replayed {
 
 impl<Id: Ord + Clone> Default for Replay<Id> {
     fn default() -> Self {
-        let (shards, claims, ids) = Default::default();
-        let (hasher, unheard) = (KeyHasher::new(random_seed()), Callback::to(Arc::new(|| ())));
-        Self { shards, hasher, claims, ids, last_number: 0, unheard }
+        let hasher = KeyHasher::new(random_seed());
+        let unheard = Callback::to(Arc::new(|| ()));
+        Self {
+            shards: Default::default(),
+            hasher,
+            claims: Default::default(),
+            ids: Default::default(),
+            last_number: 0,
+            unheard,
+        }
     }
 }
 
@@ -52,22 +60,42 @@ impl<Id: Ord + Clone> Replay<Id> {
         let number = self.last_number;
         let keys = self.hashed(&record.keys);
         let owner = Owner::new(None, Actor::new(number));
-        let hold = HoldOptions { limit: record.limit, owner, ..HoldOptions::PLAIN };
-        let callback = &Callback { token: number, ..self.unheard.clone() };
-        let ((ticket, holds), _) =
-            with_shards(&mut self.shards, |shards| match shards.try_hold(&keys, &hold) {
+        let hold = HoldOptions {
+            limit: record.limit,
+            owner,
+            ..HoldOptions::PLAIN
+        };
+        let callback = &Callback {
+            token: number,
+            ..self.unheard.clone()
+        };
+        let ((ticket, holds), _) = with_shards(&mut self.shards, |shards| {
+            match shards.try_hold(&keys, &hold) {
                 Some(ticket) => (ticket, true),
                 None => (
                     shards.enqueue(
                         &keys,
                         &hold,
-                        &WaitOptions { suspends: &[], timeout: None, callback },
+                        &WaitOptions {
+                            suspends: &[],
+                            timeout: None,
+                            callback,
+                        },
                     ),
                     false,
                 ),
-            });
+            }
+        });
         self.ids.insert(number, id.clone());
-        self.claims.insert(id, Replayed { record, ticket, number, holds });
+        self.claims.insert(
+            id,
+            Replayed {
+                record,
+                ticket,
+                number,
+                holds,
+            },
+        );
         holds
     }
 
@@ -93,9 +121,13 @@ impl<Id: Ord + Clone> Replay<Id> {
             .zip(&claim.record.keys)
             .partition(|(_, key)| keys.contains(key));
         let ticket_of = |pairs: Vec<(&_, _)>| {
-            Ticket::new(&Vec::from_iter(pairs.iter().map(|pair| *pair.0)), pairs.len())
+            Ticket::new(
+                &Vec::from_iter(pairs.iter().map(|pair| *pair.0)),
+                pairs.len(),
+            )
         };
-        let (kept, freed) = (ticket_of(kept), ticket_of(freed));
+        let kept = ticket_of(kept);
+        let freed = ticket_of(freed);
         claim.ticket = kept;
         claim.record.keys.retain(|key| keys.contains(key));
         self.leave(&freed)
@@ -125,8 +157,12 @@ impl<Id: Ord + Clone> Replay<Id> {
 
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn ahead_of(&mut self, id: &Id) -> Vec<KeyInfo> {
-        let Some(claim) = self.claims.get(id) else { return Vec::new() };
-        let (keys, _) = with_shards(&mut self.shards, |shards| shards.claims_ahead(&claim.ticket));
+        let Some(claim) = self.claims.get(id) else {
+            return Vec::new();
+        };
+        let (keys, _) = with_shards(&mut self.shards, |shards| {
+            shards.claims_ahead(&claim.ticket)
+        });
         self.described(keys)
     }
 
@@ -153,10 +189,15 @@ impl<Id: Ord + Clone> Replay<Id> {
 
     fn leave(&mut self, ticket: &Ticket) -> Vec<Id> {
         let (_, wakeups) = with_shards(&mut self.shards, |shards| shards.leave(ticket));
-        let granted =
-            Vec::from_iter(wakeups.iter().map(|callback| self.ids[&callback.token].clone()));
+        let granted = Vec::from_iter(
+            wakeups
+                .iter()
+                .map(|callback| self.ids[&callback.token].clone()),
+        );
         for id in &granted {
-            self.claims.entry(id.clone()).and_modify(|claim| claim.holds = true);
+            self.claims
+                .entry(id.clone())
+                .and_modify(|claim| claim.holds = true);
         }
         granted
     }

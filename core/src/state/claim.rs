@@ -74,6 +74,7 @@ pub(super) struct Claim {
     pub details: Option<Arc<RequestDetails>>,
 }
 
+/// Whether a claim holds, waits or has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Holding,
@@ -86,7 +87,9 @@ pub(super) enum Stage {
 
 impl Claim {
     pub fn new(id: u64, owner: Owner, limit: Limit, stage: Stage, since: Nanos) -> Self {
-        let (reentries, has_unowned_reentry, lease_ended) = (0, false, false);
+        let reentries = 0;
+        let has_unowned_reentry = false;
+        let lease_ended = false;
         Self {
             id,
             since,
@@ -110,13 +113,17 @@ impl Claim {
 
     /// Who cannot run while it waits.
     pub fn suspends(&self) -> &[Actor] {
-        self.details.as_ref().map_or(&[], |details| &details.suspends)
+        self.details
+            .as_ref()
+            .map_or(&[], |details| &details.suspends)
     }
 
     /// The claims of the whole request, given this one's id. A hold that never waited and has no
     /// details knows only its own.
     pub fn siblings<'a>(&'a self, own: &'a ClaimId) -> &'a [ClaimId] {
-        self.details.as_ref().map_or(slice::from_ref(own), |details| &details.claims)
+        self.details
+            .as_ref()
+            .map_or(slice::from_ref(own), |details| &details.claims)
     }
 }
 

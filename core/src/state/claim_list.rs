@@ -39,7 +39,11 @@ impl ClaimList {
     }
 
     pub fn push(&mut self, entry: ClaimEntry) {
-        debug_assert!(self.entries.back().is_none_or(|(last, _)| last.id < entry.0.id));
+        debug_assert!(
+            self.entries
+                .back()
+                .is_none_or(|(last, _)| last.id < entry.0.id)
+        );
         self.entries.push_back(entry);
         self.len += 1;
     }
@@ -56,7 +60,13 @@ impl ClaimList {
     pub fn remove(&mut self, id: u64) -> Option<ClaimEntry> {
         let index = self.index(id)?;
         let (claim, callback) = &mut self.entries[index];
-        let entry = (Claim { details: claim.details.take(), ..*claim }, callback.take());
+        let entry = (
+            Claim {
+                details: claim.details.take(),
+                ..*claim
+            },
+            callback.take(),
+        );
         claim.stage = Stage::Left;
         self.len -= 1;
         if self.entries.len() > 2 * self.len + 8 || is_sparse(self.len, self.entries.capacity()) {
@@ -77,7 +87,10 @@ impl ClaimList {
         if self.first()?.id == id {
             return Some(0);
         }
-        let index = self.entries.binary_search_by_key(&id, |(claim, _)| claim.id).ok()?;
+        let index = self
+            .entries
+            .binary_search_by_key(&id, |(claim, _)| claim.id)
+            .ok()?;
         (self.entries[index].0.stage != Stage::Left).then_some(index)
     }
 }

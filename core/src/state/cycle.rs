@@ -11,8 +11,13 @@ pub(super) type Blockers<'a> = &'a mut dyn FnMut(ClaimId, &mut Vec<ClaimId>);
 
 /// Adds the first claim of each wait that suspends `actor`.
 pub(super) fn add_waits_of(shards: &LockedShards, actor: Actor, waits: &mut Vec<ClaimId>) {
-    for found in shards.all_shards().filter_map(|shard| shard.wait_index.waits_of(actor)) {
-        found.values().for_each(|id| waits.push(*id));
+    for found in shards
+        .all_shards()
+        .filter_map(|shard| shard.wait_index.waits_of(actor))
+    {
+        for id in found.values() {
+            waits.push(*id);
+        }
     }
 }
 
@@ -25,7 +30,8 @@ pub(super) fn shortest_cycle(
     blockers: Blockers,
 ) -> Option<Vec<CycleStep>> {
     // The claims in the way, and for each the index of the one that led to it.
-    let (mut found, mut came_from) = (vec![start], IdMap::<u64, usize>::default());
+    let mut found = vec![start];
+    let mut came_from = IdMap::<u64, usize>::default();
     let mut seen_actors = IdSet::default();
     let mut index = 0;
     loop {
@@ -35,7 +41,11 @@ pub(super) fn shortest_cycle(
             waits.push(claim.siblings(&found[index])[0]);
         }
         if index > 0 {
-            for actor in claim.owner.actors().filter(|actor| seen_actors.insert(actor.get())) {
+            for actor in claim
+                .owner
+                .actors()
+                .filter(|actor| seen_actors.insert(actor.get()))
+            {
                 add_waits_of(shards, actor, &mut waits);
             }
             if waits.contains(&start) {
@@ -62,9 +72,15 @@ pub(super) fn shortest_cycle(
 
     let mut steps = Vec::new();
     while index > 0 {
-        let (id, claim) = (found[index], real.claim(found[index])?);
-        let (key, holding) = (real.key_of(id)?, !claim.is_waiting());
-        steps.push(CycleStep { key, claim: ClaimInfo::of(claim, real.now), holding });
+        let id = found[index];
+        let claim = real.claim(found[index])?;
+        let key = real.key_of(id)?;
+        let holding = !claim.is_waiting();
+        steps.push(CycleStep {
+            key,
+            claim: ClaimInfo::of(claim, real.now),
+            holding,
+        });
         index = *came_from.get(&id.unique())?;
     }
     steps.reverse();

@@ -35,7 +35,8 @@ impl Budget {
 impl LockedShards<'_, '_> {
     /// The cycle that the newest wait has closed, if it has. Every shard must be locked.
     pub fn find_deadlock(&self, waiter: &Ticket) -> Option<Vec<CycleStep>> {
-        let (own, start) = (waiter.own(), *waiter.own().first()?);
+        let own = waiter.own();
+        let start = *waiter.own().first()?;
         let claim = self.claim(start)?;
         let mut budget = 4 * own.len();
         let keys = loop {
@@ -59,12 +60,16 @@ impl LockedShards<'_, '_> {
         simulation.release_all_that_can(claims);
         simulation.claim(start).filter(|claim| claim.is_waiting())?;
         shortest_cycle(&simulation, self, start, &mut |id, blockers| {
-            let Some(state) = simulation.state(id).filter(|_| !simulation.is_admitted_head(id))
+            let Some(state) = simulation
+                .state(id)
+                .filter(|_| !simulation.is_admitted_head(id))
             else {
                 return;
             };
             let ahead = state.claims().take_while(|claim| claim.id != id.claim);
-            ahead.for_each(|claim| blockers.push(state.id_of(claim)));
+            for claim in ahead {
+                blockers.push(state.id_of(claim));
+            }
         })
     }
 
@@ -76,19 +81,23 @@ impl LockedShards<'_, '_> {
             own_claims.insert(id.unique());
             own_keys.insert(id.unique_key());
         }
-        let (mut actors, mut held_up) = (claim.suspends().to_vec(), Vec::new());
+        let mut actors = claim.suspends().to_vec();
+        let mut held_up = Vec::new();
         while let Some(actor) = actors.pop() {
             if !seen_actors.insert(actor.get()) {
                 continue;
             }
-            for claims in
-                self.all_shards().filter_map(|shard| shard.wait_index.contested_claims_of(actor))
+            for claims in self
+                .all_shards()
+                .filter_map(|shard| shard.wait_index.contested_claims_of(actor))
             {
                 budget.spend(claims.len())?;
-                claims
+                for id in claims
                     .values()
                     .filter(|id| !own_claims.contains(id.unique()))
-                    .for_each(|id| held_up.push(*id));
+                {
+                    held_up.push(*id);
+                }
             }
             while let Some(id) = held_up.pop() {
                 if own_keys.contains(id.unique_key()) {
@@ -112,8 +121,14 @@ impl LockedShards<'_, '_> {
     /// A cycle in which each wait is behind a holder that it can never hold beside.
     fn cycle_of_exclusions(&self, start: ClaimId, mut budget: Budget) -> Option<Vec<CycleStep>> {
         shortest_cycle(self, self, start, &mut |id, blockers| {
-            let (Some(state), Some(waiter)) = (self.state(id), self.claim(id)) else { return };
-            for holder in state.holders.iter().take_while(|_| budget.spend(1).is_some()) {
+            let (Some(state), Some(waiter)) = (self.state(id), self.claim(id)) else {
+                return;
+            };
+            for holder in state
+                .holders
+                .iter()
+                .take_while(|_| budget.spend(1).is_some())
+            {
                 if holder.limit.min(waiter.limit) == Limit::EXCLUSIVE && holder.lease().is_none() {
                     blockers.push(state.id_of(holder));
                 }
@@ -129,7 +144,8 @@ impl LockedShards<'_, '_> {
         mut budget: Budget,
     ) -> Option<Vec<ClaimId>> {
         let [mut seen_keys, mut seen_actors, mut seen_waits]: [IdSet; 3] = Default::default();
-        let (mut keys, mut next) = (Vec::new(), own.to_vec());
+        let mut keys = Vec::new();
+        let mut next = own.to_vec();
         let mut index = 0;
         while let Some(&id) = next.get(index) {
             let is_own = index < own.len();
@@ -146,7 +162,9 @@ impl LockedShards<'_, '_> {
             };
             for holder in state.holders.iter() {
                 budget.spend(1)?;
-                holder.owner.actors().for_each(&mut depends_on);
+                for actor in holder.owner.actors() {
+                    depends_on(actor);
+                }
             }
             // A waiter needs its thread, to time out or to let go. The new one is last in each of
             // its queues, so it holds nobody up.
@@ -166,7 +184,10 @@ impl LockedShards<'_, '_> {
                 }
             }
         }
-        let leads_back = claim.suspends().iter().any(|actor| seen_actors.contains(actor.get()));
+        let leads_back = claim
+            .suspends()
+            .iter()
+            .any(|actor| seen_actors.contains(actor.get()));
         Some(if leads_back { keys } else { Vec::new() })
     }
 
@@ -176,10 +197,25 @@ impl LockedShards<'_, '_> {
         for state in keys.iter().filter_map(|id| real.state(*id)) {
             let shard = self.shard_mut(state.hash);
             shard.open_wait_index();
-            shard.open(HashedKey { hash: state.hash, key: &state.key }, state.id);
+            shard.open(
+                HashedKey {
+                    hash: state.hash,
+                    key: &state.key,
+                },
+                state.id,
+            );
             for claim in state.claims() {
                 ids.push(state.id_of(claim));
-                self.add(state.id_of(claim), (Claim { reentries: 0, ..claim.clone() }, None));
+                self.add(
+                    state.id_of(claim),
+                    (
+                        Claim {
+                            reentries: 0,
+                            ..claim.clone()
+                        },
+                        None,
+                    ),
+                );
             }
         }
         ids
@@ -190,7 +226,9 @@ impl LockedShards<'_, '_> {
         // For each suspended actor, the claims that could go if it ran.
         let mut held_up = ClaimsByActor::default();
         while let Some(id) = claims.pop() {
-            let Some(claim) = self.claim(id) else { continue };
+            let Some(claim) = self.claim(id) else {
+                continue;
+            };
             let alone = std::slice::from_ref(&id);
             let (needs, ids) = match claim.stage {
                 // It comes round again when it is granted.
@@ -210,13 +248,16 @@ impl LockedShards<'_, '_> {
                 claims.push(granted);
                 let resumed = self.claim(granted).map_or(&[][..], Claim::suspends);
                 for actor in resumed.iter().filter(|actor| !self.is_suspended(**actor)) {
-                    held_up.take_all(*actor).values().for_each(|id| claims.push(*id));
+                    for id in held_up.take_all(*actor).values() {
+                        claims.push(*id);
+                    }
                 }
             }
         }
     }
 
     fn is_suspended(&self, actor: Actor) -> bool {
-        self.all_shards().any(|shard| shard.wait_index.waits_of(actor).is_some())
+        self.all_shards()
+            .any(|shard| shard.wait_index.waits_of(actor).is_some())
     }
 }

@@ -13,6 +13,7 @@ pub(super) enum Holders {
     Many(Box<SharedHolders>),
 }
 
+/// The holders of a key that has several.
 #[derive(Default)]
 pub(super) struct SharedHolders {
     claims: ClaimList,
@@ -93,7 +94,9 @@ impl Holders {
     /// The holders with a lease. It reads no others if there is none.
     pub fn leased(&self) -> impl Iterator<Item = &Claim> {
         let has_none = matches!(self, Self::Many(shared) if shared.leases == 0);
-        self.iter().take_while(move |_| !has_none).filter(|holder| holder.lease().is_some())
+        self.iter()
+            .take_while(move |_| !has_none)
+            .filter(|holder| holder.lease().is_some())
     }
 }
 

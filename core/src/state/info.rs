@@ -54,7 +54,11 @@ pub struct CycleStep {
 
 impl KeyInfo {
     pub(crate) fn empty(key: Key) -> Self {
-        Self { key, holders: Vec::new(), waiters: Vec::new() }
+        Self {
+            key,
+            holders: Vec::new(),
+            waiters: Vec::new(),
+        }
     }
 
     pub(crate) fn claims_mut(&mut self) -> impl Iterator<Item = &mut ClaimInfo> {
@@ -144,6 +148,8 @@ impl fmt::Display for KeyInfo {
         for holder in &self.holders {
             write!(f, ", held by {holder}")?;
         }
-        self.waiters.iter().try_for_each(|waiter| write!(f, ", awaited by {waiter}"))
+        self.waiters
+            .iter()
+            .try_for_each(|waiter| write!(f, ", awaited by {waiter}"))
     }
 }

@@ -36,7 +36,11 @@ impl KeyState {
 
     /// The head of the queue, if this key admits it.
     pub fn admitted_head(&self) -> Option<&Claim> {
-        self.queue.as_ref()?.waiters.first().filter(|head| self.holders.admit(head.limit))
+        self.queue
+            .as_ref()?
+            .waiters
+            .first()
+            .filter(|head| self.holders.admit(head.limit))
     }
 
     /// Makes the head of the queue a holder, if this key admits it.
@@ -48,7 +52,11 @@ impl KeyState {
     ) -> Option<()> {
         let id = self.id_of(self.admitted_head()?);
         let (head, callback) = self.queue.as_mut()?.remove(id, index)?;
-        self.holders.add(Claim { since: now, stage: Stage::Holding, ..head });
+        self.holders.add(Claim {
+            since: now,
+            stage: Stage::Holding,
+            ..head
+        });
         if let Some(callback) = callback {
             wakeups.granted.push(callback);
         }
@@ -97,7 +105,9 @@ impl KeyState {
     pub fn add_to_index(&mut self, index: &mut WaitIndex) {
         if let Some(queue) = self.queue.as_mut().filter(|_| index.is_open()) {
             queue.count_threads();
-            self.claims().for_each(|claim| index.add_contested(claim.owner, self.id_of(claim)));
+            for claim in self.claims() {
+                index.add_contested(claim.owner, self.id_of(claim));
+            }
         }
     }
 
@@ -106,11 +116,17 @@ impl KeyState {
     }
 
     pub fn id_of(&self, claim: &Claim) -> ClaimId {
-        ClaimId { hash: self.hash, key: self.id, claim: claim.id }
+        ClaimId {
+            hash: self.hash,
+            key: self.id,
+            claim: claim.id,
+        }
     }
 
     pub fn claim(&self, id: u64) -> Option<&Claim> {
-        self.holders.get(id).or_else(|| self.queue.as_ref()?.waiters.get(id))
+        self.holders
+            .get(id)
+            .or_else(|| self.queue.as_ref()?.waiters.get(id))
     }
 
     pub fn waiters(&self) -> impl Iterator<Item = &Claim> {
@@ -119,7 +135,8 @@ impl KeyState {
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
-        let (mut holders, mut waiters) = (self.holders.iter(), self.waiters());
+        let mut holders = self.holders.iter();
+        let mut waiters = self.waiters();
         std::iter::from_fn(move || holders.next().or_else(|| waiters.next()))
     }
 
@@ -129,7 +146,9 @@ impl KeyState {
 
     /// Whether a change here can grant other keys too.
     pub fn has_multi_key_waiters(&self) -> bool {
-        self.queue.as_ref().is_some_and(|queue| queue.multi_key_waiters > 0)
+        self.queue
+            .as_ref()
+            .is_some_and(|queue| queue.multi_key_waiters > 0)
     }
 
     /// Each thread that has waiters here, and how many. The wait index must be open.

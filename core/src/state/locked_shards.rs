@@ -17,6 +17,7 @@ use super::wakeups::Wakeups;
 use crate::key::Key;
 use crate::platform::{Nanos, SHARDS};
 
+/// The claims of one request, one for each key.
 type ClaimIds = SmallVec<[ClaimId; 4]>;
 
 /// The shards that one change may touch, and the time at which it happens.
@@ -32,7 +33,13 @@ pub(crate) struct LockedShards<'a, 's> {
 
 impl<'a, 's> LockedShards<'a, 's> {
     pub fn new(shards: &'a mut [Option<&'s mut Shard>], first: usize, now: Nanos) -> Self {
-        Self { shards, first, now, wakeups: Wakeups::default(), granted: None }
+        Self {
+            shards,
+            first,
+            now,
+            wakeups: Wakeups::default(),
+            granted: None,
+        }
     }
 
     /// Grants all the keys now, or changes nothing. `keys` has no repeats.
@@ -42,7 +49,9 @@ impl<'a, 's> LockedShards<'a, 's> {
             state.is_none_or(|state| state.admits_newcomer(hold.limit))
                 || self.outer_hold(*key, hold).is_some()
         };
-        keys.iter().all(is_free).then(|| self.join(keys, hold, None))
+        keys.iter()
+            .all(is_free)
+            .then(|| self.join(keys, hold, None))
     }
 
     /// A key that the request would have to queue for, and that has `max_waiters` waiters already.
@@ -70,7 +79,9 @@ impl<'a, 's> LockedShards<'a, 's> {
         wait: &WaitOptions,
     ) -> Ticket {
         if !wait.suspends.is_empty() {
-            self.shards.iter_mut().flatten().for_each(|shard| shard.open_wait_index());
+            for shard in self.shards.iter_mut().flatten() {
+                shard.open_wait_index();
+            }
         }
         self.join(keys, hold, Some(wait))
     }
@@ -90,7 +101,10 @@ impl<'a, 's> LockedShards<'a, 's> {
 
     /// Whether leaving could grant a request that has other keys as well.
     pub fn may_grant_other_keys(&self, ticket: &Ticket) -> bool {
-        ticket.all().iter().any(|id| self.state(*id).is_some_and(KeyState::has_multi_key_waiters))
+        ticket
+            .all()
+            .iter()
+            .any(|id| self.state(*id).is_some_and(KeyState::has_multi_key_waiters))
     }
 
     /// Changes who must run for a granted request to be released.
@@ -114,7 +128,8 @@ impl<'a, 's> LockedShards<'a, 's> {
         hold: &HoldOptions,
         wait: Option<&WaitOptions>,
     ) -> Ticket {
-        let (mut ids, mut reentered) = (ClaimIds::new(), ClaimIds::new());
+        let mut ids = ClaimIds::new();
+        let mut reentered = ClaimIds::new();
         for key in keys {
             match self.outer_hold(*key, hold) {
                 Some(outer) => reentered.push(outer),
@@ -142,7 +157,16 @@ impl<'a, 's> LockedShards<'a, 's> {
         let mut callback = wait.map(|wait| wait.callback.clone());
         for id in &ids {
             let claim = Claim::new(id.claim, hold.owner, hold.limit, stage, self.now);
-            self.add(*id, (Claim { details: details.clone(), ..claim }, callback.take()));
+            self.add(
+                *id,
+                (
+                    Claim {
+                        details: details.clone(),
+                        ..claim
+                    },
+                    callback.take(),
+                ),
+            );
         }
         for id in &reentered {
             if let Some(outer) = self.holder_mut(*id) {
@@ -174,15 +198,23 @@ impl<'a, 's> LockedShards<'a, 's> {
     /// Takes one user off a claim, and the claim off its key if that was the last.
     fn drop_user(&mut self, id: ClaimId, is_first_user: bool) -> bool {
         let shard = self.shard_mut(id.hash);
-        let Some((state, index)) = shard.state_mut(id) else { return false };
-        if let Some(claim) = state.holders.get_mut(id.claim).filter(|claim| claim.reentries > 0) {
+        let Some((state, index)) = shard.state_mut(id) else {
+            return false;
+        };
+        if let Some(claim) = state
+            .holders
+            .get_mut(id.claim)
+            .filter(|claim| claim.reentries > 0)
+        {
             claim.reentries -= 1;
             if is_first_user && claim.has_unowned_reentry {
                 state.set_owner(id, Owner::NOBODY, index);
             }
             return true;
         }
-        let Some((_, callback)) = shard.remove(id) else { return false };
+        let Some((_, callback)) = shard.remove(id) else {
+            return false;
+        };
         if callback.is_some() {
             self.wakeups.withdrawn = callback;
         }
@@ -219,12 +251,16 @@ impl<'a, 's> LockedShards<'a, 's> {
         let head = state.admitted_head()?;
         let own = state.id_of(head);
         let ids = head.siblings(&own);
-        let is_ready = ids.iter().all(|id| *id == own || self.is_admitted_head(*id));
+        let is_ready = ids
+            .iter()
+            .all(|id| *id == own || self.is_admitted_head(*id));
         is_ready.then(|| ClaimIds::from_slice(ids))
     }
 
     pub(super) fn is_admitted_head(&self, id: ClaimId) -> bool {
-        self.state(id).and_then(KeyState::admitted_head).is_some_and(|head| head.id == id.claim)
+        self.state(id)
+            .and_then(KeyState::admitted_head)
+            .is_some_and(|head| head.id == id.claim)
     }
 
     pub(super) fn add(&mut self, id: ClaimId, entry: ClaimEntry) {
@@ -242,20 +278,33 @@ impl<'a, 's> LockedShards<'a, 's> {
     }
 
     pub(super) fn holder_mut(&mut self, id: ClaimId) -> Option<&mut Claim> {
-        self.shard_mut(id.hash).state_mut(id)?.0.holders.get_mut(id.claim)
+        self.shard_mut(id.hash)
+            .state_mut(id)?
+            .0
+            .holders
+            .get_mut(id.claim)
     }
 
     pub(super) fn shard(&self, hash: u64) -> &Shard {
-        self.shards[shard_of(hash) - self.first].as_deref().expect(UNLOCKED)
+        self.shards[shard_of(hash) - self.first]
+            .as_deref()
+            .expect(UNLOCKED)
     }
 
     pub(super) fn shard_mut(&mut self, hash: u64) -> &mut Shard {
-        self.shards[shard_of(hash) - self.first].as_deref_mut().expect(UNLOCKED)
+        self.shards[shard_of(hash) - self.first]
+            .as_deref_mut()
+            .expect(UNLOCKED)
     }
 
     pub(super) fn all_shards(&self) -> impl Iterator<Item = &Shard> {
-        assert!(self.shards.len() == SHARDS, "the table locks every shard for this");
-        self.shards.iter().map(|shard| shard.as_deref().expect(UNLOCKED))
+        assert!(
+            self.shards.len() == SHARDS,
+            "the table locks every shard for this"
+        );
+        self.shards
+            .iter()
+            .map(|shard| shard.as_deref().expect(UNLOCKED))
     }
 }
 

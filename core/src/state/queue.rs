@@ -6,6 +6,7 @@ use super::ticket::ClaimId;
 use super::wait_index::WaitIndex;
 use crate::id_map::{IdMap, take};
 
+/// The waiters of one key, in order of arrival.
 #[derive(Default)]
 pub(super) struct Queue {
     pub waiters: ClaimList,

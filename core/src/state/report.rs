@@ -16,20 +16,26 @@ impl LockedShards<'_, '_> {
     pub fn snapshot(&self) -> Vec<KeyInfo> {
         let mut keys = Vec::new();
         for shard in self.all_shards() {
-            shard.states().for_each(|state| self.describe(state, false, 0, &mut keys));
+            for state in shard.states() {
+                self.describe(state, false, 0, &mut keys);
+            }
         }
         keys
     }
 
     /// Whether no key is live. Every shard must be locked.
     pub fn is_idle(&self) -> bool {
-        self.all_shards().all(|shard| shard.states().next().is_none())
+        self.all_shards()
+            .all(|shard| shard.states().next().is_none())
     }
 
     /// The first few claims on each of `keys`.
     pub fn claims_on(&self, keys: &[HashedKey]) -> Vec<KeyInfo> {
         let mut blockers = Vec::new();
-        for state in keys.iter().filter_map(|key| self.shard(key.hash).find(*key)) {
+        for state in keys
+            .iter()
+            .filter_map(|key| self.shard(key.hash).find(*key))
+        {
             self.describe(state, true, 0, &mut blockers);
         }
         blockers
@@ -48,25 +54,36 @@ impl LockedShards<'_, '_> {
 
     /// The key of a claim, if the claim is still there.
     pub fn key_of(&self, id: ClaimId) -> Option<Key> {
-        self.claim(id).and(self.state(id)).map(|state| Key::new(&state.key))
+        self.claim(id)
+            .and(self.state(id))
+            .map(|state| Key::new(&state.key))
     }
 
     pub fn is_waiting(&self, ticket: &Ticket) -> bool {
-        ticket.own().first().and_then(|id| self.claim(*id)).is_some_and(Claim::is_waiting)
+        ticket
+            .own()
+            .first()
+            .and_then(|id| self.claim(*id))
+            .is_some_and(Claim::is_waiting)
     }
 
     /// Whether all of a request's claims are holders.
     pub fn is_held(&self, ticket: &Ticket) -> bool {
-        ticket.all().iter().all(|id| self.claim(*id).is_some_and(|claim| !claim.is_waiting()))
+        ticket
+            .all()
+            .iter()
+            .all(|id| self.claim(*id).is_some_and(|claim| !claim.is_waiting()))
     }
 
     /// Whether a waiter of `thread` stands behind a claim of another thread, on any key.
     pub fn waits_for_other_threads(&self, thread: Actor) -> bool {
         let is_ours = |claim: &Claim| claim.owner.thread == Some(thread);
-        self.all_shards().flat_map(|shard| shard.states()).any(|state| {
-            let mut behind = state.claims().skip_while(|claim| is_ours(claim));
-            behind.any(|claim| is_ours(claim) && claim.is_waiting())
-        })
+        self.all_shards()
+            .flat_map(|shard| shard.states())
+            .any(|state| {
+                let mut behind = state.claims().skip_while(|claim| is_ours(claim));
+                behind.any(|claim| is_ours(claim) && claim.is_waiting())
+            })
     }
 
     /// Adds the key's claims up to the one numbered `stop_at`, if there are any.
@@ -77,7 +94,11 @@ impl LockedShards<'_, '_> {
             if claim.id == stop_at || (briefly && is_enough) {
                 break;
             }
-            let list = if claim.is_waiting() { &mut info.waiters } else { &mut info.holders };
+            let list = if claim.is_waiting() {
+                &mut info.waiters
+            } else {
+                &mut info.holders
+            };
             list.push(ClaimInfo::of(claim, self.now));
         }
         if info.holders.len() + info.waiters.len() > 0 {

@@ -36,7 +36,9 @@ impl LockedShards<'_, '_> {
             .iter()
             .filter(|id| self.claim(**id).is_some_and(|claim| claim.is_waiting()))
         {
-            let Some(state) = self.state(*id) else { continue };
+            let Some(state) = self.state(*id) else {
+                continue;
+            };
             for holder in state.holders.leased().filter(|holder| holder.lease_ended) {
                 ended.push(state.id_of(holder));
             }
@@ -47,11 +49,14 @@ impl LockedShards<'_, '_> {
     /// Takes away every hold that is waited for and has outlived its lease, except those of the
     /// thread `spared`. Also returns the time until another could have.
     pub fn revoke_overdue(&mut self, spared: Option<Actor>) -> (Revoked, Option<Nanos>) {
-        let (mut overdue, mut soonest) = (Vec::new(), Nanos::MAX);
+        let mut overdue = Vec::new();
+        let mut soonest = Nanos::MAX;
         for shard in self.all_shards() {
             for state in shard.states().filter(|state| state.queue_len() > 0) {
                 for holder in state.holders.leased() {
-                    let end = holder.since.saturating_add(holder.lease().unwrap_or_default());
+                    let end = holder
+                        .since
+                        .saturating_add(holder.lease().unwrap_or_default());
                     soonest = soonest.min(end.saturating_sub(self.now));
                     if end <= self.now && (spared.is_none() || holder.owner.thread != spared) {
                         overdue.push(state.id_of(holder));
@@ -59,17 +64,27 @@ impl LockedShards<'_, '_> {
                 }
             }
         }
-        (self.revoke(&overdue), (soonest < Nanos::MAX).then_some(soonest))
+        (
+            self.revoke(&overdue),
+            (soonest < Nanos::MAX).then_some(soonest),
+        )
     }
 
     /// Takes `key` from its holders and holds it exclusively, ahead of its queue.
     pub fn steal(&mut self, key: HashedKey, hold: &HoldOptions) -> (Ticket, Revoked) {
         let mut holders = Vec::new();
         if let Some(state) = self.shard(key.hash).find(key) {
-            state.holders.iter().for_each(|holder| holders.push(state.id_of(holder)));
+            for holder in state.holders.iter() {
+                holders.push(state.id_of(holder));
+            }
         }
         let (revoked, changed) = self.remove_holders(&holders);
-        let hold = HoldOptions { limit: Limit::EXCLUSIVE, lease: None, reenters: &[], ..*hold };
+        let hold = HoldOptions {
+            limit: Limit::EXCLUSIVE,
+            lease: None,
+            reenters: &[],
+            ..*hold
+        };
         let ticket = self.join(&[key], &hold, None);
         self.grant_waiters(&changed);
         (ticket, revoked)
@@ -83,9 +98,12 @@ impl LockedShards<'_, '_> {
 
     /// Removes these holders, each with its other keys if it has details that list them.
     fn remove_holders(&mut self, holders: &[ClaimId]) -> (Revoked, Vec<ClaimId>) {
-        let (mut revoked, mut changed) = (Vec::new(), Vec::new());
+        let mut revoked = Vec::new();
+        let mut changed = Vec::new();
         for id in holders {
-            let Some((claim, _)) = self.shard_mut(id.hash).remove(*id) else { continue };
+            let Some((claim, _)) = self.shard_mut(id.hash).remove(*id) else {
+                continue;
+            };
             revoked.push(claim.owner);
             for sibling in claim.siblings(id) {
                 self.shard_mut(sibling.hash).remove(*sibling);

@@ -15,6 +15,7 @@ use crate::platform::Nanos;
 /// An idle key's state is kept for the next key unless its buffer has outgrown this.
 const SPARE_KEY_BYTES: usize = 512;
 
+/// The state of the keys that share one mutex.
 #[derive(Default)]
 pub(crate) struct Shard {
     keys: HashTable<Box<KeyState>>,
@@ -39,7 +40,11 @@ impl Shard {
         let id = self.next_id();
         self.open(key, id).holders =
             Holders::One(Claim::new(id, hold.owner, hold.limit, Stage::Holding, now));
-        Some(ClaimId { hash: key.hash, key: id, claim: id })
+        Some(ClaimId {
+            hash: key.hash,
+            key: id,
+            claim: id,
+        })
     }
 
     /// The fast path back: releases a hold that nobody else has come near. Returns whether it did.
@@ -52,14 +57,19 @@ impl Shard {
     }
 
     pub fn is_held(&self, key: HashedKey) -> bool {
-        self.find(key).is_some_and(|state| !state.holders.is_empty())
+        self.find(key)
+            .is_some_and(|state| !state.holders.is_empty())
     }
 
     /// Picks the id for a new claim on `key`. The claim must be added within this change.
     pub(super) fn reserve(&mut self, key: HashedKey) -> ClaimId {
         let claim = self.next_id();
         let existing = self.find(key).map(|state| state.id);
-        ClaimId { hash: key.hash, key: existing.unwrap_or_else(|| self.open(key, claim).id), claim }
+        ClaimId {
+            hash: key.hash,
+            key: existing.unwrap_or_else(|| self.open(key, claim).id),
+            claim,
+        }
     }
 
     pub(super) fn open(&mut self, key: HashedKey, id: u64) -> &mut KeyState {
@@ -82,7 +92,9 @@ impl Shard {
     /// Starts to keep the wait index. It stays open, so no key is read for it twice.
     pub(super) fn open_wait_index(&mut self) {
         if self.wait_index.open() {
-            self.keys.iter_mut().for_each(|state| state.add_to_index(&mut self.wait_index));
+            for state in &mut self.keys {
+                state.add_to_index(&mut self.wait_index);
+            }
         }
     }
 
@@ -95,7 +107,10 @@ impl Shard {
     }
 
     pub(super) fn state_mut(&mut self, id: ClaimId) -> Option<(&mut KeyState, &mut WaitIndex)> {
-        Some((self.keys.find_mut(id.hash, |state| state.id == id.key)?, &mut self.wait_index))
+        Some((
+            self.keys.find_mut(id.hash, |state| state.id == id.key)?,
+            &mut self.wait_index,
+        ))
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = &KeyState> {
@@ -108,8 +123,13 @@ impl Shard {
     }
 
     fn close_if(&mut self, id: ClaimId, condition: impl FnOnce(&KeyState) -> bool) -> bool {
-        let found = self.keys.find_entry(id.hash, |state| state.id == id.key).ok();
-        let Some(entry) = found.filter(|entry| condition(entry.get())) else { return false };
+        let found = self
+            .keys
+            .find_entry(id.hash, |state| state.id == id.key)
+            .ok();
+        let Some(entry) = found.filter(|entry| condition(entry.get())) else {
+            return false;
+        };
         let (mut state, _) = entry.remove();
         if self.spare.is_none() && state.key.capacity() <= SPARE_KEY_BYTES {
             (state.holders, state.queue) = (Holders::None, None);

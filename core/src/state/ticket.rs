@@ -41,6 +41,7 @@ impl ClaimId {
 #[must_use = "the keys stay claimed until the ticket is handed back"]
 pub struct Ticket(Claims);
 
+/// The claims that a ticket stands for.
 #[derive(Debug)]
 enum Claims {
     One(ClaimId),
@@ -60,7 +61,10 @@ impl Ticket {
     pub(crate) fn new(all: &[ClaimId], own: usize) -> Self {
         match (all, own) {
             ([id], 1) => Self::one(*id),
-            _ => Self(Claims::Many { all: all.into(), own }),
+            _ => Self(Claims::Many {
+                all: all.into(),
+                own,
+            }),
         }
     }
 

@@ -8,6 +8,7 @@ use crate::id_map::{IdMap, take};
 #[derive(Default)]
 pub(super) struct WaitIndex(Option<Box<Indexes>>);
 
+/// For each actor, its claims that others wait for, and the waits that suspend it.
 #[derive(Default)]
 struct Indexes {
     /// The claims that each actor owns on contested keys. Nobody waits for an actor with none.
@@ -16,16 +17,22 @@ struct Indexes {
     waits: ClaimsByActor,
 }
 
+/// A set of claims for each actor.
 #[derive(Default)]
 pub(super) struct ClaimsByActor(IdMap<u64, IdMap<u64, ClaimId>>);
 
 impl ClaimsByActor {
     pub fn add(&mut self, actor: Actor, id: ClaimId) {
-        self.0.entry(actor.get()).or_default().insert(id.unique(), id);
+        self.0
+            .entry(actor.get())
+            .or_default()
+            .insert(id.unique(), id);
     }
 
     pub fn remove(&mut self, actor: Actor, id: ClaimId) {
-        let Some(claims) = self.0.get_mut(&actor.get()) else { return };
+        let Some(claims) = self.0.get_mut(&actor.get()) else {
+            return;
+        };
         take(claims, &id.unique());
         if claims.is_empty() {
             take(&mut self.0, &actor.get());
@@ -55,26 +62,34 @@ impl WaitIndex {
 
     pub fn add_contested(&mut self, owner: Owner, id: ClaimId) {
         if let Some(indexes) = &mut self.0 {
-            owner.actors().for_each(|actor| indexes.contested_claims.add(actor, id));
+            for actor in owner.actors() {
+                indexes.contested_claims.add(actor, id);
+            }
         }
     }
 
     pub fn remove_contested(&mut self, owner: Owner, id: ClaimId) {
         if let Some(indexes) = &mut self.0 {
-            owner.actors().for_each(|actor| indexes.contested_claims.remove(actor, id));
+            for actor in owner.actors() {
+                indexes.contested_claims.remove(actor, id);
+            }
         }
     }
 
     /// Call for each claim of the wait; only the first is indexed.
     pub fn add_wait(&mut self, waiter: &Claim, id: ClaimId) {
         if let Some(indexes) = self.0.as_mut().filter(|_| waiter.siblings(&id)[0] == id) {
-            waiter.suspends().iter().for_each(|actor| indexes.waits.add(*actor, id));
+            for actor in waiter.suspends() {
+                indexes.waits.add(*actor, id);
+            }
         }
     }
 
     pub fn remove_wait(&mut self, waiter: &Claim, id: ClaimId) {
         if let Some(indexes) = &mut self.0 {
-            waiter.suspends().iter().for_each(|actor| indexes.waits.remove(*actor, id));
+            for actor in waiter.suspends() {
+                indexes.waits.remove(*actor, id);
+            }
         }
     }
 

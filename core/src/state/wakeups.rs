@@ -19,6 +19,8 @@ impl Wakeups {
     }
 
     pub fn run(&self) {
-        self.iter().for_each(Callback::run);
+        for callback in self.iter() {
+            callback.run();
+        }
     }
 }

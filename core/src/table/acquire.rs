@@ -38,7 +38,8 @@ impl Table {
             return None;
         }
         if let ([key], false) = (keys, hold.has_details()) {
-            let (key, now) = (self.hash(key), platform::roughly_now());
+            let key = self.hash(key);
+            let now = platform::roughly_now();
             if let Some(id) = self.shard(key.hash).hold_idle_key(key, hold, now) {
                 return Some(Ticket::one(id));
             }
@@ -74,7 +75,9 @@ impl Table {
 
     /// Changes who must run for a granted request to be released.
     pub fn assign(&self, ticket: &Ticket, owner: Owner) {
-        self.locked(mask_of(ticket.all()), |shards| shards.assign(ticket, owner)).1.run();
+        self.locked(mask_of(ticket.all()), |shards| shards.assign(ticket, owner))
+            .1
+            .run();
     }
 
     fn acquire_here(
@@ -85,7 +88,10 @@ impl Table {
     ) -> Result<Acquisition, AcquireError> {
         let checks =
             self.settings().detect_deadlocks && wait.timeout.is_none() && !wait.suspends.is_empty();
-        let wait = &WaitOptions { suspends: if checks { wait.suspends } else { &[] }, ..*wait };
+        let wait = &WaitOptions {
+            suspends: if checks { wait.suspends } else { &[] },
+            ..*wait
+        };
         let (keys, mask) = self.hash_all(keys);
         self.note_lease(hold);
         let change = |shards: &mut LockedShards| {
@@ -100,7 +106,12 @@ impl Table {
                 return Err(AcquireError::QueueFull(key));
             }
             let ticket = shards.enqueue(&keys, hold, wait);
-            let Some(cycle) = checks.then(|| shards.find_deadlock(&ticket)).flatten() else {
+            let cycle = if checks {
+                shards.find_deadlock(&ticket)
+            } else {
+                None
+            };
+            let Some(cycle) = cycle else {
                 return Ok(Acquisition::Waiting(ticket));
             };
             shards.leave(&ticket);
@@ -128,14 +139,22 @@ impl Table {
             Acquisition::Waiting(ticket) => ticket,
         };
         let own_keys = |shards: &LockedShards| {
-            ticket.own().iter().filter_map(|id| shards.key_of(*id)).collect()
+            ticket
+                .own()
+                .iter()
+                .filter_map(|id| shards.key_of(*id))
+                .collect()
         };
         let record = ClaimRecord {
             label: hold.label.map(Box::from),
             call_site: hold.call_site.map(Box::from),
             ..ClaimRecord::new(self.read(mask_of(ticket.own()), own_keys), hold.limit)
         };
-        match link.register(&backend_hold, &ticket, BackendRequest::new(record, wait.timeout)) {
+        match link.register(
+            &backend_hold,
+            &ticket,
+            BackendRequest::new(record, wait.timeout),
+        ) {
             Ok(()) if ticket.own().is_empty() => Ok(Acquisition::Held(ticket)),
             Ok(()) => Ok(Acquisition::Waiting(ticket)),
             Err(error) => {

@@ -10,6 +10,7 @@ use crate::platform::lock;
 use crate::state::KeyInfo;
 use crate::wait::Parker;
 
+/// The keys that a backend has reported, or why it could not.
 type Outcome = Result<Vec<KeyInfo>, BackendError>;
 
 /// The place where a backend's answer will be. The backend answers within a bound, if only to say that

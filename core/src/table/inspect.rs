@@ -29,7 +29,10 @@ impl Table {
                 Some(cycle) => AcquireError::Deadlock(cycle),
                 None => AcquireError::Backend(error),
             }),
-            _ if self.locked(mask_of(ticket.own()), |shards| shards.is_waiting(ticket)).0 => {
+            _ if self
+                .locked(mask_of(ticket.own()), |shards| shards.is_waiting(ticket))
+                .0 =>
+            {
                 Progress::Waiting
             }
             Some(Answer::NotSubmitted) => Progress::Unanswered,
@@ -44,16 +47,17 @@ impl Table {
             return self.read(mask_of(waiter.own()), |shards| shards.claims_ahead(waiter));
         };
         let mut blockers = blockers.to_vec();
-        blockers
-            .iter_mut()
-            .flat_map(KeyInfo::claims_mut)
-            .for_each(|claim| claim.age += as_of.elapsed());
+        for claim in blockers.iter_mut().flat_map(KeyInfo::claims_mut) {
+            claim.age += as_of.elapsed();
+        }
         blockers
     }
 
     /// The fence of a granted request, and whether its backend has lost it.
     pub fn status(&self, ticket: &Ticket) -> HoldStatus {
-        self.link().map(|link| link.status(ticket)).unwrap_or_default()
+        self.link()
+            .map(|link| link.status(ticket))
+            .unwrap_or_default()
     }
 
     /// Runs `callback` when the backend loses the hold, perhaps more than once. Returns whether it already has.
@@ -90,7 +94,9 @@ pub(super) fn merge(there: Vec<KeyInfo>, here: Vec<KeyInfo>) -> Vec<KeyInfo> {
     let mut keys = BTreeMap::from_iter(there.into_iter().map(|entry| (entry.key.clone(), entry)));
     for KeyInfo { key, waiters, .. } in here {
         if !waiters.is_empty() {
-            let entry = keys.entry(key.clone()).or_insert_with(|| KeyInfo::empty(key));
+            let entry = keys
+                .entry(key.clone())
+                .or_insert_with(|| KeyInfo::empty(key));
             entry.waiters.extend(waiters);
         }
     }

@@ -35,7 +35,12 @@ impl Table {
             let whole = shards.leave(ticket);
             if self.has_backend() {
                 // A claim that others have re-entered is still there.
-                gone.extend(ticket.all().iter().filter(|id| shards.key_of(**id).is_none()));
+                gone.extend(
+                    ticket
+                        .all()
+                        .iter()
+                        .filter(|id| shards.key_of(**id).is_none()),
+                );
             }
             Some(whole)
         };

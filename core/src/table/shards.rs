@@ -21,7 +21,10 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_waiters: usize::MAX, detect_deadlocks: true }
+        Self {
+            max_waiters: usize::MAX,
+            detect_deadlocks: true,
+        }
     }
 }
 
@@ -55,12 +58,20 @@ impl Table {
 
     /// The seed must be secret, or keys can be chosen to collide.
     pub fn with_seed(settings: Settings, seed: [u64; 2]) -> Self {
-        let (slots, has_leases, link) = Default::default();
-        Self { slots, hasher: KeyHasher::new(seed), has_leases, settings, link }
+        Self {
+            slots: Default::default(),
+            hasher: KeyHasher::new(seed),
+            has_leases: Default::default(),
+            settings,
+            link: Default::default(),
+        }
     }
 
     pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
-        Self { link: Some(Box::new(BackendLink::new(backend))), ..Self::new(Settings::default()) }
+        Self {
+            link: Some(Box::new(BackendLink::new(backend))),
+            ..Self::new(Settings::default())
+        }
     }
 
     pub fn settings(&self) -> Settings {
@@ -80,13 +91,18 @@ impl Table {
     }
 
     pub(super) fn hash<'a>(&self, key: &'a [u8]) -> HashedKey<'a> {
-        HashedKey { hash: self.hasher.hash(key), key }
+        HashedKey {
+            hash: self.hasher.hash(key),
+            key,
+        }
     }
 
     /// Hashes keys, drops repeats, and finds their shards.
     pub(super) fn hash_all<'a>(&self, keys: &[&'a [u8]]) -> (SmallVec<[HashedKey<'a>; 4]>, Mask) {
         const FEW: usize = 8;
-        let (mut hashed, mut seen, mut mask) = (SmallVec::new(), HashTable::new(), 0);
+        let mut hashed = SmallVec::new();
+        let mut seen = HashTable::new();
+        let mut mask = 0;
         for key in keys.iter().map(|key| self.hash(key)) {
             let listed: &[HashedKey] = &hashed[..hashed.len().min(FEW)];
             if !listed.contains(&key) && seen.find(key.hash, |other| *other == key).is_none() {
@@ -112,13 +128,20 @@ impl Table {
     ) -> (R, Wakeups) {
         let run = |shards: &mut [Option<&mut Shard>], first| {
             // The time is read with the shards locked, or a new lease could be missed.
-            let now: Nanos =
-                if self.has_leases() { platform::now() } else { platform::roughly_now() };
+            let now: Nanos = if self.has_leases() {
+                platform::now()
+            } else {
+                platform::roughly_now()
+            };
             let mut locked = LockedShards::new(shards, first, now);
             (change(&mut locked), locked.wakeups)
         };
         if SHARDS == 1 || mask.is_power_of_two() {
-            let only = if SHARDS == 1 { 0 } else { mask.trailing_zeros() as usize };
+            let only = if SHARDS == 1 {
+                0
+            } else {
+                mask.trailing_zeros() as usize
+            };
             return run(&mut [Some(&mut self.slots[only].0.lock())], only);
         }
         let lock = |index: usize| (mask & 1 << index != 0).then(|| self.slots[index].0.lock());

@@ -16,7 +16,10 @@ pub struct Parker {
 
 impl Parker {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { thread: thread::current(), notified: AtomicBool::new(false) })
+        Arc::new(Self {
+            thread: thread::current(),
+            notified: AtomicBool::new(false),
+        })
     }
 
     /// Blocks until it is notified, or until `deadline`. Returns whether it was notified.

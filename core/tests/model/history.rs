@@ -14,7 +14,10 @@ struct Woken(Mutex<BTreeSet<u64>>);
 
 impl Notify for Woken {
     fn notify(&self, token: u64) {
-        assert!(self.0.lock().unwrap().insert(token), "request {token} was woken twice");
+        assert!(
+            self.0.lock().unwrap().insert(token),
+            "request {token} was woken twice"
+        );
     }
 }
 
@@ -36,7 +39,10 @@ fn actor(id: Option<u64>) -> Option<Actor> {
 }
 
 fn id_of(claim: &ClaimInfo) -> u64 {
-    claim.label().map_or_else(|| claim.owner.task.unwrap().get(), |label| label.parse().unwrap())
+    claim.label().map_or_else(
+        || claim.owner.task.unwrap().get(),
+        |label| label.parse().unwrap(),
+    )
 }
 
 impl History {
@@ -44,7 +50,10 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         Self {
             table: Table::with_seed(
-                Settings { max_waiters, detect_deadlocks: true },
+                Settings {
+                    max_waiters,
+                    detect_deadlocks: true,
+                },
                 [seed, !seed],
             ),
             keys: rng.u8(1..=5),
@@ -72,9 +81,15 @@ impl History {
     }
 
     pub fn submit(&mut self, mut request: Request, reenters: &[u64], only_try: bool) {
-        let (id, label, asked) = (request.id, request.id.to_string(), request.keys.clone());
+        let id = request.id;
+        let label = request.id.to_string();
+        let asked = request.keys.clone();
         let keys: Vec<&[u8]> = asked.chunks(1).collect();
-        let actors = |ids: &[u64]| ids.iter().filter_map(|id| Actor::new(*id)).collect::<Vec<_>>();
+        let actors = |ids: &[u64]| {
+            ids.iter()
+                .filter_map(|id| Actor::new(*id))
+                .collect::<Vec<_>>()
+        };
         // A label would keep it from the fast path, and a request that owns itself can do without.
         let is_plain = request.task == Some(id) && keys.len() == 1 && self.rng.u8(..4) > 0;
         let hold = HoldOptions {
@@ -85,9 +100,16 @@ impl History {
             lease: request.leased.then_some(0),
             reenters: &actors(reenters),
         };
-        let callback = &Callback { target: self.woken.clone(), token: id };
+        let callback = &Callback {
+            target: self.woken.clone(),
+            token: id,
+        };
         let timeout = request.timed.then_some(CENTURY);
-        let wait = WaitOptions { suspends: &actors(&request.suspends), timeout, callback };
+        let wait = WaitOptions {
+            suspends: &actors(&request.suspends),
+            timeout,
+            callback,
+        };
 
         request.keys.retain(|key| {
             let hosts = self.reference.on(*key, true).filter(|holder| {
@@ -95,7 +117,10 @@ impl History {
                 holder.limit <= request.limit
                     && owner.is_some_and(|owner| reenters.contains(&owner))
             });
-            hosts.last().map(|host| request.hosts.push(host.id)).is_none()
+            hosts
+                .last()
+                .map(|host| request.hosts.push(host.id))
+                .is_none()
         });
         let most = self.table.settings().max_waiters;
         let is_full = |key: &u8| {
@@ -108,7 +133,10 @@ impl History {
         let granted = next.get(id).unwrap().granted;
 
         let tries_first = only_try || self.rng.bool();
-        let entry = match tries_first.then(|| self.table.try_hold(&keys, &hold)).flatten() {
+        let entry = match tries_first
+            .then(|| self.table.try_hold(&keys, &hold))
+            .flatten()
+        {
             Some(ticket) => Ok(Acquisition::Held(ticket)),
             None if only_try => return assert!(!granted, "a try missed free keys"),
             None => self.table.acquire(&keys, &hold, &wait),
@@ -153,9 +181,14 @@ impl History {
 
     /// Takes away leased holds that are waited for, in one of the three ways. Every lease here is zero.
     pub fn expire(&mut self, id: u64) {
-        let (before, ticket) = (self.reference.clone(), &self.tickets[&id]);
-        let is_wanted =
-            |holder: &Request| holder.keys.iter().any(|key| before.on(*key, false).count() > 0);
+        let before = self.reference.clone();
+        let ticket = &self.tickets[&id];
+        let is_wanted = |holder: &Request| {
+            holder
+                .keys
+                .iter()
+                .any(|key| before.on(*key, false).count() > 0)
+        };
         let own = before.get(id);
         let way = self.rng.u8(..5);
         let (revoked, wakeups) = match way {
@@ -190,9 +223,17 @@ impl History {
 
     pub fn steal(&mut self) {
         let key = self.rng.u8(..self.keys);
-        let thief = Request { keys: vec![key], limit: 1, granted: true, ..self.draft() };
+        let thief = Request {
+            keys: vec![key],
+            limit: 1,
+            granted: true,
+            ..self.draft()
+        };
         let label = thief.id.to_string();
-        let hold = HoldOptions { label: Some(label.as_bytes()), ..HoldOptions::PLAIN };
+        let hold = HoldOptions {
+            label: Some(label.as_bytes()),
+            ..HoldOptions::PLAIN
+        };
         let ((ticket, revoked), wakeups) = self.table.steal(&[key], &hold);
         wakeups.run();
         self.woken.notify(thief.id);
@@ -203,7 +244,9 @@ impl History {
 
     fn revoke(&mut self, revoked: &[Owner], is_victim: impl Fn(&Request) -> bool) {
         let before = self.reference.0.len();
-        self.reference.0.retain(|request| !(request.granted && is_victim(request)));
+        self.reference
+            .0
+            .retain(|request| !(request.granted && is_victim(request)));
         assert_eq!(revoked.len(), before - self.reference.0.len());
     }
 
@@ -211,9 +254,15 @@ impl History {
     pub fn compare(&self) {
         let snapshot = self.table.snapshot().unwrap();
         let ids = |claims: &[ClaimInfo]| claims.iter().map(id_of).collect::<Vec<_>>();
-        let actual =
-            snapshot.iter().map(|k| (k.key.as_bytes()[0], ids(&k.holders), ids(&k.waiters)));
-        let ids = |key, granted| self.reference.on(key, granted).map(|r| r.id).collect::<Vec<_>>();
+        let actual = snapshot
+            .iter()
+            .map(|k| (k.key.as_bytes()[0], ids(&k.holders), ids(&k.waiters)));
+        let ids = |key, granted| {
+            self.reference
+                .on(key, granted)
+                .map(|r| r.id)
+                .collect::<Vec<_>>()
+        };
         let expected = (0..self.keys).map(|key| (key, ids(key, true), ids(key, false)));
         let expected = expected.filter(|(_, holders, waiters)| holders.len() + waiters.len() > 0);
         assert_eq!(actual.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
@@ -233,12 +282,21 @@ fn check_cycle(reference: &Reference, refused: &Request, cycle: &[CycleStep]) {
         let key = step.key.as_bytes()[0];
         let blocker = reference.get(id_of(&step.claim)).unwrap();
         assert!(blocker.keys.contains(&key) && blocker.granted == step.holding);
-        assert!(waits.iter().any(|wait| wait.keys.contains(&key) && blocker.id < wait.id));
+        assert!(
+            waits
+                .iter()
+                .any(|wait| wait.keys.contains(&key) && blocker.id < wait.id)
+        );
         let needs = |wait: &&Request| {
             let mut owners = blocker.thread.iter().chain(&blocker.task);
             wait.id == blocker.id || owners.any(|owner| wait.suspends.contains(owner))
         };
-        waits = reference.0.iter().filter(|wait| !wait.granted).filter(needs).collect();
+        waits = reference
+            .0
+            .iter()
+            .filter(|wait| !wait.granted)
+            .filter(needs)
+            .collect();
     }
     assert!(waits.iter().any(|wait| wait.id == refused.id));
 }

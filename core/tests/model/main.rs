@@ -46,7 +46,8 @@ fn grants_match_the_reference() {
 
 #[test]
 fn deadlock_verdicts_match_the_oracle() {
-    let (mut deadlocks, mut waits) = (0, 0);
+    let mut deadlocks = 0;
+    let mut waits = 0;
     for seed in (0..100_000).map(Seed) {
         let mut history = History::new(seed.0, usize::MAX);
         let threads = history.rng.u64(1..=4);
@@ -64,12 +65,21 @@ fn deadlock_verdicts_match_the_oracle() {
         history.compare();
         // Releases and timeouts must not have left anyone stuck either.
         let reference = &history.reference;
-        assert!(reference.0.iter().all(|request| reference.can_end(request.id)), "{reference:#?}");
+        assert!(
+            reference
+                .0
+                .iter()
+                .all(|request| reference.can_end(request.id)),
+            "{reference:#?}"
+        );
         deadlocks += history.deadlocks;
         waits += history.waits;
     }
     println!("{deadlocks} deadlocks, {waits} waits that can end");
-    assert!(deadlocks > 50_000 && waits > 100_000, "the histories are too tame");
+    assert!(
+        deadlocks > 50_000 && waits > 100_000,
+        "the histories are too tame"
+    );
 }
 
 /// Asks as a thread, as one of its two tasks, or as a JavaScript scope inside other scopes.
@@ -90,7 +100,9 @@ fn request_something(history: &mut History, thread: u64) {
         _ => {
             let is_scope = |other: &&Request| other.task == Some(other.id) && other.granted;
             let scopes = history.reference.0.iter().filter(is_scope);
-            let scopes: Vec<_> = scopes.filter(|scope| scope.thread == Some(thread)).collect();
+            let scopes: Vec<_> = scopes
+                .filter(|scope| scope.thread == Some(thread))
+                .collect();
             if let Some(parent) = history.rng.choice(scopes) {
                 request.suspends = [&[parent.id][..], &parent.suspends].concat();
             }
@@ -112,10 +124,16 @@ fn request_something(history: &mut History, thread: u64) {
 /// Cancels any wait, or releases a hold that has nothing inside it.
 fn leave_something(history: &mut History) {
     let Reference(requests) = &history.reference;
-    let is_outer =
-        |id: u64| requests.iter().any(|r| r.hosts.contains(&id) || r.suspends.contains(&id));
-    let ids: Vec<_> =
-        requests.iter().map(|request| request.id).filter(|id| !is_outer(*id)).collect();
+    let is_outer = |id: u64| {
+        requests
+            .iter()
+            .any(|r| r.hosts.contains(&id) || r.suspends.contains(&id))
+    };
+    let ids: Vec<_> = requests
+        .iter()
+        .map(|request| request.id)
+        .filter(|id| !is_outer(*id))
+        .collect();
     if let Some(id) = history.rng.choice(ids) {
         history.leave(id);
     }

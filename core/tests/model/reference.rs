@@ -23,7 +23,9 @@ pub struct Reference(pub Vec<Request>);
 
 impl Reference {
     pub fn on(&self, key: u8, granted: bool) -> impl Iterator<Item = &Request> {
-        self.0.iter().filter(move |other| other.granted == granted && other.keys.contains(&key))
+        self.0
+            .iter()
+            .filter(move |other| other.granted == granted && other.keys.contains(&key))
     }
 
     pub fn get(&self, id: u64) -> Option<&Request> {
@@ -56,7 +58,10 @@ impl Reference {
     }
 
     pub fn is_suspended(&self, actor: u64, by_timed_too: bool) -> bool {
-        let waits = self.0.iter().filter(|wait| !wait.granted && (by_timed_too || !wait.timed));
+        let waits = self
+            .0
+            .iter()
+            .filter(|wait| !wait.granted && (by_timed_too || !wait.timed));
         waits.into_iter().any(|wait| wait.suspends.contains(&actor))
     }
 
@@ -69,14 +74,22 @@ impl Reference {
         if self.get(id).is_none_or(|request| request.granted) {
             return true;
         }
-        if !seen.insert(self.0.iter().map(|request| (request.id, request.granted)).collect()) {
+        if !seen.insert(
+            self.0
+                .iter()
+                .map(|request| (request.id, request.granted))
+                .collect(),
+        ) {
             return false;
         }
-        self.0.iter().filter(|request| self.can_leave(request)).any(|request| {
-            let mut next = self.clone();
-            next.remove(request.id);
-            next.search(id, seen)
-        })
+        self.0
+            .iter()
+            .filter(|request| self.can_leave(request))
+            .any(|request| {
+                let mut next = self.clone();
+                next.remove(request.id);
+                next.search(id, seen)
+            })
     }
 
     fn can_leave(&self, request: &Request) -> bool {
@@ -85,7 +98,9 @@ impl Reference {
             let has_guests = self.0.iter().any(|other| other.hosts.contains(&request.id));
             request.leased || (runs(request.thread) && runs(request.task) && !has_guests)
         } else {
-            let blocks_its_thread = request.thread.is_some_and(|t| request.suspends.contains(&t));
+            let blocks_its_thread = request
+                .thread
+                .is_some_and(|t| request.suspends.contains(&t));
             request.timed && (blocks_its_thread || runs(request.thread))
         }
     }

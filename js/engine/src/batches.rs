@@ -5,13 +5,17 @@ use slab::Slab;
 
 use crate::wire::fields;
 
+/// The running `map`s and `stream`s, by their handles.
 #[derive(Default)]
 pub struct Batches(Slab<Batch>);
 
 impl Batches {
     pub fn open(&mut self, limit: f64, concurrency: f64, keep_going: bool, seed: [u64; 2]) -> u32 {
-        let settings =
-            BatchSettings { limit: limit as usize, concurrency: concurrency as usize, keep_going };
+        let settings = BatchSettings {
+            limit: limit as usize,
+            concurrency: concurrency as usize,
+            keep_going,
+        };
         self.0.insert(Batch::new(settings, seed)) as u32
     }
 
@@ -24,7 +28,9 @@ impl Batches {
 
     /// Calls the method that `BatchCall` numbers. A result is an index or -1, or 1 for true.
     pub fn call(&mut self, handle: u32, method: u32, argument: f64) -> f64 {
-        let Some(batch) = self.0.get_mut(handle as usize) else { return -1.0 };
+        let Some(batch) = self.0.get_mut(handle as usize) else {
+            return -1.0;
+        };
         let index = argument as u64;
         match method {
             0 => return batch.next_to_ask().map_or(-1.0, |index| index as f64),

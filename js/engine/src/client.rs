@@ -17,6 +17,7 @@ use crate::inbox::{self, Inbox, Notice, Waker};
 use crate::json::{Json, THREAD_BIT};
 use crate::wire::{self, AROUND, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
 
+/// The tables and the requests of one JavaScript thread, by their handles.
 pub struct Client {
     thread: Actor,
     tables: Slab<Arc<Table>>,
@@ -52,13 +53,22 @@ impl Client {
 
     /// A table that is never closed gets one handle, however often it is opened.
     pub fn open_shared(&mut self, table: Arc<Table>) -> u32 {
-        let known = self.tables.iter().find(|(_, open)| Arc::ptr_eq(open, &table));
-        known.map(|(handle, _)| handle as u32).unwrap_or_else(|| self.open(table))
+        let known = self
+            .tables
+            .iter()
+            .find(|(_, open)| Arc::ptr_eq(open, &table));
+        known
+            .map(|(handle, _)| handle as u32)
+            .unwrap_or_else(|| self.open(table))
     }
 
     /// Forgets a private table that JavaScript can no longer reach.
     pub fn close(&mut self, table: u32) {
-        if self.tables.try_remove(table as usize).is_some_and(|closed| !closed.is_idle()) {
+        if self
+            .tables
+            .try_remove(table as usize)
+            .is_some_and(|closed| !closed.is_idle())
+        {
             self.tickets.retain(|_, (of, _)| *of != table);
         }
     }
@@ -78,8 +88,16 @@ impl Client {
     #[inline]
     pub fn take(&mut self, table: u32, key: &[u8], limit: f64) -> f64 {
         let (id, owner) = self.next_request();
-        let hold = HoldOptions { owner, limit: wire::limit(limit), ..HoldOptions::PLAIN };
-        match self.tables.get(table as usize).and_then(|core| core.try_hold(&[key], &hold)) {
+        let hold = HoldOptions {
+            owner,
+            limit: wire::limit(limit),
+            ..HoldOptions::PLAIN
+        };
+        match self
+            .tables
+            .get(table as usize)
+            .and_then(|core| core.try_hold(&[key], &hold))
+        {
             Some(ticket) => self.keep(id, table, ticket),
             None => 0.0,
         }
@@ -87,10 +105,21 @@ impl Client {
 
     /// The request's id if it holds, and minus that if it waits. Zero if it was refused, with a report.
     pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
-        let Request { within, label, call_site, keys } = Request::read(bytes, options);
+        let Request {
+            within,
+            label,
+            call_site,
+            keys,
+        } = Request::read(bytes, options);
         let (id, owner) = self.next_request();
-        let Some(core) = self.tables.get(table as usize) else { return 0.0 };
-        let reenters = if options.has(REENTRANT) { &within[..] } else { &[] };
+        let Some(core) = self.tables.get(table as usize) else {
+            return 0.0;
+        };
+        let reenters = if options.has(REENTRANT) {
+            &within[..]
+        } else {
+            &[]
+        };
         let lease = span(options.lease_ms).map(|lease| lease.as_nanos() as u64);
         let hold = HoldOptions {
             limit: wire::limit(options.limit),
@@ -107,10 +136,15 @@ impl Client {
         }
         if options.has(QUIET) && !core.has_backend() {
             self.report.keys(&[]);
-            return core.try_hold(&keys, &hold).map_or(0.0, |ticket| self.keep(id, table, ticket));
+            return core
+                .try_hold(&keys, &hold)
+                .map_or(0.0, |ticket| self.keep(id, table, ticket));
         }
-        let (thread, callback) =
-            ([self.thread], &Callback { target: self.inbox.clone(), token: id });
+        let thread = [self.thread];
+        let callback = &Callback {
+            target: self.inbox.clone(),
+            token: id,
+        };
         let suspends: &[Actor] = if options.has(BLOCKS) {
             &thread[..]
         } else if options.has(AROUND) {
@@ -121,7 +155,11 @@ impl Client {
         match core.acquire(
             &keys,
             &hold,
-            &WaitOptions { suspends, timeout: options.timeout(), callback },
+            &WaitOptions {
+                suspends,
+                timeout: options.timeout(),
+                callback,
+            },
         ) {
             Ok(Acquisition::Held(ticket)) => self.keep(id, table, ticket),
             Ok(Acquisition::Waiting(ticket)) => {
@@ -142,18 +180,27 @@ impl Client {
     /// Releases or withdraws. Returns the first notice, or -1 if the hold had been taken away.
     #[inline]
     pub fn release(&mut self, id: f64) -> f64 {
-        let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else { return 0.0 };
-        let whole = self.tables[table as usize]
-            .leave_with(ticket, |wakeups| wake(&wakeups, &self.inbox, &mut self.notices));
+        let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else {
+            return 0.0;
+        };
+        let whole = self.tables[table as usize].leave_with(ticket, |wakeups| {
+            wake(&wakeups, &self.inbox, &mut self.notices)
+        });
         if whole { self.pop_notice() } else { -1.0 }
     }
 
     /// What a waiter does next: the milliseconds to sleep, or one of `Step`, with a report.
     pub fn step(&mut self, id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64) -> f64 {
-        let mut timers = Timers { timeout: span(timeout_ms), warn_after: span(warn_after_ms) };
+        let mut timers = Timers {
+            timeout: span(timeout_ms),
+            warn_after: span(warn_after_ms),
+        };
         // Rounding must not leave it a nanosecond short of its deadline.
         let waited = span(waited_ms + 1e-3).unwrap_or_default();
-        match self.find(id).map(|(core, ticket)| timers.step(core, ticket, waited)) {
+        match self
+            .find(id)
+            .map(|(core, ticket)| timers.step(core, ticket, waited))
+        {
             None | Some(Step::Granted) => -1.0,
             Some(Step::Failed(error)) => {
                 self.report.error(&error);
@@ -169,7 +216,9 @@ impl Client {
 
     /// The next notice, plus one if there are more; zero if there is none.
     pub fn next_notice(&mut self) -> f64 {
-        self.inbox.take().into_iter().for_each(|notice| self.notices.push_back(notice));
+        for notice in self.inbox.take() {
+            self.notices.push_back(notice);
+        }
         self.pop_notice()
     }
 
@@ -183,7 +232,11 @@ impl Client {
     /// Takes away the holds that are waited for and overdue: other threads', or everyone's. Returns the
     /// milliseconds until another could be.
     pub fn revoke_overdue(&mut self, table: u32, own_too: bool) -> f64 {
-        let Some(core) = self.tables.get(table as usize).filter(|core| core.has_leases()) else {
+        let Some(core) = self
+            .tables
+            .get(table as usize)
+            .filter(|core| core.has_leases())
+        else {
             return f64::INFINITY;
         };
         let ((revoked, next), wakeups) = core.revoke_overdue((!own_too).then_some(self.thread));
@@ -193,7 +246,8 @@ impl Client {
 
     /// Whether it holds in this process, whatever a backend has yet to say.
     pub fn is_held(&self, id: f64) -> bool {
-        self.find(id).is_some_and(|(core, ticket)| core.is_held(ticket))
+        self.find(id)
+            .is_some_and(|(core, ticket)| core.is_held(ticket))
     }
 
     pub fn is_answered(&self, id: f64) -> bool {
@@ -203,8 +257,10 @@ impl Client {
 
     /// 1 or 0; or -1, with a report.
     pub fn is_locked(&mut self, table: u32, key: &[u8]) -> i32 {
-        let is_locked =
-            self.tables.get(table as usize).map_or(Ok(false), |core| core.is_locked(key));
+        let is_locked = self
+            .tables
+            .get(table as usize)
+            .map_or(Ok(false), |core| core.is_locked(key));
         is_locked
             .map_err(|error| self.report.error(&AcquireError::Backend(error)))
             .map_or(-1, i32::from)
@@ -223,7 +279,11 @@ impl Client {
 
     /// Reports every key.
     pub fn snapshot(&mut self, table: u32) {
-        match self.tables.get(table as usize).map_or(Ok(Vec::new()), |core| core.snapshot()) {
+        match self
+            .tables
+            .get(table as usize)
+            .map_or(Ok(Vec::new()), |core| core.snapshot())
+        {
             Ok(keys) => self.report.keys(&keys),
             Err(error) => self.report.error(&AcquireError::Backend(error)),
         }
@@ -257,8 +317,16 @@ impl Client {
     fn start_errand(&mut self, table: u32, start: fn(&Table, Callback) -> Errand) -> f64 {
         let (id, _) = self.next_request();
         if let Some(core) = self.tables.get(table as usize) {
-            self.errands
-                .insert(id, start(core, Callback { target: self.inbox.clone(), token: id }));
+            self.errands.insert(
+                id,
+                start(
+                    core,
+                    Callback {
+                        target: self.inbox.clone(),
+                        token: id,
+                    },
+                ),
+            );
         }
         id as f64
     }
@@ -297,17 +365,24 @@ impl Client {
 
     /// Losses go first, so that a holder hears of one before the next holder starts.
     fn announce(&mut self, revoked: Revoked, wakeups: &Wakeups) {
-        for id in revoked.iter().filter_map(|owner| owner.task).map(Actor::get) {
-            match self.tickets.contains_key(&id) {
-                true => self.notices.push_back(inbox::revoked(id)),
-                false => Inbox::broadcast(inbox::revoked(id)),
+        for id in revoked
+            .iter()
+            .filter_map(|owner| owner.task)
+            .map(Actor::get)
+        {
+            if self.tickets.contains_key(&id) {
+                self.notices.push_back(inbox::revoked(id))
+            } else {
+                Inbox::broadcast(inbox::revoked(id))
             }
         }
         wake(wakeups, &self.inbox, &mut self.notices);
     }
 
     fn pop_notice(&mut self) -> f64 {
-        let Some(notice) = self.notices.pop_front() else { return 0.0 };
+        let Some(notice) = self.notices.pop_front() else {
+            return 0.0;
+        };
         if self.notices.is_empty() && self.notices.capacity() > 1024 {
             self.notices = VecDeque::new();
         }
@@ -318,9 +393,10 @@ impl Client {
 /// News for the client that has `own` goes back with the call that caused it.
 fn wake(wakeups: &Wakeups, own: &Arc<Inbox>, notices: &mut VecDeque<Notice>) {
     for callback in wakeups.iter() {
-        match std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(own)) {
-            true => notices.push_back(inbox::news(callback.token)),
-            false => callback.run(),
+        if std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(own)) {
+            notices.push_back(inbox::news(callback.token))
+        } else {
+            callback.run()
         }
     }
 }

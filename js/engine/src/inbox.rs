@@ -19,12 +19,14 @@ pub fn revoked(id: u64) -> Notice {
     id << 2 | 2
 }
 
+/// Where other threads leave news for one JavaScript thread.
 #[derive(Default)]
 pub struct Inbox {
     mail: Mutex<Mail>,
     arrived: Condvar,
 }
 
+/// The unread news, and the way to wake its reader.
 #[derive(Default)]
 struct Mail {
     notices: Vec<Notice>,
@@ -36,8 +38,14 @@ static INBOXES: Mutex<Vec<Weak<Inbox>>> = Mutex::new(Vec::new());
 
 impl Inbox {
     pub fn new(waker: Option<Waker>) -> Arc<Self> {
-        let mail = Mutex::new(Mail { notices: Vec::new(), waker });
-        let inbox = Arc::new(Self { mail, arrived: Condvar::new() });
+        let mail = Mutex::new(Mail {
+            notices: Vec::new(),
+            waker,
+        });
+        let inbox = Arc::new(Self {
+            mail,
+            arrived: Condvar::new(),
+        });
         if IS_NATIVE {
             let mut all = lock(&INBOXES);
             all.retain(|other| other.strong_count() > 0);
@@ -49,18 +57,25 @@ impl Inbox {
     /// Ids are unique in the process, so every client but one ignores the notice.
     pub fn broadcast(notice: Notice) {
         if IS_NATIVE {
-            lock(&INBOXES).iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.post(notice));
+            for inbox in lock(&INBOXES).iter().filter_map(Weak::upgrade) {
+                inbox.post(notice);
+            }
         }
     }
 
     pub fn take(&self) -> Vec<Notice> {
-        if IS_NATIVE { std::mem::take(&mut lock(&self.mail).notices) } else { Vec::new() }
+        if IS_NATIVE {
+            std::mem::take(&mut lock(&self.mail).notices)
+        } else {
+            Vec::new()
+        }
     }
 
     /// Blocks until there is mail, for `most` at most.
     pub fn sleep(&self, most: Duration) {
         drop(
-            self.arrived.wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()),
+            self.arrived
+                .wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()),
         );
     }
 
@@ -69,7 +84,13 @@ impl Inbox {
     }
 
     fn post(&self, notice: Notice) {
-        let Mail { notices, waker: Some(wake) } = &mut *lock(&self.mail) else { return };
+        let Mail {
+            notices,
+            waker: Some(wake),
+        } = &mut *lock(&self.mail)
+        else {
+            return;
+        };
         notices.push(notice);
         if notices.len() == 1 {
             wake();

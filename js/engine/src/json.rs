@@ -7,6 +7,7 @@ use keylatch::{ClaimInfo, KeyInfo};
 /// Sets threads apart from requests, which are the other actors.
 pub const THREAD_BIT: u64 = 1 << 62;
 
+/// One report, as far as it has been written.
 #[derive(Default)]
 pub struct Json(Vec<u8>);
 
@@ -20,7 +21,9 @@ impl Json {
             self.string(Some(entry.key.as_bytes()));
             for claims in [&entry.holders, &entry.waiters] {
                 self.raw("[");
-                claims.iter().for_each(|claim| self.claim(claim));
+                for claim in claims {
+                    self.claim(claim);
+                }
                 self.close();
             }
             self.close();
@@ -84,7 +87,12 @@ impl Json {
         self.raw("[");
         self.string(claim.label_bytes());
         self.number(claim.limit.unwrap_or(0).into());
-        self.number(claim.owner.thread.map_or(0, |thread| thread.get() & !THREAD_BIT));
+        self.number(
+            claim
+                .owner
+                .thread
+                .map_or(0, |thread| thread.get() & !THREAD_BIT),
+        );
         self.number(claim.age.as_secs() * 1_000_000 + u64::from(claim.age.subsec_micros()));
         self.number(claim.pid.unwrap_or(0).into());
         self.string(claim.host().map(str::as_bytes));
@@ -100,39 +108,54 @@ impl Json {
     }
 
     fn number(&mut self, number: u64) {
-        let digits = (0..=number.checked_ilog10().unwrap_or(0)).rev();
-        digits.for_each(|place| self.0.push(b'0' + (number / 10u64.pow(place) % 10) as u8));
-        self.raw(",");
+        self.raw(&format!("{number},"));
     }
 
     /// `text` is UTF-8, except that it may encode surrogates.
     fn string(&mut self, text: Option<&[u8]>) {
-        let Some(mut text) = text else { return self.raw("null,") };
+        let Some(mut rest) = text else {
+            return self.raw("null,");
+        };
         self.raw("\"");
-        while let [first, rest @ ..] = text {
-            let more = (first.leading_ones() as usize).saturating_sub(1).min(3).min(rest.len());
-            let start = u32::from(*first) & if more == 0 { 0xff } else { 0x3f >> more };
-            match rest[..more].iter().fold(start, |point, byte| point << 6 | u32::from(byte & 0x3f))
-            {
-                point @ 0x20..0x7f if !b"\"\\".contains(first) => self.0.push(point as u8),
-                point @ ..0x1_0000 => self.escape(point),
-                point => [0xd7c0 + (point >> 10), 0xdc00 | point & 0x3ff]
-                    .into_iter()
-                    .for_each(|unit| self.escape(unit)),
-            }
-            text = &rest[more..];
+        while !rest.is_empty() {
+            let (point, length) = first_code_point(rest);
+            self.code_point(point);
+            rest = &rest[length..];
         }
         self.raw("\",");
     }
 
-    fn escape(&mut self, unit: u32) {
-        self.raw("\\u");
-        for shift in [12, 8, 4, 0] {
-            self.0.push(b"0123456789abcdef"[(unit >> shift & 15) as usize]);
+    fn code_point(&mut self, point: u32) {
+        match char::from_u32(point) {
+            Some(letter @ ' '..='~') if letter != '"' && letter != '\\' => {
+                self.0.push(letter as u8)
+            }
+            Some(letter) => {
+                for unit in letter.encode_utf16(&mut [0; 2]) {
+                    self.raw(&format!("\\u{unit:04x}"));
+                }
+            }
+            // A lone surrogate.
+            None => self.raw(&format!("\\u{:04x}", point as u16)),
         }
     }
 
     fn raw(&mut self, text: &str) {
         self.0.extend_from_slice(text.as_bytes());
     }
+}
+
+/// The first code point of some text that is not empty, and its length in bytes.
+fn first_code_point(text: &[u8]) -> (u32, usize) {
+    let length = (text[0].leading_ones() as usize)
+        .clamp(1, 4)
+        .min(text.len());
+    if length == 1 {
+        return (text[0].into(), 1);
+    }
+    let mut point = u32::from(text[0] & (0x7f >> length));
+    for byte in &text[1..length] {
+        point = (point << 6) | u32::from(byte & 0x3f);
+    }
+    (point, length)
 }

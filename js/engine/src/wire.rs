@@ -40,7 +40,8 @@ pub fn limit(holders: f64) -> Limit {
 }
 
 pub fn span(ms: f64) -> Option<Duration> {
-    ms.is_finite().then(|| Duration::from_nanos((ms * 1e6) as u64))
+    ms.is_finite()
+        .then(|| Duration::from_nanos((ms * 1e6) as u64))
 }
 
 pub fn millis(span: Option<Duration>) -> f64 {
@@ -69,10 +70,17 @@ impl<'a> Request<'a> {
     pub fn read(bytes: &'a [u8], options: Options) -> Self {
         let mut fields = fields(bytes);
         let ids = fields.next().unwrap_or_default().as_chunks().0;
-        let within =
-            ids.iter().filter_map(|id| Actor::new(f64::from_le_bytes(*id) as u64)).collect();
+        let within = ids
+            .iter()
+            .filter_map(|id| Actor::new(f64::from_le_bytes(*id) as u64))
+            .collect();
         let label = fields.next().filter(|_| options.has(LABELLED));
         let call_site = fields.next().filter(|site| !site.is_empty());
-        Self { within, label, call_site, keys: fields.collect() }
+        Self {
+            within,
+            label,
+            call_site,
+            keys: fields.collect(),
+        }
     }
 }

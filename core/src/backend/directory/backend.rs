@@ -22,13 +22,16 @@ use crate::platform::lock;
 /// How long the thread stays for another request.
 const IDLE_TIME: Duration = Duration::from_millis(100);
 
+/// The backend that keeps its claims as files in a lock directory.
 pub struct Directory(Arc<Shared>);
 
+/// What a directory's callers and its thread both use.
 struct Shared {
     path: Arc<Path>,
     inbox: Mutex<Inbox>,
 }
 
+/// The messages that the directory's thread has yet to read.
 #[derive(Default)]
 struct Inbox {
     last_id: u64,
@@ -37,6 +40,7 @@ struct Inbox {
     waker: Option<Arc<Waker>>,
 }
 
+/// What a caller asks of the directory's thread.
 enum Message {
     Submit(Arc<Request>),
     KeepOnly(Name, Vec<Key>),
@@ -47,7 +51,10 @@ enum Message {
 impl Directory {
     /// It touches no file until it is used.
     pub fn new(path: &Path) -> Self {
-        Self(Arc::new(Shared { path: path.into(), inbox: Mutex::default() }))
+        Self(Arc::new(Shared {
+            path: path.into(),
+            inbox: Mutex::default(),
+        }))
     }
 }
 
@@ -58,7 +65,9 @@ impl Backend for Directory {
         listener: Listener,
     ) -> Result<Box<dyn BackendClaim>, BackendError> {
         let mut inbox = lock(&self.0.inbox);
-        inbox.start_thread(&self.0).map_err(|error| explain(&self.0.path, &error))?;
+        inbox
+            .start_thread(&self.0)
+            .map_err(|error| explain(&self.0.path, &error))?;
         inbox.last_id += 1;
         let request = Arc::new(Request {
             id: inbox.last_id,
@@ -67,7 +76,10 @@ impl Backend for Directory {
             file: Mutex::new(ClaimFile::NotCreated),
         });
         inbox.send(Message::Submit(request.clone()));
-        Ok(Box::new(DirectoryClaim { shared: self.0.clone(), request }))
+        Ok(Box::new(DirectoryClaim {
+            shared: self.0.clone(),
+            request,
+        }))
     }
 
     fn query(&self, reply: QueryReply) {
@@ -83,7 +95,8 @@ impl Backend for Directory {
 impl Inbox {
     fn start_thread(&mut self, shared: &Arc<Shared>) -> io::Result<()> {
         if self.waker.is_none() {
-            let (shared, waker) = (shared.clone(), Arc::new(Waker::new()?));
+            let shared = shared.clone();
+            let waker = Arc::new(Waker::new()?);
             let own_waker = waker.clone();
             std::thread::Builder::new()
                 .name("keylatch".into())
@@ -103,7 +116,8 @@ impl Inbox {
 }
 
 fn serve(shared: &Shared, waker: &Waker) {
-    let (mut requests, mut last_message) = (Requests::new(shared.path.clone()), Instant::now());
+    let mut requests = Requests::new(shared.path.clone());
+    let mut last_message = Instant::now();
     loop {
         let mut inbox = lock(&shared.inbox);
         let messages = std::mem::take(&mut inbox.messages);
@@ -133,6 +147,7 @@ fn serve(shared: &Shared, waker: &Waker) {
     }
 }
 
+/// A claim in a directory. Dropping it releases it.
 struct DirectoryClaim {
     shared: Arc<Shared>,
     request: Arc<Request>,
@@ -151,7 +166,11 @@ impl BackendClaim for DirectoryClaim {
 impl Drop for DirectoryClaim {
     fn drop(&mut self) {
         let file = std::mem::replace(&mut *lock(&self.request.file), ClaimFile::Released);
-        let name = if let ClaimFile::Created(claim) = &file { Some(claim.name) } else { None };
+        let name = if let ClaimFile::Created(claim) = &file {
+            Some(claim.name)
+        } else {
+            None
+        };
         drop(file);
         lock(&self.shared.inbox).send(Message::Released(self.request.id, name));
     }

@@ -23,6 +23,7 @@ const MAX_CLAIMS: usize = 16_384;
 /// for that where there are any, so that the cost of a claim does not grow with the others.
 const FEW_CLAIMS: usize = 64;
 
+/// The claim files of a directory, as this process last saw them.
 pub(super) struct Claims {
     directory: Arc<Path>,
     pub replay: Replay<Name>,
@@ -39,6 +40,7 @@ pub(super) struct Claims {
     pub news: News,
 }
 
+/// What has changed since the claims were last asked.
 #[derive(Default)]
 pub(super) struct News {
     pub granted: Vec<Name>,
@@ -49,25 +51,29 @@ pub(super) struct News {
 
 impl Claims {
     pub fn new(directory: Arc<Path>) -> Self {
-        let (replay, names, unread, unreadable, foreign, news) = Default::default();
         Self {
             directory,
-            replay,
-            names,
-            unread,
-            unreadable,
-            foreign,
+            replay: Default::default(),
+            names: Default::default(),
+            unread: Default::default(),
+            unreadable: Default::default(),
+            foreign: Default::default(),
             changes: None,
             is_complete: false,
-            news,
+            news: Default::default(),
         }
     }
 
     /// Adds a claim to the end of the list. `None` if another process has the directory's lock.
     pub fn add(&mut self, record: &ClaimRecord) -> io::Result<Option<OwnClaim>> {
-        let Some(lock) = DirectoryLock::try_take(&self.directory)? else { return Ok(None) };
+        let Some(lock) = DirectoryLock::try_take(&self.directory)? else {
+            return Ok(None);
+        };
         self.learn_names(&lock)?;
-        let number = self.names.last().map_or(Some(1), |last| last.number.checked_add(1));
+        let number = self
+            .names
+            .last()
+            .map_or(Some(1), |last| last.number.checked_add(1));
         let number =
             number.ok_or_else(|| invalid("a claim has the last number; remove it".into()))?;
         let claim = OwnClaim::create(&self.directory, &lock, number, record)?;
@@ -105,7 +111,10 @@ impl Claims {
     }
 
     pub fn keep_only(&mut self, name: &Name, keys: &[Key]) {
-        if let Some(record) = self.replay.get(name).filter(|record| record.keys.len() > keys.len())
+        if let Some(record) = self
+            .replay
+            .get(name)
+            .filter(|record| record.keys.len() > keys.len())
         {
             self.news.freed_keys.extend_from_slice(&record.keys);
             self.news.granted.extend(self.replay.keep_only(name, keys));
@@ -143,7 +152,9 @@ impl Claims {
 
     /// Reads every other process's claim again, oldest first.
     pub fn check_foreign(&mut self) {
-        self.foreign.clone().iter().for_each(|name| self.check(name));
+        for name in &self.foreign.clone() {
+            self.check(name);
+        }
     }
 
     /// Every live claim, read afresh. It creates nothing, and what it cannot read is an error.
@@ -153,7 +164,8 @@ impl Claims {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             names => names?,
         };
-        let (may_delete, mut replay) = (lock.is_some(), Replay::default());
+        let may_delete = lock.is_some();
+        let mut replay = Replay::default();
         drop(lock);
         for name in BTreeSet::from_iter(names) {
             match files::read(directory, &name)? {
@@ -174,9 +186,18 @@ impl Claims {
             return Ok(());
         }
         let listed: HashSet<_> = files::list(&self.directory)?.into_iter().collect();
-        let gone = Vec::from_iter(self.names.iter().filter(|name| !listed.contains(name)).copied());
-        gone.iter().for_each(|name| self.remove(name));
-        listed.into_iter().for_each(|name| self.learn(name));
+        let gone = Vec::from_iter(
+            self.names
+                .iter()
+                .filter(|name| !listed.contains(name))
+                .copied(),
+        );
+        for name in &gone {
+            self.remove(name);
+        }
+        for name in listed {
+            self.learn(name);
+        }
         self.is_complete = self.changes.is_some();
         Ok(())
     }
@@ -189,8 +210,13 @@ impl Claims {
 
     /// Fails if a claim that could not be read is still live, and may be on one of `keys`.
     fn check_readable(&mut self, keys: &[Key]) -> io::Result<()> {
-        self.unreadable.retain(|name, _| !matches!(files::read(&self.directory, name), Ok(None)));
-        match self.unreadable.iter().find(|(name, _)| name.may_claim(keys)) {
+        self.unreadable
+            .retain(|name, _| !matches!(files::read(&self.directory, name), Ok(None)));
+        match self
+            .unreadable
+            .iter()
+            .find(|(name, _)| name.may_claim(keys))
+        {
             Some((_, error)) => Err(io::Error::new(error.kind(), error.to_string())),
             None => Ok(()),
         }
@@ -213,9 +239,12 @@ impl Claims {
 
     fn end(&mut self, name: &Name) {
         self.foreign.remove(name);
-        self.news
-            .freed_keys
-            .extend(self.replay.get(name).into_iter().flat_map(|record| record.keys.clone()));
+        self.news.freed_keys.extend(
+            self.replay
+                .get(name)
+                .into_iter()
+                .flat_map(|record| record.keys.clone()),
+        );
         self.news.granted.extend(self.replay.remove(name));
     }
 }

@@ -75,7 +75,9 @@ fn create(path: &Path) -> io::Result<LockFile> {
     let file = open(path, |options| options.write(true).create_new(true))?;
     #[cfg(unix)]
     // Some file systems have no modes to set.
-    let _ = file.0.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
+    let _ = file
+        .0
+        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
     Ok(file)
 }
 
@@ -90,7 +92,11 @@ struct LockFile(UnsharedFile);
 
 impl LockFile {
     fn try_lock(&self, shared: bool) -> io::Result<bool> {
-        match if shared { self.0.try_lock_shared() } else { self.0.try_lock() } {
+        match if shared {
+            self.0.try_lock_shared()
+        } else {
+            self.0.try_lock()
+        } {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
@@ -130,7 +136,9 @@ impl DirectoryLock {
         };
         let lock = match file {
             Err(_) if path.is_symlink() => {
-                return Err(invalid(format!("{FORMAT_FILE} is a symbolic link; remove it")));
+                return Err(invalid(format!(
+                    "{FORMAT_FILE} is a symbolic link; remove it"
+                )));
             }
             Err(error)
                 if error.kind() == ErrorKind::AlreadyExists || is_being_created(&path, &error) =>
@@ -144,7 +152,10 @@ impl DirectoryLock {
         }
         if !has_whole_format(lock.file())? {
             // Only its creator may be able to write to it, and any start of the text will do.
-            let _ = lock.file().rewind().and_then(|()| lock.file().write_all(FORMAT));
+            let _ = lock
+                .file()
+                .rewind()
+                .and_then(|()| lock.file().write_all(FORMAT));
         }
         Ok(Some(Self(lock)))
     }
@@ -200,10 +211,19 @@ impl OwnClaim {
         let name = Name::new(number, &record.keys);
         let (path, (text, offsets)) = (directory.join(name.to_string()), record::encode(record));
         let keys = record.keys.iter().cloned().zip(offsets).collect();
-        let claim = Self { name, file: create(&path)?, path, keys };
+        let claim = Self {
+            name,
+            file: create(&path)?,
+            path,
+            keys,
+        };
         claim.file.file().write_all(text.as_bytes())?;
         // A reader that does not have the directory's lock may be checking on it for a moment.
-        if OWNER_SHARES { claim.file.0.lock_shared() } else { claim.file.0.lock() }?;
+        if OWNER_SHARES {
+            claim.file.0.lock_shared()
+        } else {
+            claim.file.0.lock()
+        }?;
         claim.file.0.share_if_asked()?;
         Ok(claim)
     }
@@ -216,11 +236,14 @@ impl OwnClaim {
     /// Returns whether it could. If the file cannot be written, as on Windows, the other keys stay
     /// claimed until it ends.
     pub fn keep_only(&mut self, keys: &[Key]) -> bool {
-        let (kept, mut file) =
-            (std::collections::HashSet::<&Key>::from_iter(keys), self.file.file());
-        let mut strike =
-            |offset| file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(RELEASED_MARK));
-        self.keys.retain(|(key, offset)| kept.contains(key) || strike(*offset).is_err());
+        let kept = std::collections::HashSet::<&Key>::from_iter(keys);
+        let mut file = self.file.file();
+        let mut strike = |offset| {
+            file.seek(SeekFrom::Start(offset))
+                .and_then(|_| file.write_all(RELEASED_MARK))
+        };
+        self.keys
+            .retain(|(key, offset)| kept.contains(key) || strike(*offset).is_err());
         self.keys.len() <= kept.len()
     }
 }
@@ -265,10 +288,16 @@ pub(super) fn read(directory: &Path, name: &Name) -> io::Result<Option<ClaimReco
     if OWNER_SHARES && !file.try_lock(true)? {
         return Ok(None);
     }
-    let damaged =
-        || invalid(format!("the claim {name} is damaged; stop the process that has it open"));
+    let damaged = || {
+        invalid(format!(
+            "the claim {name} is damaged; stop the process that has it open"
+        ))
+    };
     let record = record::decode(&io::read_to_string(file.file())?).ok_or_else(damaged)?;
-    Ok(Some(ClaimRecord { since: file.0.metadata()?.modified()?, ..record }))
+    Ok(Some(ClaimRecord {
+        since: file.0.metadata()?.modified()?,
+        ..record
+    }))
 }
 
 /// Deletes a dead claim. That is safe only for a name that was listed under the directory's lock.

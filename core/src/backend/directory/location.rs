@@ -32,7 +32,9 @@ fn url_scheme(path: &str) -> Option<&str> {
     let (scheme, rest) = path.trim_start().split_once(':')?;
     let is_scheme = scheme.len() > 1
         && scheme.starts_with(|c: char| c.is_ascii_alphabetic())
-        && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        && scheme
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     (is_scheme && rest.starts_with(['/', '\\'])).then_some(scheme)
 }
 
@@ -44,7 +46,9 @@ pub fn prepare_directory(path: Option<&Path>) -> Result<PathBuf, BackendError> {
         create_private(&path)?;
         let path = path.canonicalize()?;
         if must_be_private && !is_private(&path.metadata()?) {
-            return Err(invalid("others have access to it; make it yours, with mode 700".into()));
+            return Err(invalid(
+                "others have access to it; make it yours, with mode 700".into(),
+            ));
         }
         DirectoryLock::try_take(&path)?;
         Ok(path)

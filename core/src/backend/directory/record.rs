@@ -36,11 +36,17 @@ impl Name {
     pub fn parse(name: &str) -> Option<Self> {
         let number = |part: &str| {
             let is_exact = part.len() == 16
-                && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+                && part
+                    .bytes()
+                    .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
             u64::from_str_radix(part, 16).ok().filter(|_| is_exact)
         };
         let mut parts = name.strip_suffix(".claim")?.splitn(3, '-').map(number);
-        Some(Self { number: parts.next()??, tag: parts.next()??, nonce: parts.next()?? })
+        Some(Self {
+            number: parts.next()??,
+            tag: parts.next()??,
+            nonce: parts.next()??,
+        })
     }
 
     /// Whether the claim can be on one of `keys`, as far as its name tells.
@@ -51,7 +57,11 @@ impl Name {
 
 impl std::fmt::Display for Name {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:016x}-{:016x}-{:016x}.claim", self.number, self.tag, self.nonce)
+        write!(
+            f,
+            "{:016x}-{:016x}-{:016x}.claim",
+            self.number, self.tag, self.nonce
+        )
     }
 }
 
@@ -62,7 +72,11 @@ pub(super) const RELEASED_MARK: &[u8] = b"#";
 pub fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
     let mut text = format!("pid {}\nlimit {}\n", record.pid, record.limit.get());
     for (field, value) in [("label", &record.label), ("site", &record.call_site)] {
-        text.extend(value.as_ref().map(|value| format!("{field} {}\n", hex::encode(value))));
+        text.extend(
+            value
+                .as_ref()
+                .map(|value| format!("{field} {}\n", hex::encode(value))),
+        );
     }
     let mut offsets = Vec::new();
     for key in &record.keys {
@@ -73,7 +87,8 @@ pub fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
 }
 
 pub fn decode(text: &str) -> Option<ClaimRecord> {
-    let (mut pid, mut limit) = (None, None);
+    let mut pid = None;
+    let mut limit = None;
     let mut record = ClaimRecord::new(Vec::new(), Limit::EXCLUSIVE);
     for line in text.strip_suffix("end\n")?.lines() {
         match line.split_once(' ')? {
@@ -85,5 +100,9 @@ pub fn decode(text: &str) -> Option<ClaimRecord> {
             _ => {}
         }
     }
-    Some(ClaimRecord { pid: pid?, limit: limit?, ..record })
+    Some(ClaimRecord {
+        pid: pid?,
+        limit: limit?,
+        ..record
+    })
 }

@@ -34,12 +34,14 @@ pub(super) struct Request {
     pub file: Mutex<ClaimFile>,
 }
 
+/// Where a request's file is in its life.
 pub(super) enum ClaimFile {
     NotCreated,
     Created(OwnClaim),
     Released,
 }
 
+/// This process's requests that have no final answer yet.
 pub(super) struct Requests {
     directory: Arc<Path>,
     claims: Claims,
@@ -64,21 +66,20 @@ impl Request {
 
 impl Requests {
     pub fn new(directory: Arc<Path>) -> Self {
-        let (joining, locked_since, waiting, without_file, without_file_by_key, has_changed) =
-            Default::default();
-        let (claims, check_interval, next_check) =
-            (Claims::new(directory.clone()), FIRST_CHECK, Instant::now());
+        let claims = Claims::new(directory.clone());
+        let check_interval = FIRST_CHECK;
+        let next_check = Instant::now();
         Self {
             directory,
             claims,
-            joining,
-            locked_since,
-            waiting,
-            without_file,
-            without_file_by_key,
+            joining: Default::default(),
+            locked_since: Default::default(),
+            waiting: Default::default(),
+            without_file: Default::default(),
+            without_file_by_key: Default::default(),
             check_interval,
             next_check,
-            has_changed,
+            has_changed: Default::default(),
         }
     }
 
@@ -121,7 +122,10 @@ impl Requests {
             None if self.is_idle() => idle_for,
             None => self.next_check.saturating_duration_since(Instant::now()),
         };
-        waker.sleep(self.claims.changes.as_ref().filter(|_| !self.is_idle()), at_most);
+        waker.sleep(
+            self.claims.changes.as_ref().filter(|_| !self.is_idle()),
+            at_most,
+        );
     }
 
     fn join_all(&mut self) {
@@ -145,7 +149,8 @@ impl Requests {
     }
 
     fn joined(&mut self, request: Arc<Request>, claim: OwnClaim) {
-        let (name, is_try) = (claim.name, request.request.is_try());
+        let name = claim.name;
+        let is_try = request.request.is_try();
         if is_try && !self.claims.replay.holds(&name) {
             self.claims.check_foreign();
         }
@@ -179,7 +184,10 @@ impl Requests {
             None => {
                 self.without_file.insert(request.id, request.clone());
                 for key in &request.request.record.keys {
-                    self.without_file_by_key.entry(key.clone()).or_default().push(request.id);
+                    self.without_file_by_key
+                        .entry(key.clone())
+                        .or_default()
+                        .push(request.id);
                 }
             }
         }
@@ -190,11 +198,17 @@ impl Requests {
 
     fn report_stopped_process(&mut self) {
         let locked_for = self.locked_since.get_or_insert_with(Instant::now).elapsed();
-        for (request, is_answered) in
-            self.joining.iter_mut().filter(|(_, is_answered)| !is_answered)
+        for (request, is_answered) in self
+            .joining
+            .iter_mut()
+            .filter(|(_, is_answered)| !is_answered)
         {
             if locked_for
-                >= if request.request.is_try() { TRY_GIVES_UP_AFTER } else { STOPPED_AFTER }
+                >= if request.request.is_try() {
+                    TRY_GIVES_UP_AFTER
+                } else {
+                    STOPPED_AFTER
+                }
             {
                 let label =
                     Some(b"a process that was stopped while it joined the queue"[..].into());
@@ -205,7 +219,10 @@ impl Requests {
                     ..ClaimInfo::default()
                 }];
                 let first_key = request.request.record.keys.first().cloned();
-                let ahead = first_key.map(|key| KeyInfo { waiters, ..KeyInfo::empty(key) });
+                let ahead = first_key.map(|key| KeyInfo {
+                    waiters,
+                    ..KeyInfo::empty(key)
+                });
                 *is_answered = true;
                 (request.listener)(BackendEvent::Busy(Vec::from_iter(ahead)));
             }
@@ -226,9 +243,16 @@ impl Requests {
         let start = Instant::now();
         self.claims.check_foreign();
         // Someone has deleted these requests' files, so nobody else knows of them.
-        let unknown = self.waiting.extract_if(.., |name, _| self.claims.replay.get(name).is_none());
-        self.joining.extend(unknown.map(|(_, request)| (request, true)));
-        let slowest = if self.claims.changes.is_some() { SLOWEST_CHECK } else { SLOWEST_POLL };
+        let unknown = self
+            .waiting
+            .extract_if(.., |name, _| self.claims.replay.get(name).is_none());
+        self.joining
+            .extend(unknown.map(|(_, request)| (request, true)));
+        let slowest = if self.claims.changes.is_some() {
+            SLOWEST_CHECK
+        } else {
+            SLOWEST_POLL
+        };
         if self.check_interval >= slowest && std::mem::take(&mut self.has_changed) {
             for (name, request) in &self.waiting {
                 if !self.claims.replay.holds(name) {
@@ -247,18 +271,28 @@ impl Requests {
         if news.expects_release {
             self.check_soon();
         }
-        for request in news.granted.iter().filter_map(|name| self.waiting.remove(name)) {
+        for request in news
+            .granted
+            .iter()
+            .filter_map(|name| self.waiting.remove(name))
+        {
             if let ClaimFile::Created(claim) = &*lock(&request.file) {
                 claim.touch();
             }
             (request.listener)(BackendEvent::Granted { fence: None });
         }
-        let freed =
-            news.freed_keys.iter().filter_map(|key| self.without_file_by_key.remove(key)).flatten();
+        let freed = news
+            .freed_keys
+            .iter()
+            .filter_map(|key| self.without_file_by_key.remove(key))
+            .flatten();
         let room = MAX_WAITING_FILES.saturating_sub(self.waiting.len() + self.joining.len());
         let again = Vec::from_iter(self.without_file.keys().copied().take(room).chain(freed));
-        self.joining
-            .extend(again.iter().filter_map(|id| Some((self.without_file.remove(id)?, true))));
+        self.joining.extend(
+            again
+                .iter()
+                .filter_map(|id| Some((self.without_file.remove(id)?, true))),
+        );
         if self.without_file.is_empty() {
             self.without_file_by_key = HashMap::new();
         }

@@ -5,6 +5,7 @@
 
 use super::record::Name;
 
+/// What the operating system says has happened to a claim file.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(super) enum Change {
     Created(Name),
@@ -35,7 +36,10 @@ mod os {
 
     impl Waker {
         pub fn new() -> io::Result<Self> {
-            Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+            Ok(Self(eventfd(
+                0,
+                EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+            )?))
         }
 
         pub fn wake(&self) {
@@ -43,7 +47,9 @@ mod os {
         }
 
         pub fn sleep(&self, changes: Option<&Changes>, at_most: Duration) {
-            let files = [&self.0].into_iter().chain(changes.map(|changes| &changes.0));
+            let files = [&self.0]
+                .into_iter()
+                .chain(changes.map(|changes| &changes.0));
             let mut files = Vec::from_iter(files.map(|file| PollFd::new(file, PollFlags::IN)));
             let _ = poll(&mut files, at_most.try_into().ok().as_ref());
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
@@ -69,8 +75,8 @@ mod os {
         /// A change is reported within the call that makes it, so this has all that are complete.
         pub fn take(&self) -> Vec<Change> {
             let mut buffer = [MaybeUninit::uninit(); 4096];
-            let (mut reader, mut changes) =
-                (inotify::Reader::new(&self.0, &mut buffer), Vec::new());
+            let mut reader = inotify::Reader::new(&self.0, &mut buffer);
+            let mut changes = Vec::new();
             loop {
                 let event = match reader.next() {
                     Ok(event) => event,
@@ -78,7 +84,9 @@ mod os {
                     Err(_) => return vec![Change::Unknown],
                 };
                 let is = |flags| event.events().intersects(flags);
-                let name = event.file_name().and_then(|name| Name::parse(name.to_str().ok()?));
+                let name = event
+                    .file_name()
+                    .and_then(|name| Name::parse(name.to_str().ok()?));
                 changes.push(match name {
                     _ if is(ReadFlags::QUEUE_OVERFLOW
                         | ReadFlags::IGNORED
@@ -125,7 +133,9 @@ mod os {
         }
 
         pub fn sleep(&self, _: Option<&Changes>, at_most: Duration) {
-            let woken = self.1.wait_timeout_while(lock(&self.0), at_most, |is_woken| !*is_woken);
+            let woken = self
+                .1
+                .wait_timeout_while(lock(&self.0), at_most, |is_woken| !*is_woken);
             *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
         }
     }

@@ -38,7 +38,10 @@ pub struct Helper {
 
 impl Helper {
     pub fn new(settings: &HelperSettings) -> Self {
-        Self { settings: settings.clone(), current: Mutex::default() }
+        Self {
+            settings: settings.clone(),
+            current: Mutex::default(),
+        }
     }
 
     /// Names the command that the helper must stop if this process dies and its keys are then lost.
@@ -50,7 +53,10 @@ impl Helper {
 
     fn connection(&self) -> Result<Arc<Connection>, BackendError> {
         let mut current = lock(&self.current);
-        if let Some(connection) = current.as_ref().filter(|connection| !connection.has_ended()) {
+        if let Some(connection) = current
+            .as_ref()
+            .filter(|connection| !connection.has_ended())
+        {
             return Ok(connection.clone());
         }
         let HelperSettings { program, url, ttl } = &self.settings;
@@ -62,7 +68,11 @@ impl Helper {
             );
             BackendError::new(BackendErrorKind::Refused, why)
         })?;
-        connection.send(ToHelper::Open { version: VERSION.into(), url: url.clone(), ttl: *ttl });
+        connection.send(ToHelper::Open {
+            version: VERSION.into(),
+            url: url.clone(),
+            ttl: *ttl,
+        });
         Ok(current.insert(connection).clone())
     }
 
@@ -101,7 +111,9 @@ impl Backend for Helper {
     }
 
     fn flush(&self, done: Box<dyn FnOnce() + Send>) {
-        let Some(connection) = lock(&self.current).clone() else { return done() };
+        let Some(connection) = lock(&self.current).clone() else {
+            return done();
+        };
         connection.ask(ToHelper::Flush, FLUSH_TIME, Box::new(|_| done()));
     }
 
@@ -110,6 +122,7 @@ impl Backend for Helper {
     }
 }
 
+/// A claim that the helper keeps. Dropping it releases it.
 struct HelperClaim {
     id: u64,
     connection: Arc<Connection>,
@@ -117,7 +130,8 @@ struct HelperClaim {
 
 impl BackendClaim for HelperClaim {
     fn keep_only(&self, keys: &[Key]) {
-        self.connection.send(ToHelper::KeepOnly(self.id, keys.to_vec()));
+        self.connection
+            .send(ToHelper::KeepOnly(self.id, keys.to_vec()));
     }
 
     fn loss(&self) -> Option<String> {

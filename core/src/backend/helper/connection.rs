@@ -29,8 +29,10 @@ fn grace(ttl: Duration) -> Duration {
     (ttl / 20).min(Duration::from_millis(250))
 }
 
+/// A call of a listener, to be made with no lock held.
 type Delivery = Box<dyn FnOnce() + Send>;
 
+/// The app's end of the pipe to one helper process.
 pub(super) struct Connection {
     outgoing: Sender<ToHelper>,
     deliveries: Sender<Delivery>,
@@ -40,6 +42,7 @@ pub(super) struct Connection {
     changed: Condvar,
 }
 
+/// What a connection is waiting to hear about.
 #[derive(Default)]
 struct State {
     has_ended: bool,
@@ -125,7 +128,9 @@ impl Connection {
         }
         state.last_id += 1;
         let id = state.last_id;
-        state.questions.insert(id, (lease_clock() + patience, reply));
+        state
+            .questions
+            .insert(id, (lease_clock() + patience, reply));
         self.send(message(id));
     }
 
@@ -134,7 +139,10 @@ impl Connection {
         let mut state = lock(&self.state);
         self.end_claims(&mut state, CLOSED);
         self.send(ToHelper::Close);
-        drop(self.changed.wait_timeout_while(state, patience, |state| !state.has_ended));
+        drop(
+            self.changed
+                .wait_timeout_while(state, patience, |state| !state.has_ended),
+        );
     }
 
     fn read(&self, mut child: Child) {
@@ -188,7 +196,9 @@ impl Connection {
     /// Counts the holders as lost if their deadline has passed.
     fn check_lease(&self) -> MutexGuard<'_, State> {
         let state = lock(&self.state);
-        let waited = self.changed.wait_timeout_while(state, self.grace, |state| state.is_overdue());
+        let waited = self
+            .changed
+            .wait_timeout_while(state, self.grace, |state| state.is_overdue());
         let (mut state, _) = waited.unwrap_or_else(std::sync::PoisonError::into_inner);
         if state.is_overdue() {
             for id in std::mem::take(&mut state.holders) {
@@ -200,7 +210,10 @@ impl Connection {
 
     fn give_up_questions(&self, state: &mut State) {
         let now = lease_clock();
-        for (_, (_, reply)) in state.questions.extract_if(.., |_, (until, _)| *until <= now) {
+        for (_, (_, reply)) in state
+            .questions
+            .extract_if(.., |_, (until, _)| *until <= now)
+        {
             self.later(move || reply(Err(unreachable("keylatch's helper did not answer"))));
         }
     }
@@ -212,7 +225,9 @@ impl Connection {
     }
 
     fn report(&self, state: &mut State, id: u64, event: BackendEvent) {
-        let Some(listener) = state.listeners.get(&id).cloned() else { return };
+        let Some(listener) = state.listeners.get(&id).cloned() else {
+            return;
+        };
         match &event {
             BackendEvent::Granted { .. } => {
                 state.holders.insert(id);

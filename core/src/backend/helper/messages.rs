@@ -52,7 +52,9 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// It ends with the input, or at the first line that it cannot read.
 pub(super) fn read_all<T: DeserializeOwned>(input: impl Read) -> impl Iterator<Item = T> {
-    BufReader::new(input).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    BufReader::new(input)
+        .lines()
+        .map_while(|line| serde_json::from_str(&line.ok()?).ok())
 }
 
 /// Writes until every sender is gone.

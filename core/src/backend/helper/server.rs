@@ -11,6 +11,7 @@ use crate::backend::interface::{
     Backend, BackendClaim, BackendError, BackendErrorKind, BackendEvent, BackendRequest,
 };
 
+/// The helper's backend, or why it could not be opened.
 type Opened = Result<Arc<dyn Backend>, BackendError>;
 
 /// Serves one app until its input ends. It then drops the app's claims, and the backend.
@@ -59,6 +60,7 @@ pub fn serve_helper(
     }
 }
 
+/// The helper's end of the pipe.
 struct Server {
     /// They are dropped before the backend, which then waits for their releases.
     claims: HashMap<u64, Box<dyn BackendClaim>>,
@@ -79,7 +81,11 @@ impl Server {
             }
             let _ = outgoing.send(FromHelper::Event(id, event));
         });
-        match self.backend.clone().and_then(|backend| backend.submit(request, listener.clone())) {
+        match self
+            .backend
+            .clone()
+            .and_then(|backend| backend.submit(request, listener.clone()))
+        {
             Ok(claim) => drop(self.claims.insert(id, claim)),
             Err(error) => listener(BackendEvent::Failed(error)),
         }

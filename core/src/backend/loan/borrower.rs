@@ -29,15 +29,23 @@ pub fn with_loans(backend: Arc<dyn Backend>, place: &str) -> Arc<dyn Backend> {
         let folder = Folder(path.into());
         if let Some(terms) = folder.read_terms().filter(|terms| terms.place == place) {
             let directory = Arc::new(Directory::new(&folder.0));
-            loans.push(Offer { folder, terms, directory });
+            loans.push(Offer {
+                folder,
+                terms,
+                directory,
+            });
         }
     }
     if loans.is_empty() {
         return backend;
     }
-    Arc::new(Borrower { outside: backend, loans: loans.into() })
+    Arc::new(Borrower {
+        outside: backend,
+        loans: loans.into(),
+    })
 }
 
+/// A backend that takes lent keys from their lenders, and all others from outside.
 #[derive(Clone)]
 struct Borrower {
     /// The place itself, for the keys that nobody lends.
@@ -63,6 +71,7 @@ struct Part {
 /// The claims of a request's parts, each with its keys. `None` once the request is released.
 type Claims = Arc<Mutex<Option<Vec<(Box<dyn BackendClaim>, Vec<Key>)>>>>;
 
+/// What a borrowed claim hears from its parts, or from its owner.
 enum News {
     /// An event of the part with this number.
     Event(usize, BackendEvent),
@@ -75,18 +84,36 @@ impl Backend for Borrower {
         request: BackendRequest,
         listener: Listener,
     ) -> Result<Box<dyn BackendClaim>, BackendError> {
-        let is_lent = |key| self.loans.iter().any(|loan| loan.terms.hold.keys.contains(key));
+        let is_lent = |key| {
+            self.loans
+                .iter()
+                .any(|loan| loan.terms.hold.keys.contains(key))
+        };
         if !request.record.keys.iter().any(is_lent) {
             return self.outside.submit(request, listener);
         }
         let (sender, news) = channel();
         let claims = Arc::new(Mutex::new(Some(Vec::new())));
-        let claim = BorrowedClaim { claims: claims.clone(), sender: sender.clone() };
+        let claim = BorrowedClaim {
+            claims: claims.clone(),
+            sender: sender.clone(),
+        };
         let borrower = self.clone();
-        let errand = Errand { borrower, request, listener, claims, sender, news, last_part: 0 };
+        let errand = Errand {
+            borrower,
+            request,
+            listener,
+            claims,
+            sender,
+            news,
+            last_part: 0,
+        };
         let thread = std::thread::Builder::new().name("keylatch".into());
         thread.spawn(move || errand.run()).map_err(|error| {
-            BackendError::new(BackendErrorKind::Refused, format!("cannot start a thread: {error}"))
+            BackendError::new(
+                BackendErrorKind::Refused,
+                format!("cannot start a thread: {error}"),
+            )
         })?;
         Ok(Box::new(claim))
     }
@@ -113,18 +140,37 @@ impl Borrower {
         for loan in self.loans.iter().filter(|loan| loan.folder.is_open()) {
             let hold = &loan.terms.hold;
             let keys: Vec<Key> = rest.extract_if(.., |key| hold.keys.contains(key)).collect();
-            let Some(first_key) = keys.first() else { continue };
+            let Some(first_key) = keys.first() else {
+                continue;
+            };
             if request.limit.get() < hold.limit.get() {
                 return Err(describe(hold, first_key));
             }
             // A lender with a limit above one has one of the key's places, and lends only that.
             let has_one_place = hold.limit != Limit::EXCLUSIVE && hold.limit != Limit::SHARED;
-            let limit = if has_one_place { Limit::EXCLUSIVE } else { request.limit };
-            let record = ClaimRecord { keys, limit, ..request.clone() };
-            parts.push(Part { loan: Some(loan.clone()), record });
+            let limit = if has_one_place {
+                Limit::EXCLUSIVE
+            } else {
+                request.limit
+            };
+            let record = ClaimRecord {
+                keys,
+                limit,
+                ..request.clone()
+            };
+            parts.push(Part {
+                loan: Some(loan.clone()),
+                record,
+            });
         }
         if !rest.is_empty() {
-            parts.push(Part { loan: None, record: ClaimRecord { keys: rest, ..request.clone() } });
+            parts.push(Part {
+                loan: None,
+                record: ClaimRecord {
+                    keys: rest,
+                    ..request.clone()
+                },
+            });
         }
         Ok(parts)
     }
@@ -133,7 +179,13 @@ impl Borrower {
 /// A hold on one key, as a snapshot would show it.
 fn describe(hold: &ClaimRecord, key: &Key) -> KeyInfo {
     let mut replay = Replay::default();
-    replay.push(0, ClaimRecord { keys: vec![key.clone()], ..hold.clone() });
+    replay.push(
+        0,
+        ClaimRecord {
+            keys: vec![key.clone()],
+            ..hold.clone()
+        },
+    );
     replay.snapshot().remove(0)
 }
 
@@ -185,9 +237,15 @@ impl Errand {
     fn take(&mut self, part: &Part) -> ControlFlow<(), Option<u64>> {
         self.last_part += 1;
         self.submit(part)?;
-        let is_closed = || part.loan.as_ref().is_some_and(|loan| !loan.folder.is_open());
+        let is_closed = || {
+            part.loan
+                .as_ref()
+                .is_some_and(|loan| !loan.folder.is_open())
+        };
         loop {
-            let Ok(News::Event(number, event)) = self.news.recv() else { return Break(()) };
+            let Ok(News::Event(number, event)) = self.news.recv() else {
+                return Break(());
+            };
             match event {
                 _ if number != self.last_part => {}
                 _ if is_closed() => return Continue(None),
@@ -252,6 +310,7 @@ impl Errand {
     }
 }
 
+/// A claim that has a part with each lender of its keys.
 struct BorrowedClaim {
     claims: Claims,
     sender: Sender<News>,
@@ -259,7 +318,9 @@ struct BorrowedClaim {
 
 impl BackendClaim for BorrowedClaim {
     fn keep_only(&self, keys: &[Key]) {
-        let Some(claims) = &mut *lock(&self.claims) else { return };
+        let Some(claims) = &mut *lock(&self.claims) else {
+            return;
+        };
         for (_, own_keys) in claims.iter_mut() {
             own_keys.retain(|key| keys.contains(key));
         }

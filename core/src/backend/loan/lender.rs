@@ -22,7 +22,10 @@ impl Loan {
         let scratch = Scratch::create(&std::path::absolute(parent)?, PREFIX)?;
         let folder = Folder(scratch.path().into());
         folder.write_terms(terms)?;
-        Ok(Self { folder, _scratch: scratch })
+        Ok(Self {
+            folder,
+            _scratch: scratch,
+        })
     }
 
     /// The variable that gives a program this loan, and every loan that this process was given.

@@ -37,7 +37,10 @@ pub(super) struct Folder(pub PathBuf);
 
 impl Folder {
     pub fn write_terms(&self, terms: &Terms) -> io::Result<()> {
-        let fence = terms.fence.map(|fence| fence.to_string()).unwrap_or_default();
+        let fence = terms
+            .fence
+            .map(|fence| fence.to_string())
+            .unwrap_or_default();
         let (hold, _) = record::encode(&terms.hold);
         fs::write(
             self.0.join(TERMS_FILE),
@@ -57,7 +60,10 @@ impl Folder {
         let since = path.metadata().ok()?.modified().ok()?;
         Some(Terms {
             place: String::from_utf8(hex::decode(place).ok()?).ok()?,
-            hold: ClaimRecord { since, ..record::decode(hold)? },
+            hold: ClaimRecord {
+                since,
+                ..record::decode(hold)?
+            },
             fence: fence.parse().ok(),
         })
     }

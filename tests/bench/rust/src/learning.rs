@@ -11,18 +11,29 @@ const ERROR: &str = "unexpected response code '409': another operation is in pro
 
 /// A resource of 30 attributes, on one of four parents.
 fn state(number: u64) -> Attribute {
-    let setting = |index: u64| (format!("setting{index}"), format!("value{}", number % index));
+    let setting = |index: u64| {
+        (
+            format!("setting{index}"),
+            format!("value{}", number % index),
+        )
+    };
     let mut members = Vec::from_iter((5..33).map(setting));
     members.push(("name".into(), format!("child{number}")));
-    members.push(("network_id".into(), format!("/groups/g/networks/n{}", number % 4)));
-    let members = members.into_iter().map(|(name, text)| (name, Attribute::Text(text)));
+    members.push((
+        "network_id".into(),
+        format!("/groups/g/networks/n{}", number % 4),
+    ));
+    let members = members
+        .into_iter()
+        .map(|(name, text)| (name, Attribute::Text(text)));
     Attribute::Object(members.collect())
 }
 
 /// All changes arrive, and go out ten at a time. One in ten comes back as a conflict.
 pub fn microseconds_per_change(changes: u64) -> f64 {
     let states = Vec::from_iter((0..changes).map(state));
-    let (mut learner, recogniser) = (Learner::default(), Recogniser::default());
+    let mut learner = Learner::default();
+    let recogniser = Recogniser::default();
     let start = Instant::now();
     let mut all_facts = Vec::new();
     for (id, state) in (0..).zip(&states) {

@@ -71,7 +71,9 @@ fn blocking(
 ) {
     let ours = || {
         let locks = Locks::new();
-        on_threads(threads, keys, passes, |key| drop(black_box(locks.lock(key))))
+        on_threads(threads, keys, passes, |key| {
+            drop(black_box(locks.lock(key)))
+        })
     };
     let map = || {
         let map = Mutex::new(HashMap::<String, Arc<Mutex<()>>>::new());
@@ -87,13 +89,19 @@ fn blocking(
     };
     let lockable = || {
         let pool = lockable::LockPool::new();
-        on_threads(threads, keys, passes, |key| drop(black_box(pool.blocking_lock(key.clone()))))
+        on_threads(threads, keys, passes, |key| {
+            drop(black_box(pool.blocking_lock(key.clone())))
+        })
     };
     row(
         workload,
         "ns",
         targets,
-        &[("keylatch", &ours), (NEVER_FREES, &map), ("lockable", &lockable)],
+        &[
+            ("keylatch", &ours),
+            (NEVER_FREES, &map),
+            ("lockable", &lockable),
+        ],
     );
 }
 
@@ -109,7 +117,9 @@ fn queue(count: usize) -> f64 {
         .iter_mut()
         .flatten()
         .for_each(|waiter| assert!(Pin::new(waiter).poll(&mut context).is_pending()));
-    cancelled.into_iter().for_each(|index| waiters[index] = None);
+    for index in cancelled {
+        waiters[index] = None;
+    }
     drop(holder);
     waiters
         .iter_mut()
@@ -126,11 +136,22 @@ fn main() {
         500,
         json!({ "lockable": 3 }),
     );
-    blocking("one hot key, 4 threads, empty body", 4, &vec![key(0); 40_000], 1, json!({}));
+    blocking(
+        "one hot key, 4 threads, empty body",
+        4,
+        &vec![key(0); 40_000],
+        1,
+        json!({}),
+    );
     for changes in [200, 2000] {
         let workload = format!("learning, for each of {changes} changes");
         let run = || learning::microseconds_per_change(changes);
-        row(&workload, "µs", json!({ "at most": 1000 }), &[("keylatch", &run)]);
+        row(
+            &workload,
+            "µs",
+            json!({ "at most": 1000 }),
+            &[("keylatch", &run)],
+        );
     }
     row(
         "growth: 100,000 waiters against 10,000",
