@@ -1,4 +1,4 @@
-"""Runs the examples in the README and docs/. Those in Rust are doctests."""
+"""Runs the examples in the README and the reference. Those in Rust are doctests."""
 
 import os
 import re
@@ -75,7 +75,7 @@ def test_commands(tmp_path):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in *PAGES, *(ROOT / "docs/guides").glob("*.md"):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"

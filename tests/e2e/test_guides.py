@@ -1,0 +1,23 @@
+"""Follows each guide in an empty folder: saves its files, runs its commands, and compares the output."""
+
+import re
+
+import pytest
+from rig import NODE_MODULES, ROOT
+
+FILE = re.compile(r"(?ms)^```\w+\n((?:#|//) ([\w.]+)\n.*?)^```")
+SESSION = re.compile(r"(?ms)^```console\n(.*?)^```")
+
+
+@pytest.mark.parametrize("guide", ["terraform", "cdktf-python", "cdktf-typescript", "script"])
+def test_a_guide_works_as_written(rig, guide):
+    text = (ROOT / f"docs/guides/{guide}.md").read_text()
+    (rig.home / "package.json").write_text("{}")
+    (rig.home / "node_modules").symlink_to(NODE_MODULES)
+    for content, name in FILE.findall(text):
+        (rig.home / name).write_text(content)
+    steps = "".join(SESSION.findall(text)).split("$ ")[1:]
+    assert steps
+    for step in steps:
+        command, _, shown = step.partition("\n")
+        assert shown.strip() in rig.run(rig.home, "bash", "-o", "pipefail", "-c", command)
