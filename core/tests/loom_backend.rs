@@ -37,8 +37,10 @@ impl Backend for Scripted {
         let events = self.events.clone();
         let keys = request.record.keys.len();
         self.claimed_keys.fetch_add(keys, SeqCst);
-        let sender = thread::spawn(for event in move || events {
-            listener(event);
+        let sender = thread::spawn(move || {
+            for event in events {
+                listener(event);
+            }
         });
         self.threads.lock().unwrap().push(sender);
         Ok(Box::new(Claim {

@@ -1,4 +1,4 @@
-"""Follows each guide in an empty folder: saves its files, runs its commands, and compares the output."""
+"""Follows each guide in an empty folder, and compares what its commands print."""
 
 import re
 
