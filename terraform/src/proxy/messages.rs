@@ -152,6 +152,13 @@ pub fn action_failed(diagnostic: Diagnostic) -> Vec<u8> {
     .encode_to_vec()
 }
 
+/// The provider's own settings in a request that configures it. The rest of that request differs
+/// between a plan and its apply.
+pub fn settings_in(request: Bytes) -> Option<Bytes> {
+    // The request has them where a `Subject` has its state.
+    Some(Subject::decode(request).ok()?.state?.msgpack)
+}
+
 /// The resource type that a request is about.
 pub fn type_in(request: Bytes) -> Option<String> {
     Some(Named::decode(request).ok()?.type_name)

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use super::context::Context;
 use super::failure::Failure;
 use super::grpc::{Call, WholeReply};
-use super::messages::DiagnosticsField;
+use super::messages::{DiagnosticsField, settings_in};
 use super::origin::Origin;
 use super::process::Process;
 use super::schema::Schema;
@@ -106,10 +106,10 @@ impl History {
         self.last_call.is_some_and(|last_call| last_call <= moment)
     }
 
-    fn has_configuration(&self, message: &Option<Bytes>) -> bool {
+    fn has_configuration(&self, settings: &Option<Bytes>) -> bool {
         self.configuration
             .as_ref()
-            .is_some_and(|own| own.message() == *message)
+            .is_some_and(|own| settings.is_some() && settings_of(own) == *settings)
     }
 }
 
@@ -240,11 +240,11 @@ impl Connection {
 
     pub async fn configure(&self, call: Call) -> Result<WholeReply, Failure> {
         let mut current = self.process.lock().await;
-        let message = call.message();
+        let settings = settings_of(&call);
         let is_last_phase = |other: &History| {
             other.has_worked
                 && !other.has_made_changes
-                && other.has_configuration(&message)
+                && other.has_configuration(&settings)
                 && other.is_silent_since(self.opened)
         };
         // From here on, an older twin that is called again waits for this process.
@@ -280,14 +280,14 @@ impl Connection {
     /// The process of a newer connection with the same configuration. Asking only newer ones means
     /// that no two connections wait for each other here.
     async fn process_of_twin(&self) -> Option<Arc<Process>> {
-        let message = lock(&self.history).configuration.as_ref()?.message();
+        let settings = settings_of(lock(&self.history).configuration.as_ref()?);
         let connections = self.pool.live_connections();
         let newer = connections
             .iter()
             .rev()
             .take_while(|other| !std::ptr::eq(&***other, self));
         for other in newer {
-            let is_twin = || lock(&other.history).has_configuration(&message);
+            let is_twin = || lock(&other.history).has_configuration(&settings);
             // Its configuration may still be under way, and may fail.
             if is_twin()
                 && let Some(process) = other.running_process().await
@@ -337,4 +337,8 @@ fn is_accepted(reply: &WholeReply) -> bool {
     reply
         .errors(DiagnosticsField::CONFIGURE)
         .is_some_and(|errors| errors.is_empty())
+}
+
+fn settings_of(configuration: &Call) -> Option<Bytes> {
+    configuration.message().and_then(settings_in)
 }
