@@ -61,13 +61,14 @@ test("every kind of reference is respected, and raw overrides count", () => {
     (a) => a.addOverride("DependsOn", "B"),
     (a, b) => a.node.addDependency(b),
   ];
-  for (const refer of references) {
+  for (const [index, refer] of references.entries()) {
     const { stack } = setUp();
     const [a, b] = [route(stack, "A"), route(stack, "B", "overridden")];
     b.addPropertyOverride("RouteTableId", "rtb-1");
     refer(a, b);
     serialize(stack, { rules });
-    assert.deepEqual(Object.entries(edges(stack)).flat(2), ["A", "B"]);
+    // The first three imply their edge. Were the reference missed, B would depend on A.
+    assert.deepEqual(Object.entries(edges(stack)).flat(2), index < 3 ? [] : ["A", "B"]);
   }
 });
 

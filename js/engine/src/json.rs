@@ -1,4 +1,6 @@
 //! Writes reports as JSON arrays, in ASCII. A serializer would not keep lone surrogates.
+//!
+//! It cannot use `format!`: the WASM build replaces all formatting code with a trap, to stay small.
 
 use keylatch::backend::BackendErrorKind;
 use keylatch::raw::{AcquireError, HoldStatus};
@@ -108,7 +110,12 @@ impl Json {
     }
 
     fn number(&mut self, number: u64) {
-        self.raw(&format!("{number},"));
+        let highest_place = number.checked_ilog10().unwrap_or(0);
+        for place in (0..=highest_place).rev() {
+            let digit = number / 10u64.pow(place) % 10;
+            self.0.push(b'0' + digit as u8);
+        }
+        self.raw(",");
     }
 
     /// `text` is UTF-8, except that it may encode surrogates.
@@ -132,11 +139,19 @@ impl Json {
             }
             Some(letter) => {
                 for unit in letter.encode_utf16(&mut [0; 2]) {
-                    self.raw(&format!("\\u{unit:04x}"));
+                    self.escape(*unit);
                 }
             }
             // A lone surrogate.
-            None => self.raw(&format!("\\u{:04x}", point as u16)),
+            None => self.escape(point as u16),
+        }
+    }
+
+    fn escape(&mut self, unit: u16) {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        self.raw("\\u");
+        for shift in [12, 8, 4, 0] {
+            self.0.push(DIGITS[usize::from((unit >> shift) & 15)]);
         }
     }
 
