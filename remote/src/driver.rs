@@ -223,7 +223,12 @@ impl<S: Store> Driver<S> {
             Some(Err(failure)) => failure,
             None => {
                 self.store.reset();
-                Failure::silence()
+                // A pooler refuses once and is then silent. What it said is the better cause to report.
+                let mut silence = Failure::silence();
+                if let Some(earlier) = self.state.session.last_error() {
+                    silence.error = earlier.clone();
+                }
+                silence
             }
         };
         let verdict = self.retries.failed(failure.cause, sent, self.state.now());

@@ -85,6 +85,11 @@ impl Session {
         &self.id
     }
 
+    /// Why the last call failed, unless one has succeeded since.
+    pub fn last_error(&self) -> Option<&BackendError> {
+        self.last_error.as_ref()
+    }
+
     pub fn watched(&self) -> Vec<u64> {
         self.watched.iter().copied().collect()
     }

@@ -102,7 +102,9 @@ def test_the_count_is_exact_while_holders_are_killed(locks, tmp_path):
             kill(worker)
     assert is_exact()
     assert locks.snapshot() == []
-    assert os.listdir(tmp_path / "locks") == ["keylatch.format"]
+    # The loan of a killed `keylatch run` stays until the next one, and is no claim.
+    left = [name for name in os.listdir(tmp_path / "locks") if "loan" not in name]
+    assert left == ["keylatch.format"]
 
 
 @pytest.fixture

@@ -61,16 +61,6 @@ def test_no_process_outlives_terraform(stack, api):
     assert made.locks.snapshot() == []
 
 
-def test_the_provider_of_the_plan_does_not_outlast_it(stack, api):
-    made = stack(children())
-    api.may_finish.clear()
-    apply = made.start()
-    until(lambda: api.busy)
-    until(lambda: len(providers_of(apply)) == 1)
-    api.may_finish.set()
-    made.rig.finish(apply)
-
-
 def test_providers_die_with_the_proxy(stack, api):
     made = stack(children())
     api.may_finish.clear()

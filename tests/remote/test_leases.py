@@ -214,11 +214,12 @@ def test_a_command_is_interrupted_once(store, relay, start, kills):
 
 @on_postgres
 def test_a_hold_survives_a_crash_of_the_server(store):
-    locks = keylatch.Locks.connect(ttl=8)
+    # The lease must outlast the recovery, which syncs every database that earlier tests have made.
+    locks = keylatch.Locks.connect(ttl=40)
     with locks.lock("k") as guard:
         store.server.control("restart")
         # It may now be a replica that lacks some claims, so grants wait for a lease.
-        assert keylatch.Locks.connect(ttl=9).try_acquire("free") is None
+        assert keylatch.Locks.connect(ttl=41).try_acquire("free") is None
         with locks.lock("free"):
             assert locks.locked("k") and not guard.lost
 

@@ -325,4 +325,14 @@ mod tests {
         }
         assert!((1000..19_000).contains(&refused), "{refused}");
     }
+
+    #[test]
+    fn a_plan_and_its_apply_have_the_same_settings() {
+        // Terraform's version, the settings, and for an apply the capability to defer.
+        let of_plan = b"\x0a\x011\x12\x03\x0a\x01A";
+        let of_apply = b"\x0a\x011\x12\x03\x0a\x01A\x1a\x02\x08\x01";
+        for request in [&of_plan[..], of_apply] {
+            assert_eq!(settings_in(request.into()).unwrap(), "A");
+        }
+    }
 }
