@@ -104,11 +104,11 @@ demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.com
 
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS)
 	node --test tests/cdktf/*.test.mjs
-	$(BIN)/pytest tests/e2e
+	$(BIN)/pytest -n 3 tests/e2e
 
 test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
 	for tool in postgresql pgbouncer minio; do scripts/tool.sh $$tool || exit; done
-	$(BIN)/pytest tests/remote
+	$(BIN)/pytest -n 3 tests/remote
 
 soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.complete
 	STACK_ROUNDS=20 $(BIN)/pytest tests/remote -k three_stacks
@@ -201,7 +201,7 @@ $(patsubst %,%/keylatch,$(VENV) .tools/venv-demo .tools/venv3.10 .tools/venv3.14
 	$(@D)/bin/pip install --quiet --force-reinstall --no-index build/wheel3.14t/*.whl
 	touch $@
 
-$(VENV)/ready: GROUPS := test lint demo cdk recipes remote
+$(VENV)/ready: GROUPS := test lint demo cdk recipes remote parallel
 .tools/venv-build/ready: GROUPS := build
 .tools/venv-demo/ready: GROUPS := demo
 $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml

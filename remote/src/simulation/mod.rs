@@ -124,11 +124,13 @@ async fn app(backend: Arc<Remote>, key: u8, record: Arc<Mutex<Record>>) {
             );
             sleep(up_to(if fastrand::u8(..4) == 0 { 3.0 } else { 0.05 })).await;
         }
-        let mut record = lock(&record);
-        record.losses += usize::from(hold.is_lost());
-        record
+        lock(&record).losses += usize::from(hold.is_lost());
+        lock(&record)
             .holders
             .retain(|_, holder| !Arc::ptr_eq(holder, &hold));
+        drop(hold);
+        // A release reaches the disk only with a later call, so a crash in this pause undoes it.
+        sleep(up_to(0.3)).await;
     }
 }
 
