@@ -11,9 +11,6 @@ from ._order import ask, check_group
 
 __all__ = ["serialize", "serialize_resources"]
 
-# The hook reads these. Its Node does not see what the app has set since it began.
-_VARIABLES = ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT")
-
 
 def serialize(
     scope: Any,
@@ -43,7 +40,7 @@ def serialize(
         "at": at,
         "linked": stack_dependencies,
         "allowsDeferredReads": allow_deferred_reads,
-        "env": {name: os.environ.get(name) for name in _VARIABLES},
+        "env": _variables_for_hook(),
     }
     call("addCdktfRules", options, construct(scope), list(map(construct, unordered)))
 
@@ -69,9 +66,14 @@ def serialize_resources(
         "limit": limit,
         "allowsModules": allow_modules,
         "allowsDeferredReads": allow_deferred_reads,
-        "env": {name: os.environ.get(name) for name in _VARIABLES},
+        "env": _variables_for_hook(),
     }
     call("addCdktfGroup", options, list(map(construct, resources)))
+
+
+def _variables_for_hook() -> dict[str, str | None]:
+    """The hook's Node does not see the variables that the app has set since it began."""
+    return {name: os.environ.get(name) for name in ("TERRAFORM_BINARY_NAME", "SYNTH_HCL_OUTPUT")}
 
 
 def _check_flag(name: str, value: object) -> None:
