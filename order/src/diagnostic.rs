@@ -18,6 +18,16 @@ impl Diagnostic {
         }
     }
 
+    /// The error for an input that has a cycle already, through these resources.
+    pub(crate) fn cycle<'a>(place: String, names: impl Iterator<Item = &'a str>) -> Self {
+        let names: Vec<String> = names.map(|name| name.escape_debug().to_string()).collect();
+        let message = format!(
+            "the input already has a cycle, {}; remove one of these references",
+            names.join(" -> ")
+        );
+        Self::new(place, message)
+    }
+
     /// A diagnostic about the whole stack.
     pub(crate) fn everywhere(message: impl std::fmt::Display) -> Self {
         Self::new("", message.to_string())

@@ -78,15 +78,8 @@ fn graph(template: &Template) -> Result<Graph, Diagnostic> {
             .is_some_and(|resource| !resource.is_sam())
     };
     Graph::new(needs(template), is_single).map_err(|cycle| {
-        let names: Vec<String> = cycle
-            .iter()
-            .map(|index| resources[*index].id.escape_debug().to_string())
-            .collect();
-        let message = format!(
-            "the input already has a cycle, {}; remove one of these references",
-            names.join(" -> ")
-        );
-        Diagnostic::new(resources[cycle[0]].place(), message)
+        let names = cycle.iter().map(|index| resources[*index].id);
+        Diagnostic::cycle(resources[cycle[0]].place(), names)
     })
 }
 

@@ -36,15 +36,8 @@ pub(super) fn graph(
     // A variable and its validation are two nodes to Terraform.
     let is_single = |index: usize| !matches!(blocks[index].kind, Kind::Module | Kind::Variable);
     Graph::new(needs, is_single).map_err(|cycle| {
-        let names: Vec<String> = cycle
-            .iter()
-            .map(|index| blocks[*index].address.escape_debug().to_string())
-            .collect();
-        let message = format!(
-            "the input already has a cycle, {}; remove one of these references",
-            names.join(" -> ")
-        );
-        Diagnostic::new(blocks[cycle[0]].place(), message)
+        let names = cycle.iter().map(|index| blocks[*index].address.as_str());
+        Diagnostic::cycle(blocks[cycle[0]].place(), names)
     })
 }
 
