@@ -37,6 +37,21 @@ TERRAFORMS = {
 }
 WRAPPER, KEYLATCH = COMMANDS["wheel"]["keylatch-terraform"], COMMANDS["wheel"]["keylatch"]
 
+# The start of a program that prints the signals that it gets. It reads them from a pipe, since
+# Python does not run the handler of a signal that comes just before a blocking call.
+HEAR_SIGNALS = """
+import os, select, signal, sys
+signals, wakeup = os.pipe()
+os.set_blocking(wakeup, False)
+signal.set_wakeup_fd(wakeup)
+for number in signal.SIGINT, signal.SIGTERM:
+    signal.signal(number, lambda *_: None)
+
+def print_signals_until_input():
+    while signals in select.select([signals, sys.stdin], [], [])[0]:
+        print("signal", os.read(signals, 1)[0], flush=True)
+"""
+
 
 def until(condition):
     deadline = time.monotonic() + 100

@@ -8,17 +8,17 @@ import sys
 
 import keylatch
 import pytest
-from rig import until
+from rig import HEAR_SIGNALS, until
 from stacks import session_of
 
-# Prints each signal that it gets, until its input ends.
-LISTENER = """
-import os, signal, sys
-for number in (signal.SIGINT, signal.SIGTERM):
-    signal.signal(number, lambda number, _: os.write(1, b"signal %d\\n" % number))
+LISTENER = (
+    HEAR_SIGNALS
+    + """
 print("tty", sys.stdin.isatty(), flush=True)
+print_signals_until_input()
 print("read", repr(sys.stdin.readline()), flush=True)
 """
+)
 
 
 def sigint(action):

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import random
+import select
 import signal
 import sys
 import threading
@@ -80,5 +81,7 @@ signal.signal(signal.SIGUSR1, lambda *_: stays.release())
 for number in range(threads):
     threading.Thread(target=work, args=(number,), daemon=True).start()
 print("ready", flush=True)
-sys.stdin.read()
+# Python runs a signal's handler only between calls, so this one must not block for good.
+while not select.select([sys.stdin], [], [], 0.1)[0]:
+    pass
 os._exit(0)

@@ -9,7 +9,7 @@ import time
 
 import keylatch
 import pytest
-from rig import KEYLATCH, NODE_MODULES, until
+from rig import HEAR_SIGNALS, KEYLATCH, NODE_MODULES, until
 from stacks import read_until, session_of
 from test_settings import OBJECT, on_postgres
 
@@ -24,12 +24,13 @@ try:
 except keylatch.LockLostError as error:
     print(error.code)
 """
-LISTENER = """
-import os, signal, sys
-signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
+LISTENER = (
+    HEAR_SIGNALS
+    + """
 print("fence", os.environ["KEYLATCH_FENCE"], flush=True)
-sys.stdin.readline()
+print_signals_until_input()
 """
+)
 
 
 def helper_of(process):
@@ -135,7 +136,7 @@ def test_the_command_of_a_killed_run_is_told_of_a_later_loss(store, relay, start
     keylatch.Locks.connect().snapshot()
     run.kill()
     relay.cut()
-    assert run.stdout.readline() == "interrupted\n"
+    assert run.stdout.readline() == "signal 2\n"
 
 
 @on_postgres
@@ -208,7 +209,7 @@ def test_a_command_is_interrupted_once(store, relay, start, kills):
     relay.cut()
     with keylatch.Locks.connect().lock("k") as guard:
         assert guard.fence > fence
-        assert run.communicate("\n")[0].count("interrupted\n") == (not kills)
+        assert run.communicate("\n")[0].count("signal 2\n") == (not kills)
     assert run.returncode == 76
 
 
