@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import keylatch
@@ -97,6 +98,15 @@ def read_until(process, text):
         if text in line:
             return "".join(lines)
     raise AssertionError(f"it never said {text!r}:\n{''.join(lines)}")
+
+
+def tracing_to(log):
+    return {"TF_LOG_CORE": "trace", "TF_LOG_PATH": str(log)}
+
+
+def until_providers_are_stopped(log):
+    """Terraform prints that it is stopping before it does so. Only its trace shows that it has."""
+    until(lambda: re.search(r"GRPCProvider(.v6)?: Stop", log.read_text()))
 
 
 def session_of(process):

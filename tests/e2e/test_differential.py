@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from rig import TERRAFORMS, WRAPPER, serving, until
-from stacks import APPLY, REQUIRED, child, read_until
+from stacks import APPLY, REQUIRED, child, tracing_to, until_providers_are_stopped
 
 ALIASES = """
 provider "restapi" {
@@ -33,7 +33,9 @@ STACK = (
 )
 IMPORTED = child("imported", "i", "imported")
 FAILING = child("failing", "refused", "failing")
-SLOW = child("slow", "s", "slow")
+# It comes last, so that an interrupt always finds Terraform at the same point.
+OTHERS = "restapi_object.third, restapi_object.many, restapi_object.imported"
+SLOW = child("slow", "s", "slow", f"depends_on = [{OTHERS}]")
 
 
 class Story:
@@ -44,25 +46,26 @@ class Story:
         self.path = rig.home / program.name
         self.path.mkdir()
         self.env = {**rig.env, "KEYLATCH_TERRAFORM": str(terraform)}
+        self.log = rig.home / f"{program.name}.log"
         self.steps = {}
 
     def write(self, body):
         (self.path / "main.tf").write_text(REQUIRED + ALIASES.replace("URL", self.api.url) + body)
 
-    def step(self, name, *args, meanwhile=lambda process: ""):
+    def step(self, name, *args, meanwhile=lambda process: None, **env):
         self.api.logins = 0
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
             [self.program, *args],
             cwd=self.path,
-            env=self.env,
+            env={**self.env, **env},
             text=True,
             start_new_session=True,
             **pipes,
         )
         with process:
-            stdout = meanwhile(process) + process.stdout.read()
-            stderr = process.stderr.read()
+            meanwhile(process)
+            stdout, stderr = process.communicate()
         self.steps[name] = {
             "exit": process.returncode,
             "stdout": self.lines(stdout),
@@ -85,9 +88,8 @@ class Story:
         until(lambda: self.api.busy)
         os.killpg(process.pid, signal.SIGINT)
         # The provider does not cancel a request that it has sent.
-        printed = read_until(process, "Stopping operation")
+        until_providers_are_stopped(self.log)
         self.api.may_finish.set()
-        return printed
 
     def tell(self, has_test):
         self.write(STACK)
@@ -114,7 +116,7 @@ class Story:
         self.step("failure", *APPLY)
         self.write(STACK + IMPORTED + SLOW)
         self.api.may_finish.clear()
-        self.step("Ctrl-C", *APPLY, meanwhile=self.interrupt)
+        self.step("Ctrl-C", *APPLY, meanwhile=self.interrupt, **tracing_to(self.log))
         self.step("destroy", "destroy", "-auto-approve", "-no-color")
         return self.steps
 

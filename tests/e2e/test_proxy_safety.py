@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 from rig import TOOLS, WRAPPER, serving, until
-from stacks import APPLY, Stack, child, children, key_of, read_until, session_of
+from stacks import (
+    APPLY,
+    Stack,
+    child,
+    children,
+    key_of,
+    read_until,
+    session_of,
+    tracing_to,
+    until_providers_are_stopped,
+)
 
 [RESTAPI] = TOOLS.glob("terraform/plugins/*/*/restapi/*/*/terraform-provider-*")
 
@@ -47,6 +57,31 @@ def test_ctrl_c_ends_every_wait_and_leaves_the_state_whole(stack, api):
         made.rig.finish(apply, ok=False)
     assert (api.writes, json.loads(state.read_text())["resources"]) == (2, before)
     assert made.locks.snapshot() == []
+
+
+def test_a_call_that_comes_after_ctrl_c_and_need_not_wait_is_passed_on(stack, api, tmp_path):
+    # With one step at a time, the chain keeps the second provider behind the first one's change.
+    chain = "".join(f"step{number + 1} = local.step{number}\n" for number in range(50))
+    late = f"""
+locals {{
+  step0 = "{api.url}"
+  {chain}
+}}
+provider "restapi" {{
+  alias = "late"
+  uri   = local.step50
+}}
+"""
+    body = child() + late + child("late", "q", "late", "provider = restapi.late")
+    api.may_finish.clear()
+    log = tmp_path / "log"
+    made = stack(body, {"raise_parallelism": False})
+    apply = made.start(*APPLY, "-parallelism=1", **tracing_to(log))
+    until(lambda: api.busy)
+    os.killpg(apply.pid, signal.SIGINT)
+    until_providers_are_stopped(log)
+    api.may_finish.set()
+    assert "Plugin error" not in made.rig.finish(apply, ok=False)
 
 
 def test_no_process_outlives_terraform(stack, api):

@@ -11,14 +11,14 @@ use super::turns::Ticket;
 use crate::learn::{Facts, Meaning};
 use crate::schedule::Keys;
 
-/// Waits for a slot.
+/// Waits for a slot. An interrupt ends that wait, but a call that need not wait goes on, as it would
+/// under plain Terraform.
 pub async fn take_slot(connection: &Connection) -> Result<Ticket, Failure> {
-    let ticket = connection
-        .pool
-        .context
-        .turns
-        .join(connection.pool.number, Keys::new());
-    connection.unless_stopped(ticket.admitted()).await?;
+    let pool = &connection.pool;
+    let ticket = pool.context.turns.join(pool.number, Keys::new());
+    if !ticket.is_admitted() {
+        connection.unless_stopped(ticket.admitted()).await?;
+    }
     Ok(ticket)
 }
 

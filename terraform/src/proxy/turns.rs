@@ -57,9 +57,13 @@ impl Turns {
 }
 
 impl Ticket {
-    /// Waits until the call has its slot, and has its keys within this command.
+    /// Whether the call has its slot, and has its keys within this command.
+    pub fn is_admitted(&self) -> bool {
+        self.turns.change(|schedule| schedule.is_admitted(self.id))
+    }
+
     pub async fn admitted(&self) {
-        while !self.turns.change(|schedule| schedule.is_admitted(self.id)) {
+        while !self.is_admitted() {
             self.waker.notified().await;
         }
     }
