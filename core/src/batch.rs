@@ -80,9 +80,9 @@ impl Batch {
         Self {
             settings,
             hasher: KeyHasher::new(seed),
-            items: Default::default(),
-            keys: Default::default(),
-            ready: Default::default(),
+            items: IdMap::default(),
+            keys: IdMap::default(),
+            ready: BinaryHeap::new(),
             added: 0,
             active: 0,
             stopped: false,
@@ -142,12 +142,17 @@ impl Batch {
 
     /// The item that should ask for its keys now.
     pub fn next_to_ask(&mut self) -> Option<u64> {
-        self.has_room().then_some(())?;
-        // An item can have finished without asking, if its keys were bad.
-        let index = std::iter::from_fn(|| Some(self.ready.pop()?.1.0))
-            .find(|index| self.items.contains_key(index))?;
-        self.set_stage(index, Stage::Asking);
-        Some(index)
+        if !self.has_room() {
+            return None;
+        }
+        while let Some((_, Reverse(index))) = self.ready.pop() {
+            // An item can have finished without asking, if its keys were bad.
+            if self.items.contains_key(&index) {
+                self.set_stage(index, Stage::Asking);
+                return Some(index);
+            }
+        }
+        None
     }
 
     /// The item has to wait for its keys, so another can use its room.
@@ -177,17 +182,17 @@ impl Batch {
 
     /// Its body has begun, so the next item on each of its keys may follow.
     pub fn started(&mut self, index: u64) {
-        let Some(item) = self
-            .items
-            .get(&index)
-            .filter(|item| item.stage != Stage::Started)
-        else {
+        let Some(item) = self.items.get(&index) else {
             return;
         };
+        if item.stage == Stage::Started {
+            return;
+        }
         for hash in item.keys.clone() {
             let key = self.keys.entry(hash).or_default();
             key.queue.pop_front();
-            (key.head_is_through, key.running) = (false, key.running + 1);
+            key.head_is_through = false;
+            key.running += 1;
             self.let_next_through(hash);
         }
         self.set_stage(index, Stage::Started);

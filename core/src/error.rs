@@ -63,7 +63,10 @@ impl fmt::Display for Error {
         match self {
             Self::Timeout { keys, blockers } => {
                 write!(f, "timed out waiting for {keys:?}")?;
-                blockers.iter().try_for_each(|key| write!(f, "; {key}"))
+                for key in blockers {
+                    write!(f, "; {key}")?;
+                }
+                Ok(())
             }
             Self::Deadlock { cycle } => {
                 f.write_str("deadlock: this request needs ")?;

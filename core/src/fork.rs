@@ -104,12 +104,10 @@ impl<T> Default for PerProcess<T> {
 
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
-        if let Some(inherited) = self
-            .first
-            .take()
-            .filter(|first| first.generation != generation())
+        if let Some(first) = self.first.take()
+            && first.generation != generation()
         {
-            let Version { value, .. } = *inherited;
+            let Version { value, .. } = *first;
             std::mem::forget(value);
         }
     }
@@ -167,7 +165,9 @@ impl Drop for UnsharedFile {
             return std::mem::forget(file);
         }
         let mut descriptors = lock(&DESCRIPTORS);
-        descriptor(&file).inspect(|number| _ = descriptors.remove(number));
+        if let Some(number) = descriptor(&file) {
+            descriptors.remove(&number);
+        }
         drop(file);
     }
 }

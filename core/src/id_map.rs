@@ -19,17 +19,5 @@ pub fn take<K: Hash + Eq, V>(map: &mut IdMap<K, V>, key: &K) -> Option<V> {
     value
 }
 
-/// A set of numbers.
-#[derive(Default)]
-pub(crate) struct IdSet(IdMap<u64, usize>);
-
-impl IdSet {
-    /// Returns whether it is new.
-    pub fn insert(&mut self, id: u64) -> bool {
-        self.0.insert(id, 0).is_none()
-    }
-
-    pub fn contains(&self, id: u64) -> bool {
-        self.0.contains_key(&id)
-    }
-}
+/// A set of numbers of our own.
+pub(crate) type IdSet = hashbrown::HashSet<u64, rustc_hash::FxBuildHasher>;

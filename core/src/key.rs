@@ -53,7 +53,11 @@ impl fmt::Debug for Key {
 /// ```
 pub fn key(parts: impl IntoIterator<Item = impl fmt::Display>) -> String {
     let escape = |part: String| part.replace('%', "%25").replace('/', "%2F");
-    Vec::from_iter(parts.into_iter().map(|part| escape(part.to_string()))).join("/")
+    let parts: Vec<String> = parts
+        .into_iter()
+        .map(|part| escape(part.to_string()))
+        .collect();
+    parts.join("/")
 }
 
 /// A keyed hash, so that nobody can choose keys that collide.
@@ -77,11 +81,8 @@ impl KeyHasher {
 pub fn random_seed() -> [u64; 2] {
     use std::hash::{BuildHasher, RandomState};
     // Loom replays a test many times, and needs the keys in the same shards each time.
-    [0, 1].map(|part| {
-        if cfg!(loom) {
-            part
-        } else {
-            RandomState::new().hash_one(part)
-        }
-    })
+    if cfg!(loom) {
+        return [0, 1];
+    }
+    [0, 1].map(|part| RandomState::new().hash_one(part))
 }

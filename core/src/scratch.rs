@@ -81,10 +81,8 @@ enum Owner {
 }
 
 fn owner_of(folder: &Path) -> Owner {
-    if !folder
-        .symlink_metadata()
-        .is_ok_and(|found| found.is_dir() && is_private(&found))
-    {
+    let found = folder.symlink_metadata();
+    if !found.is_ok_and(|found| found.is_dir() && is_private(&found)) {
         return Owner::Unknown;
     }
     let Ok(file) = File::open(folder.join(OWNER_FILE)) else {

@@ -32,7 +32,20 @@ pub struct LockFuture<'a, 'k> {
 struct Queued<'a> {
     waiting: Waiting<'a>,
     signal: Arc<TaskSignal>,
-    alarm: Option<(Instant, Delay)>,
+    alarm: Option<Alarm>,
+}
+
+/// A timer that wakes the task for its warning or its timeout.
+struct Alarm {
+    due: Instant,
+    delay: Delay,
+}
+
+impl Alarm {
+    fn new(due: Instant) -> Self {
+        let delay = Delay::new(due.saturating_duration_since(Instant::now()));
+        Self { due, delay }
+    }
 }
 
 impl<'a, 'k> LockFuture<'a, 'k> {
@@ -82,14 +95,11 @@ impl Queued<'_> {
                 Continue(None) => return Poll::Pending,
                 Continue(Some(due)) => due,
             };
-            self.alarm.take_if(|(set_for, _)| *set_for != due);
-            let new = || {
-                (
-                    due,
-                    Delay::new(due.saturating_duration_since(Instant::now())),
-                )
+            let alarm = match &mut self.alarm {
+                Some(alarm) if alarm.due == due => alarm,
+                stale => stale.insert(Alarm::new(due)),
             };
-            ready!(Pin::new(&mut self.alarm.get_or_insert_with(new).1).poll(cx));
+            ready!(Pin::new(&mut alarm.delay).poll(cx));
             self.waiting.slept_until(due);
         }
     }

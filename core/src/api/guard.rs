@@ -27,7 +27,8 @@ impl<'a> Guard<'a> {
         keys: &[&[u8]],
         hold: &HoldOptions,
     ) -> Option<Self> {
-        let mut guard = Self::new(table, keys, hold, table.try_hold(keys, hold)?);
+        let ticket = table.try_hold(keys, hold)?;
+        let mut guard = Self::new(table, keys, hold, ticket);
         guard.trace.acquired();
         Some(guard)
     }
@@ -76,10 +77,10 @@ impl<'a> Guard<'a> {
 
     /// Fails with [`Error::Lost`] if the hold may have passed to someone else.
     pub fn check(&self) -> Result<(), Error> {
-        self.table
-            .status(self.ticket())
-            .lost
-            .map_or(Ok(()), |why| Err(Error::Lost(why)))
+        match self.table.status(self.ticket()).lost {
+            Some(why) => Err(Error::Lost(why)),
+            None => Ok(()),
+        }
     }
 
     /// Calls `listener` once the hold is lost, on any thread and perhaps more than once. It must not block.

@@ -44,7 +44,7 @@ impl Locks {
 
     /// The same table for every caller in this process that gives this name.
     pub fn named(name: &str) -> Self {
-        Self::builder().on(SharedTable::Named(name.as_bytes().into()).open(Settings::default()))
+        Self::shared(&SharedTable::Named(name.as_bytes().into()))
     }
 
     /// The same table for every process on this machine that gives this directory, which is created
@@ -61,8 +61,12 @@ impl Locks {
     }
 
     fn open(path: Option<&Path>) -> Result<Self, Error> {
-        Ok(Self::builder()
-            .on(SharedTable::Directory(prepare_directory(path)?).open(Settings::default())))
+        let path = prepare_directory(path)?;
+        Ok(Self::shared(&SharedTable::Directory(path)))
+    }
+
+    fn shared(table: &SharedTable) -> Self {
+        Self::builder().on(table.open(Settings::default()))
     }
 
     /// A table that holds each key in `backend` too. The crate `keylatch-remote` has backends on
@@ -115,12 +119,9 @@ impl Locks {
     }
 
     fn one<'a, 'k>(&'a self, key: &'k str) -> Request<'a, 'k> {
+        let keys = SmallVec::from_slice(&[key.as_bytes()]);
         Request {
-            options: Options::new(
-                &self.table,
-                self.warn_after,
-                SmallVec::from_slice(&[key.as_bytes()]),
-            ),
+            options: Options::new(&self.table, self.warn_after, keys),
         }
     }
 

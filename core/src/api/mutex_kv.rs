@@ -43,9 +43,12 @@ impl MutexKv {
     /// Unlocks `key`, or fails with [`Error::NotLocked`].
     pub fn unlock(&self, key: &str) -> Result<(), Error> {
         let guard = lock(&self.held).remove(key);
-        guard.map(drop).ok_or_else(|| Error::NotLocked {
-            key: Key::new(key.as_bytes()),
-        })
+        let Some(guard) = guard else {
+            let key = Key::new(key.as_bytes());
+            return Err(Error::NotLocked { key });
+        };
+        guard.release();
+        Ok(())
     }
 
     fn keep(&self, key: &str, guard: Guard) {

@@ -36,13 +36,13 @@ impl<'a, 'k> Options<'a, 'k> {
         Self {
             table,
             keys,
-            timeout: Default::default(),
+            timeout: None,
             warn_after,
-            on_slow: Default::default(),
-            shared: Default::default(),
-            limit: Default::default(),
-            label: Default::default(),
-            reentrant: Default::default(),
+            on_slow: None,
+            shared: false,
+            limit: None,
+            label: None,
+            reentrant: false,
         }
     }
 
@@ -52,7 +52,9 @@ impl<'a, 'k> Options<'a, 'k> {
         caller: &'s [Actor],
     ) -> Result<HoldOptions<'s>, Error> {
         check_key_count(self.keys.len())?;
-        self.keys.iter().try_for_each(|key| check_key(key))?;
+        for key in &self.keys {
+            check_key(key)?;
+        }
         let limit = match (self.shared, self.limit) {
             (true, Some(_)) => Err("shared and limit cannot be combined"),
             (true, None) => Ok(Limit::SHARED),

@@ -23,54 +23,34 @@ pub struct Request<'a, 'k> {
 
 impl<'a, 'k> Request<'a, 'k> {
     /// Accepts any number of other holders, as a reader does.
-    pub fn shared(self) -> Self {
-        Self {
-            options: Options {
-                shared: true,
-                ..self.options
-            },
-        }
+    pub fn shared(mut self) -> Self {
+        self.options.shared = true;
+        self
     }
 
     /// Accepts this many holders, counting itself. The default is one.
-    pub fn limit(self, holders: usize) -> Self {
-        Self {
-            options: Options {
-                limit: Some(holders),
-                ..self.options
-            },
-        }
+    pub fn limit(mut self, holders: usize) -> Self {
+        self.options.limit = Some(holders);
+        self
     }
 
     /// Limits the wait, not the hold. Zero means only if the keys are free now.
-    pub fn timeout(self, wait: Duration) -> Self {
-        Self {
-            options: Options {
-                timeout: finite(wait),
-                ..self.options
-            },
-        }
+    pub fn timeout(mut self, wait: Duration) -> Self {
+        self.options.timeout = finite(wait);
+        self
     }
 
     /// Names the request in snapshots, errors and events.
-    pub fn label(self, label: &'k str) -> Self {
-        Self {
-            options: Options {
-                label: Some(label),
-                ..self.options
-            },
-        }
+    pub fn label(mut self, label: &'k str) -> Self {
+        self.options.label = Some(label);
+        self
     }
 
     /// Enters at once where an enclosing [`Request::run`] on this thread holds the key at least as
     /// strictly. It has no effect on [`Request::lock_async`], since tasks share threads.
-    pub fn reentrant(self) -> Self {
-        Self {
-            options: Options {
-                reentrant: true,
-                ..self.options
-            },
-        }
+    pub fn reentrant(mut self) -> Self {
+        self.options.reentrant = true;
+        self
     }
 
     /// Holds the keys if that needs no wait.
@@ -78,11 +58,8 @@ impl<'a, 'k> Request<'a, 'k> {
         let options = &self.options;
         let thread = [this_thread()];
         if !options.table.has_backend() {
-            return Ok(Guard::try_new(
-                options.table,
-                &options.keys,
-                &options.check(Owner::NOBODY, &thread)?,
-            ));
+            let hold = options.check(Owner::NOBODY, &thread)?;
+            return Ok(Guard::try_new(options.table, &options.keys, &hold));
         }
         match self.timeout(Duration::ZERO).lock() {
             Err(Error::Timeout { .. }) => Ok(None),
@@ -116,14 +93,10 @@ impl<'a, 'k> Request<'a, 'k> {
     /// Tells `listener` who is in the way once the wait has lasted `after`, and again every minute.
     /// For keylatch's commands.
     #[doc(hidden)]
-    pub fn on_slow(self, after: Duration, listener: OnSlow<'k>) -> Self {
-        Self {
-            options: Options {
-                warn_after: Some(after),
-                on_slow: Some(listener),
-                ..self.options
-            },
-        }
+    pub fn on_slow(mut self, after: Duration, listener: OnSlow<'k>) -> Self {
+        self.options.warn_after = Some(after);
+        self.options.on_slow = Some(listener);
+        self
     }
 
     fn block(self, owner: Owner) -> Result<Guard<'a>, Error> {
@@ -137,7 +110,8 @@ impl<'a, 'k> Request<'a, 'k> {
         let suspends = if in_scope() { &thread[..] } else { &[] };
         let mut waiting = Waiting::start(options, &hold, suspends, &Callback::to(parker.clone()))?;
         while let Continue(alarm) = waiting.step(options)? {
-            if let (false, Some(alarm)) = (parker.park(alarm), alarm) {
+            let was_notified = parker.park(alarm);
+            if !was_notified && let Some(alarm) = alarm {
                 waiting.slept_until(alarm);
             }
         }

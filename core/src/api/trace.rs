@@ -67,7 +67,8 @@ mod events {
                 held,
             }) = self.0.as_deref_mut()
             {
-                let waited = std::mem::replace(since, Instant::now()).elapsed();
+                let waited = since.elapsed();
+                *since = Instant::now();
                 *held = true;
                 report(|| debug!(target: "keylatch", ?keys, ?label, ?waited, "acquired"));
             }

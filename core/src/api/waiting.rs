@@ -39,15 +39,12 @@ impl<'a> Waiting<'a> {
             warn_after,
             ..
         } = *options;
-        let acquired = table.acquire(
-            keys,
-            hold,
-            &WaitOptions {
-                suspends,
-                timeout,
-                callback,
-            },
-        );
+        let wait = WaitOptions {
+            suspends,
+            timeout,
+            callback,
+        };
+        let acquired = table.acquire(keys, hold, &wait);
         let guard = match acquired.map_err(|error| options.error(error))? {
             Acquisition::Held(ticket) => Guard::new(table, keys, hold, ticket),
             Acquisition::Waiting(ticket) => {
@@ -71,10 +68,8 @@ impl<'a> Waiting<'a> {
     pub fn step(&mut self, options: &Options) -> Result<ControlFlow<(), Option<Instant>>, Error> {
         loop {
             let waited = self.since.elapsed().max(self.slept);
-            match self
-                .timers
-                .step(&self.guard.table, self.guard.ticket(), waited)
-            {
+            let ticket = self.guard.ticket();
+            match self.timers.step(&self.guard.table, ticket, waited) {
                 Step::Granted => return Ok(Break(())),
                 Step::Failed(error) => return Err(options.error(error)),
                 Step::Warn(ahead) => match options.on_slow {

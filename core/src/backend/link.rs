@@ -120,15 +120,14 @@ impl BackendLink {
 
     /// Releases, in the backend, the keys of claims that have gone from the table.
     pub fn release(&self, gone: &[ClaimId]) {
+        // The claims that have gone from each hold, by the hold's address.
         let mut changed: HashMap<_, (Arc<BackendHold>, Vec<u64>)> = HashMap::new();
         let mut holds = self.holds.lock();
         for id in gone.iter().map(|id| id.unique()) {
             if let Some(hold) = take(&mut holds, &id) {
-                changed
-                    .entry(Arc::as_ptr(&hold))
-                    .or_insert((hold, Vec::new()))
-                    .1
-                    .push(id);
+                let address = Arc::as_ptr(&hold);
+                let (_, ids) = changed.entry(address).or_insert((hold, Vec::new()));
+                ids.push(id);
             }
         }
         drop(holds);
@@ -138,12 +137,10 @@ impl BackendLink {
     }
 
     pub fn answer(&self, ticket: &Ticket) -> Answer {
-        ticket
-            .own()
-            .first()
-            .map_or(Answer::Granted(HoldStatus::default()), |id| {
-                self.answer_for(*id)
-            })
+        match ticket.own().first() {
+            Some(id) => self.answer_for(*id),
+            None => Answer::Granted(HoldStatus::default()),
+        }
     }
 
     /// A request is lost with any hold that it re-entered, and has the highest of their fences.
@@ -205,8 +202,10 @@ impl BackendHold {
     fn submit_when_ready(&self, change: impl FnOnce(&mut Submission)) {
         let mut submission = self.submission.lock();
         change(&mut submission);
-        let is_granted_here = submission.is_granted_here;
-        let Some(request) = submission.request.take_if(|_| is_granted_here) else {
+        if !submission.is_granted_here {
+            return;
+        }
+        let Some(request) = submission.request.take() else {
             return;
         };
         self.answers.lock().latest = Answer::Awaited;
@@ -247,7 +246,9 @@ fn receive(answers: &Mutex<Answers>, event: BackendEvent) {
         (Answer::Busy(..), BackendEvent::Busy(_))
     );
     match (&mut locked.latest, event) {
-        (Answer::Granted(status), BackendEvent::Lost(why)) => _ = status.lost.get_or_insert(why),
+        (Answer::Granted(status), BackendEvent::Lost(why)) => {
+            status.lost.get_or_insert(why);
+        }
         (Answer::Granted(_) | Answer::Failed(_), _) => return,
         (latest, BackendEvent::Granted { fence }) => {
             *latest = Answer::Granted(HoldStatus { fence, lost: None })

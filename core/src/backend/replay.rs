@@ -43,8 +43,8 @@ impl<Id: Ord + Clone> Default for Replay<Id> {
         Self {
             shards: Default::default(),
             hasher,
-            claims: Default::default(),
-            ids: Default::default(),
+            claims: BTreeMap::new(),
+            ids: IdMap::default(),
             last_number: 0,
             unheard,
         }
@@ -69,33 +69,27 @@ impl<Id: Ord + Clone> Replay<Id> {
             token: number,
             ..self.unheard.clone()
         };
-        let ((ticket, holds), _) = with_shards(&mut self.shards, |shards| {
-            match shards.try_hold(&keys, &hold) {
-                Some(ticket) => (ticket, true),
-                None => (
-                    shards.enqueue(
-                        &keys,
-                        &hold,
-                        &WaitOptions {
-                            suspends: &[],
-                            timeout: None,
-                            callback,
-                        },
-                    ),
-                    false,
-                ),
+        let wait = WaitOptions {
+            suspends: &[],
+            timeout: None,
+            callback,
+        };
+        let mut holds = true;
+        let (ticket, _) = with_shards(&mut self.shards, |shards| {
+            if let Some(ticket) = shards.try_hold(&keys, &hold) {
+                return ticket;
             }
+            holds = false;
+            shards.enqueue(&keys, &hold, &wait)
         });
+        let claim = Replayed {
+            record,
+            ticket,
+            number,
+            holds,
+        };
         self.ids.insert(number, id.clone());
-        self.claims.insert(
-            id,
-            Replayed {
-                record,
-                ticket,
-                number,
-                holds,
-            },
-        );
+        self.claims.insert(id, claim);
         holds
     }
 
@@ -114,23 +108,18 @@ impl<Id: Ord + Clone> Replay<Id> {
             return Vec::new();
         };
         let keys: HashSet<_> = keys.iter().collect();
-        let (kept, freed): (Vec<_>, Vec<_>) = claim
-            .ticket
-            .own()
-            .iter()
-            .zip(&claim.record.keys)
-            .partition(|(_, key)| keys.contains(key));
-        let ticket_of = |pairs: Vec<(&_, _)>| {
-            Ticket::new(
-                &Vec::from_iter(pairs.iter().map(|pair| *pair.0)),
-                pairs.len(),
-            )
-        };
-        let kept = ticket_of(kept);
-        let freed = ticket_of(freed);
-        claim.ticket = kept;
+        let mut kept = Vec::new();
+        let mut freed = Vec::new();
+        for (claim_id, key) in claim.ticket.own().iter().zip(&claim.record.keys) {
+            if keys.contains(key) {
+                kept.push(*claim_id);
+            } else {
+                freed.push(*claim_id);
+            }
+        }
+        claim.ticket = Ticket::new(&kept, kept.len());
         claim.record.keys.retain(|key| keys.contains(key));
-        self.leave(&freed)
+        self.leave(&Ticket::new(&freed, freed.len()))
     }
 
     /// Whether the claim is here and holds.
@@ -189,15 +178,13 @@ impl<Id: Ord + Clone> Replay<Id> {
 
     fn leave(&mut self, ticket: &Ticket) -> Vec<Id> {
         let (_, wakeups) = with_shards(&mut self.shards, |shards| shards.leave(ticket));
-        let granted = Vec::from_iter(
-            wakeups
-                .iter()
-                .map(|callback| self.ids[&callback.token].clone()),
-        );
-        for id in &granted {
-            self.claims
-                .entry(id.clone())
-                .and_modify(|claim| claim.holds = true);
+        let mut granted = Vec::new();
+        for callback in wakeups.iter() {
+            let id = &self.ids[&callback.token];
+            if let Some(claim) = self.claims.get_mut(id) {
+                claim.holds = true;
+            }
+            granted.push(id.clone());
         }
         granted
     }
@@ -206,8 +193,10 @@ impl<Id: Ord + Clone> Replay<Id> {
         for claim in keys.iter_mut().flat_map(KeyInfo::claims_mut) {
             let number = std::mem::take(&mut claim.owner).task.map_or(0, Actor::get);
             let record = &self.claims[&self.ids[&number]].record;
-            (claim.label, claim.call_site) = (record.label.clone(), record.call_site.clone());
-            (claim.pid, claim.host) = (Some(record.pid), record.host.clone());
+            claim.label.clone_from(&record.label);
+            claim.call_site.clone_from(&record.call_site);
+            claim.pid = Some(record.pid);
+            claim.host.clone_from(&record.host);
             claim.job.clone_from(&record.job);
             claim.age = record.since.elapsed().unwrap_or_default();
         }
@@ -221,5 +210,6 @@ fn with_shards<R>(
 ) -> (R, Wakeups) {
     let mut shards = shards.each_mut().map(Some);
     let mut locked = LockedShards::new(&mut shards, 0, 0);
-    (change(&mut locked), locked.wakeups)
+    let outcome = change(&mut locked);
+    (outcome, locked.wakeups)
 }

@@ -87,17 +87,14 @@ pub(super) enum Stage {
 
 impl Claim {
     pub fn new(id: u64, owner: Owner, limit: Limit, stage: Stage, since: Nanos) -> Self {
-        let reentries = 0;
-        let has_unowned_reentry = false;
-        let lease_ended = false;
         Self {
             id,
             since,
             owner,
             limit,
-            reentries,
-            has_unowned_reentry,
-            lease_ended,
+            reentries: 0,
+            has_unowned_reentry: false,
+            lease_ended: false,
             stage,
             details: None,
         }

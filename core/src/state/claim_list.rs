@@ -27,15 +27,9 @@ impl ClaimList {
         Some(&self.entries.front()?.0)
     }
 
-    /// The next claim from position `at` on. It leaves `at` just past that claim.
-    pub fn next(&self, at: &mut usize) -> Option<&Claim> {
-        loop {
-            let (claim, _) = self.entries.get(*at)?;
-            *at += 1;
-            if claim.stage != Stage::Left {
-                return Some(claim);
-            }
-        }
+    pub fn iter(&self) -> impl Iterator<Item = &Claim> {
+        let claims = self.entries.iter().map(|(claim, _)| claim);
+        claims.filter(|claim| claim.stage != Stage::Left)
     }
 
     pub fn push(&mut self, entry: ClaimEntry) {
@@ -60,22 +54,16 @@ impl ClaimList {
     pub fn remove(&mut self, id: u64) -> Option<ClaimEntry> {
         let index = self.index(id)?;
         let (claim, callback) = &mut self.entries[index];
-        let entry = (
-            Claim {
-                details: claim.details.take(),
-                ..*claim
-            },
-            callback.take(),
-        );
+        let removed = Claim {
+            details: claim.details.take(),
+            ..*claim
+        };
+        let entry = (removed, callback.take());
         claim.stage = Stage::Left;
         self.len -= 1;
         if self.entries.len() > 2 * self.len + 8 || is_sparse(self.len, self.entries.capacity()) {
-            let mut old = std::mem::replace(&mut self.entries, VecDeque::with_capacity(self.len));
-            while let Some(entry) = old.pop_front() {
-                if entry.0.stage != Stage::Left {
-                    self.entries.push_back(entry);
-                }
-            }
+            self.entries.retain(|(claim, _)| claim.stage != Stage::Left);
+            self.entries.shrink_to_fit();
         }
         while self.first().is_some_and(|first| first.stage == Stage::Left) {
             self.entries.pop_front();
@@ -91,6 +79,7 @@ impl ClaimList {
             .entries
             .binary_search_by_key(&id, |(claim, _)| claim.id)
             .ok()?;
-        (self.entries[index].0.stage != Stage::Left).then_some(index)
+        let (claim, _) = &self.entries[index];
+        (claim.stage != Stage::Left).then_some(index)
     }
 }

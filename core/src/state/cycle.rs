@@ -11,12 +11,9 @@ pub(super) type Blockers<'a> = &'a mut dyn FnMut(ClaimId, &mut Vec<ClaimId>);
 
 /// Adds the first claim of each wait that suspends `actor`.
 pub(super) fn add_waits_of(shards: &LockedShards, actor: Actor, waits: &mut Vec<ClaimId>) {
-    for found in shards
-        .all_shards()
-        .filter_map(|shard| shard.wait_index.waits_of(actor))
-    {
-        for id in found.values() {
-            waits.push(*id);
+    for shard in shards.all_shards() {
+        if let Some(found) = shard.wait_index.waits_of(actor) {
+            waits.extend(found.values());
         }
     }
 }
@@ -35,18 +32,17 @@ pub(super) fn shortest_cycle(
     let mut seen_actors = IdSet::default();
     let mut index = 0;
     loop {
-        let claim = shards.claim(*found.get(index)?)?;
+        let current = *found.get(index)?;
+        let claim = shards.claim(current)?;
         let mut waits = Vec::new();
         if claim.is_waiting() {
-            waits.push(claim.siblings(&found[index])[0]);
+            waits.push(claim.siblings(&current)[0]);
         }
         if index > 0 {
-            for actor in claim
-                .owner
-                .actors()
-                .filter(|actor| seen_actors.insert(actor.get()))
-            {
-                add_waits_of(shards, actor, &mut waits);
+            for actor in claim.owner.actors() {
+                if seen_actors.insert(actor.get()) {
+                    add_waits_of(shards, actor, &mut waits);
+                }
             }
             if waits.contains(&start) {
                 break;
@@ -73,7 +69,7 @@ pub(super) fn shortest_cycle(
     let mut steps = Vec::new();
     while index > 0 {
         let id = found[index];
-        let claim = real.claim(found[index])?;
+        let claim = real.claim(id)?;
         let key = real.key_of(id)?;
         let holding = !claim.is_waiting();
         steps.push(CycleStep {

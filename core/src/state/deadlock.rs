@@ -58,14 +58,16 @@ impl LockedShards<'_, '_> {
         let mut simulation = LockedShards::new(&mut shards, 0, self.now);
         let claims = simulation.copy(self, &keys);
         simulation.release_all_that_can(claims);
-        simulation.claim(start).filter(|claim| claim.is_waiting())?;
+        if !simulation.claim(start)?.is_waiting() {
+            return None;
+        }
         shortest_cycle(&simulation, self, start, &mut |id, blockers| {
-            let Some(state) = simulation
-                .state(id)
-                .filter(|_| !simulation.is_admitted_head(id))
-            else {
+            let Some(state) = simulation.state(id) else {
                 return;
             };
+            if simulation.is_admitted_head(id) {
+                return;
+            }
             let ahead = state.claims().take_while(|claim| claim.id != id.claim);
             for claim in ahead {
                 blockers.push(state.id_of(claim));
@@ -75,32 +77,29 @@ impl LockedShards<'_, '_> {
 
     /// Whether any other claim on the wait's keys may depend on an actor that it suspends.
     fn is_waited_for(&self, claim: &Claim, own: &[ClaimId], mut budget: Budget) -> Option<bool> {
-        let [mut own_claims, mut own_keys, mut seen_keys, mut seen_actors]: [IdSet; 4] =
-            Default::default();
-        for id in own {
-            own_claims.insert(id.unique());
-            own_keys.insert(id.unique_key());
-        }
+        let own_claims: IdSet = own.iter().map(|id| id.unique()).collect();
+        let own_keys: IdSet = own.iter().map(|id| id.unique_key()).collect();
+        let mut seen_keys = IdSet::default();
+        let mut seen_actors = IdSet::default();
         let mut actors = claim.suspends().to_vec();
         let mut held_up = Vec::new();
         while let Some(actor) = actors.pop() {
             if !seen_actors.insert(actor.get()) {
                 continue;
             }
-            for claims in self
-                .all_shards()
-                .filter_map(|shard| shard.wait_index.contested_claims_of(actor))
-            {
+            for shard in self.all_shards() {
+                let Some(claims) = shard.wait_index.contested_claims_of(actor) else {
+                    continue;
+                };
                 budget.spend(claims.len())?;
-                for id in claims
-                    .values()
-                    .filter(|id| !own_claims.contains(id.unique()))
-                {
-                    held_up.push(*id);
+                for id in claims.values() {
+                    if !own_claims.contains(&id.unique()) {
+                        held_up.push(*id);
+                    }
                 }
             }
             while let Some(id) = held_up.pop() {
-                if own_keys.contains(id.unique_key()) {
+                if own_keys.contains(&id.unique_key()) {
                     return Some(true);
                 }
                 let Some(state) = self.state(id).filter(|_| seen_keys.insert(id.unique_key()))
@@ -124,11 +123,10 @@ impl LockedShards<'_, '_> {
             let (Some(state), Some(waiter)) = (self.state(id), self.claim(id)) else {
                 return;
             };
-            for holder in state
-                .holders
-                .iter()
-                .take_while(|_| budget.spend(1).is_some())
-            {
+            for holder in state.holders.iter() {
+                if budget.spend(1).is_none() {
+                    return;
+                }
                 if holder.limit.min(waiter.limit) == Limit::EXCLUSIVE && holder.lease().is_none() {
                     blockers.push(state.id_of(holder));
                 }
@@ -143,7 +141,9 @@ impl LockedShards<'_, '_> {
         own: &[ClaimId],
         mut budget: Budget,
     ) -> Option<Vec<ClaimId>> {
-        let [mut seen_keys, mut seen_actors, mut seen_waits]: [IdSet; 3] = Default::default();
+        let mut seen_keys = IdSet::default();
+        let mut seen_actors = IdSet::default();
+        let mut seen_waits = IdSet::default();
         let mut keys = Vec::new();
         let mut next = own.to_vec();
         let mut index = 0;
@@ -187,7 +187,7 @@ impl LockedShards<'_, '_> {
         let leads_back = claim
             .suspends()
             .iter()
-            .any(|actor| seen_actors.contains(actor.get()));
+            .any(|actor| seen_actors.contains(&actor.get()));
         Some(if leads_back { keys } else { Vec::new() })
     }
 
@@ -197,25 +197,19 @@ impl LockedShards<'_, '_> {
         for state in keys.iter().filter_map(|id| real.state(*id)) {
             let shard = self.shard_mut(state.hash);
             shard.open_wait_index();
-            shard.open(
-                HashedKey {
-                    hash: state.hash,
-                    key: &state.key,
-                },
-                state.id,
-            );
+            let key = HashedKey {
+                hash: state.hash,
+                key: &state.key,
+            };
+            shard.open(key, state.id);
             for claim in state.claims() {
-                ids.push(state.id_of(claim));
-                self.add(
-                    state.id_of(claim),
-                    (
-                        Claim {
-                            reentries: 0,
-                            ..claim.clone()
-                        },
-                        None,
-                    ),
-                );
+                let id = state.id_of(claim);
+                let copy = Claim {
+                    reentries: 0,
+                    ..claim.clone()
+                };
+                self.add(id, (copy, None));
+                ids.push(id);
             }
         }
         ids
@@ -248,9 +242,7 @@ impl LockedShards<'_, '_> {
                 claims.push(granted);
                 let resumed = self.claim(granted).map_or(&[][..], Claim::suspends);
                 for actor in resumed.iter().filter(|actor| !self.is_suspended(**actor)) {
-                    for id in held_up.take_all(*actor).values() {
-                        claims.push(*id);
-                    }
+                    claims.extend(held_up.take_all(*actor).values());
                 }
             }
         }

@@ -17,9 +17,16 @@ pub(super) enum Holders {
 #[derive(Default)]
 pub(super) struct SharedHolders {
     claims: ClaimList,
-    /// The holders' limits, smallest first, and how many holders have each.
-    limits: Vec<(Limit, u32)>,
+    /// The holders' limits, the smallest first.
+    limits: Vec<LimitInUse>,
+    /// How many holders have a lease.
     leases: usize,
+}
+
+/// A limit, and how many holders have it.
+struct LimitInUse {
+    limit: Limit,
+    holders: u32,
 }
 
 impl Holders {
@@ -28,14 +35,17 @@ impl Holders {
         let (holders, smallest) = match self {
             Self::None => return true,
             Self::One(sole) => (1, sole.limit),
-            Self::Many(shared) => (shared.claims.len(), shared.limits[0].0),
+            Self::Many(shared) => (shared.claims.len(), shared.limits[0].limit),
         };
         holders < smallest.min(limit).get() as usize
     }
 
     pub fn add(&mut self, claim: Claim) {
         let mut shared = match std::mem::take(self) {
-            Self::None => return *self = Self::One(claim),
+            Self::None => {
+                *self = Self::One(claim);
+                return;
+            }
             Self::One(sole) => {
                 let mut shared = Box::<SharedHolders>::default();
                 shared.add(sole);
@@ -83,12 +93,12 @@ impl Holders {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Claim> {
-        let mut at = 0;
-        std::iter::from_fn(move || match self {
-            Self::One(sole) if std::mem::replace(&mut at, 1) == 0 => Some(sole),
-            Self::Many(shared) => shared.claims.next(&mut at),
-            _ => None,
-        })
+        let (sole, shared) = match self {
+            Self::None => (None, None),
+            Self::One(sole) => (Some(sole), None),
+            Self::Many(shared) => (None, Some(shared.claims.iter())),
+        };
+        sole.into_iter().chain(shared.into_iter().flatten())
     }
 
     /// The holders with a lease. It reads no others if there is none.
@@ -102,10 +112,11 @@ impl Holders {
 
 impl SharedHolders {
     fn add(&mut self, claim: Claim) {
-        let index = self.limits.partition_point(|entry| entry.0 < claim.limit);
+        let limit = claim.limit;
+        let index = self.position_of(limit);
         match self.limits.get_mut(index) {
-            Some((limit, count)) if *limit == claim.limit => *count += 1,
-            _ => self.limits.insert(index, (claim.limit, 1)),
+            Some(entry) if entry.limit == limit => entry.holders += 1,
+            _ => self.limits.insert(index, LimitInUse { limit, holders: 1 }),
         }
         self.leases += usize::from(claim.lease().is_some());
         self.claims.push((claim, None));
@@ -113,12 +124,17 @@ impl SharedHolders {
 
     fn remove(&mut self, id: u64) -> Option<Claim> {
         let (claim, _) = self.claims.remove(id)?;
-        let index = self.limits.partition_point(|entry| entry.0 < claim.limit);
-        self.limits[index].1 -= 1;
-        if self.limits[index].1 == 0 {
+        let index = self.position_of(claim.limit);
+        self.limits[index].holders -= 1;
+        if self.limits[index].holders == 0 {
             self.limits.remove(index);
         }
         self.leases -= usize::from(claim.lease().is_some());
         Some(claim)
+    }
+
+    /// Where `limit` is among the limits, or where it belongs.
+    fn position_of(&self, limit: Limit) -> usize {
+        self.limits.partition_point(|entry| entry.limit < limit)
     }
 }

@@ -148,8 +148,9 @@ impl fmt::Display for KeyInfo {
         for holder in &self.holders {
             write!(f, ", held by {holder}")?;
         }
-        self.waiters
-            .iter()
-            .try_for_each(|waiter| write!(f, ", awaited by {waiter}"))
+        for waiter in &self.waiters {
+            write!(f, ", awaited by {waiter}")?;
+        }
+        Ok(())
     }
 }

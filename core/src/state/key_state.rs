@@ -64,31 +64,31 @@ impl KeyState {
     }
 
     /// Adds a holder or a waiter.
-    pub fn add(&mut self, entry: ClaimEntry, index: &mut WaitIndex) {
-        let id = self.id_of(&entry.0);
-        if entry.0.is_waiting() && self.queue.is_none() {
+    pub fn add(&mut self, (claim, callback): ClaimEntry, index: &mut WaitIndex) {
+        let id = self.id_of(&claim);
+        if claim.is_waiting() && self.queue.is_none() {
             self.queue = Some(Box::default());
             self.add_to_index(index);
         }
         if self.queue.is_some() {
-            index.add_contested(entry.0.owner, id);
+            index.add_contested(claim.owner, id);
         }
         match &mut self.queue {
-            Some(queue) if entry.0.is_waiting() => queue.push(entry, id, index),
-            _ => self.holders.add(entry.0),
+            Some(queue) if claim.is_waiting() => queue.push((claim, callback), id, index),
+            _ => self.holders.add(claim),
         }
     }
 
     /// Removes a holder or a waiter.
     pub fn remove(&mut self, id: ClaimId, index: &mut WaitIndex) -> Option<ClaimEntry> {
-        let entry = match self.holders.remove(id.claim) {
+        let (claim, callback) = match self.holders.remove(id.claim) {
             Some(holder) => (holder, None),
             None => self.queue.as_mut()?.remove(id, index)?,
         };
         if self.queue.is_some() {
-            index.remove_contested(entry.0.owner, id);
+            index.remove_contested(claim.owner, id);
         }
-        Some(entry)
+        Some((claim, callback))
     }
 
     pub fn set_owner(&mut self, id: ClaimId, owner: Owner, index: &mut WaitIndex) {
@@ -103,7 +103,9 @@ impl KeyState {
 
     /// Indexes the claims of a contested key: when it becomes one, or when the index is opened.
     pub fn add_to_index(&mut self, index: &mut WaitIndex) {
-        if let Some(queue) = self.queue.as_mut().filter(|_| index.is_open()) {
+        if index.is_open()
+            && let Some(queue) = &mut self.queue
+        {
             queue.count_threads();
             for claim in self.claims() {
                 index.add_contested(claim.owner, self.id_of(claim));
@@ -130,14 +132,11 @@ impl KeyState {
     }
 
     pub fn waiters(&self) -> impl Iterator<Item = &Claim> {
-        let mut at = 0;
-        std::iter::from_fn(move || self.queue.as_ref()?.waiters.next(&mut at))
+        self.queue.iter().flat_map(|queue| queue.waiters.iter())
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
-        let mut holders = self.holders.iter();
-        let mut waiters = self.waiters();
-        std::iter::from_fn(move || holders.next().or_else(|| waiters.next()))
+        self.holders.iter().chain(self.waiters())
     }
 
     pub fn queue_len(&self) -> usize {

@@ -49,9 +49,10 @@ impl<'a, 's> LockedShards<'a, 's> {
             state.is_none_or(|state| state.admits_newcomer(hold.limit))
                 || self.outer_hold(*key, hold).is_some()
         };
-        keys.iter()
-            .all(is_free)
-            .then(|| self.join(keys, hold, None))
+        if !keys.iter().all(is_free) {
+            return None;
+        }
+        Some(self.join(keys, hold, None))
     }
 
     /// A key that the request would have to queue for, and that has `max_waiters` waiters already.
@@ -156,17 +157,10 @@ impl<'a, 's> LockedShards<'a, 's> {
         };
         let mut callback = wait.map(|wait| wait.callback.clone());
         for id in &ids {
-            let claim = Claim::new(id.claim, hold.owner, hold.limit, stage, self.now);
-            self.add(
-                *id,
-                (
-                    Claim {
-                        details: details.clone(),
-                        ..claim
-                    },
-                    callback.take(),
-                ),
-            );
+            let mut claim = Claim::new(id.claim, hold.owner, hold.limit, stage, self.now);
+            claim.details = details.clone();
+            // Only the first claim gets the callback.
+            self.add(*id, (claim, callback.take()));
         }
         for id in &reentered {
             if let Some(outer) = self.holder_mut(*id) {
@@ -195,16 +189,15 @@ impl<'a, 's> LockedShards<'a, 's> {
         Some(state.id_of(candidates.last()?))
     }
 
-    /// Takes one user off a claim, and the claim off its key if that was the last.
+    /// Takes one user off a claim, and the claim off its key if that was the last. Returns whether
+    /// the claim was still there.
     fn drop_user(&mut self, id: ClaimId, is_first_user: bool) -> bool {
         let shard = self.shard_mut(id.hash);
         let Some((state, index)) = shard.state_mut(id) else {
             return false;
         };
-        if let Some(claim) = state
-            .holders
-            .get_mut(id.claim)
-            .filter(|claim| claim.reentries > 0)
+        if let Some(claim) = state.holders.get_mut(id.claim)
+            && claim.reentries > 0
         {
             claim.reentries -= 1;
             if is_first_user && claim.has_unowned_reentry {
@@ -278,11 +271,8 @@ impl<'a, 's> LockedShards<'a, 's> {
     }
 
     pub(super) fn holder_mut(&mut self, id: ClaimId) -> Option<&mut Claim> {
-        self.shard_mut(id.hash)
-            .state_mut(id)?
-            .0
-            .holders
-            .get_mut(id.claim)
+        let (state, _) = self.shard_mut(id.hash).state_mut(id)?;
+        state.holders.get_mut(id.claim)
     }
 
     pub(super) fn shard(&self, hash: u64) -> &Shard {

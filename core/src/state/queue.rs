@@ -18,19 +18,21 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn push(&mut self, entry: ClaimEntry, id: ClaimId, index: &mut WaitIndex) {
-        self.multi_key_waiters += usize::from(entry.0.siblings(&id).len() > 1);
+        let (claim, _) = &entry;
+        self.multi_key_waiters += usize::from(claim.siblings(&id).len() > 1);
         if index.is_open() {
-            index.add_wait(&entry.0, id);
-            count_thread(&mut self.threads, &entry.0);
+            index.add_wait(claim, id);
+            count_thread(&mut self.threads, claim);
         }
         self.waiters.push(entry);
     }
 
     pub fn remove(&mut self, id: ClaimId, index: &mut WaitIndex) -> Option<ClaimEntry> {
         let entry = self.waiters.remove(id.claim)?;
-        self.multi_key_waiters -= usize::from(entry.0.siblings(&id).len() > 1);
-        index.remove_wait(&entry.0, id);
-        if let Some(thread) = entry.0.owner.thread
+        let (claim, _) = &entry;
+        self.multi_key_waiters -= usize::from(claim.siblings(&id).len() > 1);
+        index.remove_wait(claim, id);
+        if let Some(thread) = claim.owner.thread
             && let Some(count) = self.threads.get_mut(&thread.get())
         {
             *count -= 1;
@@ -43,8 +45,7 @@ impl Queue {
 
     /// Catches up with a wait index that has just been opened.
     pub fn count_threads(&mut self) {
-        let mut at = 0;
-        while let Some(waiter) = self.waiters.next(&mut at) {
+        for waiter in self.waiters.iter() {
             count_thread(&mut self.threads, waiter);
         }
     }

@@ -11,13 +11,22 @@ use crate::key::Key;
 /// An error names this many holders of a key at most, so that many holders do not make it slow.
 const NAMED: usize = 8;
 
+/// Which of a key's claims to describe.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    All,
+    FirstFew,
+    /// The first few of those that are ahead of the claim with this number.
+    AheadOf(u64),
+}
+
 impl LockedShards<'_, '_> {
     /// Every live key, in no order. Every shard must be locked.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
         let mut keys = Vec::new();
         for shard in self.all_shards() {
             for state in shard.states() {
-                self.describe(state, false, 0, &mut keys);
+                keys.extend(self.describe(state, Extent::All));
             }
         }
         keys
@@ -32,11 +41,10 @@ impl LockedShards<'_, '_> {
     /// The first few claims on each of `keys`.
     pub fn claims_on(&self, keys: &[HashedKey]) -> Vec<KeyInfo> {
         let mut blockers = Vec::new();
-        for state in keys
-            .iter()
-            .filter_map(|key| self.shard(key.hash).find(*key))
-        {
-            self.describe(state, true, 0, &mut blockers);
+        for key in keys {
+            if let Some(state) = self.shard(key.hash).find(*key) {
+                blockers.extend(self.describe(state, Extent::FirstFew));
+            }
         }
         blockers
     }
@@ -46,7 +54,7 @@ impl LockedShards<'_, '_> {
         let mut blockers = Vec::new();
         for id in waiter.own() {
             if let Some(state) = self.state(*id) {
-                self.describe(state, true, id.claim, &mut blockers);
+                blockers.extend(self.describe(state, Extent::AheadOf(id.claim)));
             }
         }
         blockers
@@ -54,9 +62,9 @@ impl LockedShards<'_, '_> {
 
     /// The key of a claim, if the claim is still there.
     pub fn key_of(&self, id: ClaimId) -> Option<Key> {
-        self.claim(id)
-            .and(self.state(id))
-            .map(|state| Key::new(&state.key))
+        let state = self.state(id)?;
+        state.claim(id.claim)?;
+        Some(Key::new(&state.key))
     }
 
     pub fn is_waiting(&self, ticket: &Ticket) -> bool {
@@ -86,23 +94,24 @@ impl LockedShards<'_, '_> {
             })
     }
 
-    /// Adds the key's claims up to the one numbered `stop_at`, if there are any.
-    fn describe(&self, state: &KeyState, briefly: bool, stop_at: u64, keys: &mut Vec<KeyInfo>) {
+    /// `None` if the extent has no claim in it.
+    fn describe(&self, state: &KeyState, extent: Extent) -> Option<KeyInfo> {
         let mut info = KeyInfo::empty(Key::new(&state.key));
         for claim in state.claims() {
-            let is_enough = info.holders.len() == NAMED || !info.waiters.is_empty();
-            if claim.id == stop_at || (briefly && is_enough) {
+            let has_a_few = info.holders.len() == NAMED || !info.waiters.is_empty();
+            if extent == Extent::AheadOf(claim.id) || (extent != Extent::All && has_a_few) {
                 break;
             }
-            let list = if claim.is_waiting() {
-                &mut info.waiters
+            let described = ClaimInfo::of(claim, self.now);
+            if claim.is_waiting() {
+                info.waiters.push(described);
             } else {
-                &mut info.holders
-            };
-            list.push(ClaimInfo::of(claim, self.now));
+                info.holders.push(described);
+            }
         }
-        if info.holders.len() + info.waiters.len() > 0 {
-            keys.push(info);
+        if info.holders.is_empty() && info.waiters.is_empty() {
+            return None;
         }
+        Some(info)
     }
 }

@@ -31,11 +31,10 @@ impl LockedShards<'_, '_> {
     /// Takes away the holds in a new waiter's way whose leases have ended.
     pub fn revoke_ended(&mut self, waiter: &Ticket) -> Revoked {
         let mut ended = Vec::new();
-        for id in waiter
-            .own()
-            .iter()
-            .filter(|id| self.claim(**id).is_some_and(|claim| claim.is_waiting()))
-        {
+        for id in waiter.own() {
+            if !self.claim(*id).is_some_and(|claim| claim.is_waiting()) {
+                continue;
+            }
             let Some(state) = self.state(*id) else {
                 continue;
             };
@@ -64,10 +63,8 @@ impl LockedShards<'_, '_> {
                 }
             }
         }
-        (
-            self.revoke(&overdue),
-            (soonest < Nanos::MAX).then_some(soonest),
-        )
+        let next = (soonest < Nanos::MAX).then_some(soonest);
+        (self.revoke(&overdue), next)
     }
 
     /// Takes `key` from its holders and holds it exclusively, ahead of its queue.

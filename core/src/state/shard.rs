@@ -38,8 +38,8 @@ impl Shard {
             return None;
         }
         let id = self.next_id();
-        self.open(key, id).holders =
-            Holders::One(Claim::new(id, hold.owner, hold.limit, Stage::Holding, now));
+        let claim = Claim::new(id, hold.owner, hold.limit, Stage::Holding, now);
+        self.open(key, id).holders = Holders::One(claim);
         Some(ClaimId {
             hash: key.hash,
             key: id,
@@ -64,10 +64,13 @@ impl Shard {
     /// Picks the id for a new claim on `key`. The claim must be added within this change.
     pub(super) fn reserve(&mut self, key: HashedKey) -> ClaimId {
         let claim = self.next_id();
-        let existing = self.find(key).map(|state| state.id);
+        let key_id = match self.find(key) {
+            Some(state) => state.id,
+            None => self.open(key, claim).id,
+        };
         ClaimId {
             hash: key.hash,
-            key: existing.unwrap_or_else(|| self.open(key, claim).id),
+            key: key_id,
             claim,
         }
     }
@@ -76,7 +79,8 @@ impl Shard {
         let mut state = self.spare.take().unwrap_or_default();
         state.key.clear();
         state.key.extend_from_slice(key.key);
-        (state.hash, state.id) = (key.hash, id);
+        state.hash = key.hash;
+        state.id = id;
         self.keys.insert_unique(key.hash, state, hash_of).into_mut()
     }
 
@@ -107,10 +111,8 @@ impl Shard {
     }
 
     pub(super) fn state_mut(&mut self, id: ClaimId) -> Option<(&mut KeyState, &mut WaitIndex)> {
-        Some((
-            self.keys.find_mut(id.hash, |state| state.id == id.key)?,
-            &mut self.wait_index,
-        ))
+        let state = self.keys.find_mut(id.hash, |state| state.id == id.key)?;
+        Some((state, &mut self.wait_index))
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = &KeyState> {
@@ -123,16 +125,16 @@ impl Shard {
     }
 
     fn close_if(&mut self, id: ClaimId, condition: impl FnOnce(&KeyState) -> bool) -> bool {
-        let found = self
-            .keys
-            .find_entry(id.hash, |state| state.id == id.key)
-            .ok();
-        let Some(entry) = found.filter(|entry| condition(entry.get())) else {
+        let Ok(entry) = self.keys.find_entry(id.hash, |state| state.id == id.key) else {
             return false;
         };
+        if !condition(entry.get()) {
+            return false;
+        }
         let (mut state, _) = entry.remove();
         if self.spare.is_none() && state.key.capacity() <= SPARE_KEY_BYTES {
-            (state.holders, state.queue) = (Holders::None, None);
+            state.holders = Holders::None;
+            state.queue = None;
             self.spare = Some(state);
         }
         if is_sparse(self.keys.len(), self.keys.capacity()) {

@@ -78,7 +78,8 @@ impl WaitIndex {
 
     /// Call for each claim of the wait; only the first is indexed.
     pub fn add_wait(&mut self, waiter: &Claim, id: ClaimId) {
-        if let Some(indexes) = self.0.as_mut().filter(|_| waiter.siblings(&id)[0] == id) {
+        let is_first = waiter.siblings(&id)[0] == id;
+        if is_first && let Some(indexes) = &mut self.0 {
             for actor in waiter.suspends() {
                 indexes.waits.add(*actor, id);
             }

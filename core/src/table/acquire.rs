@@ -37,7 +37,9 @@ impl Table {
         if self.has_backend() {
             return None;
         }
-        if let ([key], false) = (keys, hold.has_details()) {
+        if let [key] = keys
+            && !hold.has_details()
+        {
             let key = self.hash(key);
             let now = platform::roughly_now();
             if let Some(id) = self.shard(key.hash).hold_idle_key(key, hold, now) {
@@ -51,7 +53,8 @@ impl Table {
     fn try_hold_busy_keys(&self, keys: &[&[u8]], hold: &HoldOptions) -> Option<Ticket> {
         self.note_lease(hold);
         let (keys, mask) = self.hash_all(keys);
-        self.locked(mask, |shards| shards.try_hold(&keys, hold)).0
+        let (ticket, _) = self.locked(mask, |shards| shards.try_hold(&keys, hold));
+        ticket
     }
 
     /// Holds the keys or joins their queues. After an error it has left no trace.
@@ -75,9 +78,9 @@ impl Table {
 
     /// Changes who must run for a granted request to be released.
     pub fn assign(&self, ticket: &Ticket, owner: Owner) {
-        self.locked(mask_of(ticket.all()), |shards| shards.assign(ticket, owner))
-            .1
-            .run();
+        let mask = mask_of(ticket.all());
+        let ((), wakeups) = self.locked(mask, |shards| shards.assign(ticket, owner));
+        wakeups.run();
     }
 
     fn acquire_here(
@@ -106,16 +109,11 @@ impl Table {
                 return Err(AcquireError::QueueFull(key));
             }
             let ticket = shards.enqueue(&keys, hold, wait);
-            let cycle = if checks {
-                shards.find_deadlock(&ticket)
-            } else {
-                None
-            };
-            let Some(cycle) = cycle else {
-                return Ok(Acquisition::Waiting(ticket));
-            };
-            shards.leave(&ticket);
-            Err(AcquireError::Deadlock(cycle))
+            if checks && let Some(cycle) = shards.find_deadlock(&ticket) {
+                shards.leave(&ticket);
+                return Err(AcquireError::Deadlock(cycle));
+            }
+            Ok(Acquisition::Waiting(ticket))
         };
         let (result, wakeups) = self.locked(if checks { EVERY_SHARD } else { mask }, change);
         wakeups.run();
@@ -145,20 +143,16 @@ impl Table {
                 .filter_map(|id| shards.key_of(*id))
                 .collect()
         };
-        let record = ClaimRecord {
-            label: hold.label.map(Box::from),
-            call_site: hold.call_site.map(Box::from),
-            ..ClaimRecord::new(self.read(mask_of(ticket.own()), own_keys), hold.limit)
-        };
-        match link.register(
-            &backend_hold,
-            &ticket,
-            BackendRequest::new(record, wait.timeout),
-        ) {
+        let own_keys = self.read(mask_of(ticket.own()), own_keys);
+        let mut record = ClaimRecord::new(own_keys, hold.limit);
+        record.label = hold.label.map(Box::from);
+        record.call_site = hold.call_site.map(Box::from);
+        let request = BackendRequest::new(record, wait.timeout);
+        match link.register(&backend_hold, &ticket, request) {
             Ok(()) if ticket.own().is_empty() => Ok(Acquisition::Held(ticket)),
             Ok(()) => Ok(Acquisition::Waiting(ticket)),
             Err(error) => {
-                self.leave(ticket).1.run();
+                self.leave_with(ticket, |wakeups| wakeups.run());
                 Err(AcquireError::Backend(error))
             }
         }

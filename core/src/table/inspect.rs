@@ -29,15 +29,16 @@ impl Table {
                 Some(cycle) => AcquireError::Deadlock(cycle),
                 None => AcquireError::Backend(error),
             }),
-            _ if self
-                .locked(mask_of(ticket.own()), |shards| shards.is_waiting(ticket))
-                .0 =>
-            {
-                Progress::Waiting
-            }
+            _ if self.is_waiting_here(ticket) => Progress::Waiting,
             Some(Answer::NotSubmitted) => Progress::Unanswered,
             None => Progress::Granted,
         }
+    }
+
+    fn is_waiting_here(&self, ticket: &Ticket) -> bool {
+        let mask = mask_of(ticket.own());
+        let (is_waiting, _) = self.locked(mask, |shards| shards.is_waiting(ticket));
+        is_waiting
     }
 
     /// The first few claims ahead of a waiter, on each of its keys.
@@ -62,7 +63,9 @@ impl Table {
 
     /// Runs `callback` when the backend loses the hold, perhaps more than once. Returns whether it already has.
     pub fn on_loss(&self, ticket: &Ticket, callback: &Callback) -> bool {
-        self.link().inspect(|link| link.watch(ticket, callback));
+        if let Some(link) = self.link() {
+            link.watch(ticket, callback);
+        }
         self.status(ticket).lost.is_some()
     }
 

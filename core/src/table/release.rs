@@ -10,7 +10,8 @@ impl Table {
     #[inline]
     pub fn leave(&self, ticket: Ticket) -> (bool, Wakeups) {
         let mut wakeups = Wakeups::default();
-        (self.leave_with(ticket, |all| wakeups = all), wakeups)
+        let was_whole = self.leave_with(ticket, |all| wakeups = all);
+        (was_whole, wakeups)
     }
 
     /// [`Table::leave`], which calls `wake` only if there may be someone to wake.

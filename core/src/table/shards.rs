@@ -61,9 +61,9 @@ impl Table {
         Self {
             slots: Default::default(),
             hasher: KeyHasher::new(seed),
-            has_leases: Default::default(),
+            has_leases: AtomicBool::new(false),
             settings,
-            link: Default::default(),
+            link: None,
         }
     }
 
@@ -99,6 +99,7 @@ impl Table {
 
     /// Hashes keys, drops repeats, and finds their shards.
     pub(super) fn hash_all<'a>(&self, keys: &[&'a [u8]]) -> (SmallVec<[HashedKey<'a>; 4]>, Mask) {
+        // The first few keys are compared one by one. Only the rest go into a hash table.
         const FEW: usize = 8;
         let mut hashed = SmallVec::new();
         let mut seen = HashTable::new();
@@ -134,7 +135,8 @@ impl Table {
                 platform::roughly_now()
             };
             let mut locked = LockedShards::new(shards, first, now);
-            (change(&mut locked), locked.wakeups)
+            let outcome = change(&mut locked);
+            (outcome, locked.wakeups)
         };
         if SHARDS == 1 || mask.is_power_of_two() {
             let only = if SHARDS == 1 {
@@ -142,7 +144,8 @@ impl Table {
             } else {
                 mask.trailing_zeros() as usize
             };
-            return run(&mut [Some(&mut self.slots[only].0.lock())], only);
+            let mut guard = self.slots[only].0.lock();
+            return run(&mut [Some(&mut guard)], only);
         }
         let lock = |index: usize| (mask & 1 << index != 0).then(|| self.slots[index].0.lock());
         let mut guards: [_; SHARDS] = std::array::from_fn(lock);
@@ -155,7 +158,8 @@ impl Table {
             shards.now = platform::now();
             read(shards)
         };
-        self.locked(mask, at_exact_time).0
+        let (outcome, _) = self.locked(mask, at_exact_time);
+        outcome
     }
 
     pub(super) fn note_lease(&self, hold: &HoldOptions) {

@@ -13,8 +13,10 @@ const SPAN: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: u32 = 1024;
 
 thread_local! {
-    /// How many waits are still to go straight to sleep, and how many will after the next failure.
-    static PAUSE: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
+    /// How many waits are still to go straight to sleep.
+    static PAUSE_LEFT: Cell<u32> = const { Cell::new(0) };
+    /// How many will do so after the next failure.
+    static NEXT_PAUSE: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Yields the processor until `is_granted`, for [`SPAN`] at most.
@@ -22,19 +24,22 @@ thread_local! {
 /// That is a waste where holds are long, and a loss on a busy machine, where a thread that has
 /// yielded gets back later than one that is woken. Both show as a failure, and pause it for a while.
 pub(super) fn spin(deadline: Option<Instant>, is_granted: impl Fn() -> bool) {
-    let (left, next) = PAUSE.get();
-    if left > 0 {
-        return PAUSE.set((left - 1, next));
+    if PAUSE_LEFT.get() > 0 {
+        PAUSE_LEFT.set(PAUSE_LEFT.get() - 1);
+        return;
     }
+    let pause = NEXT_PAUSE.get();
     let end = Instant::now() + SPAN;
     let end = deadline.map_or(end, |deadline| deadline.min(end));
     while !is_granted() {
         std::thread::yield_now();
         if Instant::now() >= end {
-            return PAUSE.set((next, (2 * next + 1).min(LONGEST_PAUSE)));
+            PAUSE_LEFT.set(pause);
+            NEXT_PAUSE.set((2 * pause + 1).min(LONGEST_PAUSE));
+            return;
         }
     }
-    PAUSE.set((0, next.saturating_sub(1 + next / 64)));
+    NEXT_PAUSE.set(pause.saturating_sub(1 + pause / 64));
 }
 
 #[cfg(test)]

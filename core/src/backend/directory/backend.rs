@@ -135,10 +135,8 @@ fn serve(shared: &Shared, waker: &Waker) {
                 Message::Released(id, name) => requests.released(id, name),
                 Message::Query(reply) => {
                     requests.advance();
-                    reply(
-                        Claims::snapshot(&shared.path)
-                            .map_err(|error| explain(&shared.path, &error)),
-                    );
+                    let keys = Claims::snapshot(&shared.path);
+                    reply(keys.map_err(|error| explain(&shared.path, &error)));
                 }
             }
         }

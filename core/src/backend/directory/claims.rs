@@ -53,14 +53,14 @@ impl Claims {
     pub fn new(directory: Arc<Path>) -> Self {
         Self {
             directory,
-            replay: Default::default(),
-            names: Default::default(),
-            unread: Default::default(),
-            unreadable: Default::default(),
-            foreign: Default::default(),
+            replay: Replay::default(),
+            names: BTreeSet::new(),
+            unread: BTreeSet::new(),
+            unreadable: BTreeMap::new(),
+            foreign: BTreeSet::new(),
             changes: None,
             is_complete: false,
-            news: Default::default(),
+            news: News::default(),
         }
     }
 
@@ -70,12 +70,10 @@ impl Claims {
             return Ok(None);
         };
         self.learn_names(&lock)?;
-        let number = self
-            .names
-            .last()
-            .map_or(Some(1), |last| last.number.checked_add(1));
-        let number =
-            number.ok_or_else(|| invalid("a claim has the last number; remove it".into()))?;
+        let last_number = self.names.last().map_or(0, |last| last.number);
+        let Some(number) = last_number.checked_add(1) else {
+            return Err(invalid("a claim has the last number; remove it".into()));
+        };
         let claim = OwnClaim::create(&self.directory, &lock, number, record)?;
         drop(lock);
 
@@ -86,7 +84,9 @@ impl Claims {
                     self.replay.push(name, record);
                 }
                 Ok(None) => files::remove_dead(&self.directory, &name),
-                Err(error) => drop(self.unreadable.insert(name, error)),
+                Err(error) => {
+                    self.unreadable.insert(name, error);
+                }
             }
         }
         self.check_readable(&record.keys)?;
@@ -111,10 +111,8 @@ impl Claims {
     }
 
     pub fn keep_only(&mut self, name: &Name, keys: &[Key]) {
-        if let Some(record) = self
-            .replay
-            .get(name)
-            .filter(|record| record.keys.len() > keys.len())
+        if let Some(record) = self.replay.get(name)
+            && record.keys.len() > keys.len()
         {
             self.news.freed_keys.extend_from_slice(&record.keys);
             self.news.granted.extend(self.replay.keep_only(name, keys));
@@ -123,15 +121,17 @@ impl Claims {
 
     /// Asks to be told of changes. Returns whether that has just begun, so that earlier ones were missed.
     pub fn watch(&mut self) -> bool {
-        let is_new = self.changes.is_none();
-        if is_new {
-            (self.changes, self.is_complete) = (Changes::start(&self.directory), false);
+        if self.changes.is_some() {
+            return false;
         }
-        is_new && self.changes.is_some()
+        self.changes = Changes::start(&self.directory);
+        self.is_complete = false;
+        self.changes.is_some()
     }
 
     pub fn apply_changes(&mut self) {
-        for change in self.changes.as_ref().map(Changes::take).unwrap_or_default() {
+        let Some(changes) = &self.changes else { return };
+        for change in changes.take() {
             match change {
                 Change::Created(name) => self.learn(name),
                 Change::Deleted(name) => self.remove(&name),
@@ -142,8 +142,9 @@ impl Claims {
                     self.news.expects_release = true
                 }
                 Change::Unknown => {
-                    (self.changes, self.is_complete, self.news.expects_release) =
-                        (None, false, true)
+                    self.changes = None;
+                    self.is_complete = false;
+                    self.news.expects_release = true;
                 }
                 _ => {}
             }
@@ -169,7 +170,9 @@ impl Claims {
         drop(lock);
         for name in BTreeSet::from_iter(names) {
             match files::read(directory, &name)? {
-                Some(record) => drop(replay.push(name, record)),
+                Some(record) => {
+                    replay.push(name, record);
+                }
                 None if may_delete => files::remove_dead(directory, &name),
                 None => {}
             }
@@ -186,12 +189,8 @@ impl Claims {
             return Ok(());
         }
         let listed: HashSet<_> = files::list(&self.directory)?.into_iter().collect();
-        let gone = Vec::from_iter(
-            self.names
-                .iter()
-                .filter(|name| !listed.contains(name))
-                .copied(),
-        );
+        let mut gone = self.names.clone();
+        gone.retain(|name| !listed.contains(name));
         for name in &gone {
             self.remove(name);
         }
@@ -210,16 +209,14 @@ impl Claims {
 
     /// Fails if a claim that could not be read is still live, and may be on one of `keys`.
     fn check_readable(&mut self, keys: &[Key]) -> io::Result<()> {
-        self.unreadable
-            .retain(|name, _| !matches!(files::read(&self.directory, name), Ok(None)));
-        match self
-            .unreadable
-            .iter()
-            .find(|(name, _)| name.may_claim(keys))
-        {
-            Some((_, error)) => Err(io::Error::new(error.kind(), error.to_string())),
-            None => Ok(()),
+        let is_dead = |name: &Name| matches!(files::read(&self.directory, name), Ok(None));
+        self.unreadable.retain(|name, _| !is_dead(name));
+        for (name, error) in &self.unreadable {
+            if name.may_claim(keys) {
+                return Err(io::Error::new(error.kind(), error.to_string()));
+            }
         }
+        Ok(())
     }
 
     /// A claim that cannot be read just now counts as unchanged.
@@ -239,12 +236,9 @@ impl Claims {
 
     fn end(&mut self, name: &Name) {
         self.foreign.remove(name);
-        self.news.freed_keys.extend(
-            self.replay
-                .get(name)
-                .into_iter()
-                .flat_map(|record| record.keys.clone()),
-        );
+        if let Some(record) = self.replay.get(name) {
+            self.news.freed_keys.extend_from_slice(&record.keys);
+        }
         self.news.granted.extend(self.replay.remove(name));
     }
 }

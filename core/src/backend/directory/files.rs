@@ -14,9 +14,21 @@ use crate::scratch::private_folder;
 const FORMAT_FILE: &str = "keylatch.format";
 const FORMAT: &[u8] = b"keylatch locks 1\n";
 
+/// How a file is locked.
+#[derive(Clone, Copy)]
+enum Mode {
+    Shared,
+    Exclusive,
+}
+
 /// On Windows nobody else can read a file that is locked exclusively, so there the roles swap: the
 /// owner shares, and those who check on it do not.
 const OWNER_SHARES: bool = cfg!(windows);
+const CHECKERS_MODE: Mode = if OWNER_SHARES {
+    Mode::Exclusive
+} else {
+    Mode::Shared
+};
 
 pub(super) fn explain(directory: &Path, error: &io::Error) -> BackendError {
     const TOO_MANY_OPEN_FILES: i32 = 24;
@@ -67,7 +79,9 @@ fn open(
             FILE_FLAG_OPEN_REPARSE_POINT,
         );
     }
-    UnsharedFile::open(|| configure(options.read(true)).open(path)).map(LockFile)
+    let options = configure(options.read(true));
+    let file = UnsharedFile::open(|| options.open(path))?;
+    Ok(LockFile(file))
 }
 
 /// Whatever the umask, everyone who can enter the directory must be able to read the file.
@@ -91,12 +105,13 @@ fn is_being_created(path: &Path, error: &io::Error) -> bool {
 struct LockFile(UnsharedFile);
 
 impl LockFile {
-    fn try_lock(&self, shared: bool) -> io::Result<bool> {
-        match if shared {
-            self.0.try_lock_shared()
-        } else {
-            self.0.try_lock()
-        } {
+    /// Returns whether it got the lock.
+    fn try_lock(&self, mode: Mode) -> io::Result<bool> {
+        let outcome = match mode {
+            Mode::Shared => self.0.try_lock_shared(),
+            Mode::Exclusive => self.0.try_lock(),
+        };
+        match outcome {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
@@ -147,15 +162,13 @@ impl DirectoryLock {
             }
             file => file?,
         };
-        if !lock.try_lock(false)? {
+        if !lock.try_lock(Mode::Exclusive)? {
             return Ok(None);
         }
         if !has_whole_format(lock.file())? {
             // Only its creator may be able to write to it, and any start of the text will do.
-            let _ = lock
-                .file()
-                .rewind()
-                .and_then(|()| lock.file().write_all(FORMAT));
+            let mut file = lock.file();
+            let _ = file.rewind().and_then(|()| file.write_all(FORMAT));
         }
         Ok(Some(Self(lock)))
     }
@@ -171,7 +184,7 @@ impl DirectoryLock {
             }
             opened => Self(opened?),
         };
-        let is_taken = lock.0.try_lock(false)?;
+        let is_taken = lock.0.try_lock(Mode::Exclusive)?;
         // Windows refuses to read a file that another process has locked.
         if is_taken || !OWNER_SHARES {
             has_whole_format(lock.0.file())?;
@@ -209,7 +222,8 @@ impl OwnClaim {
         record: &ClaimRecord,
     ) -> io::Result<Self> {
         let name = Name::new(number, &record.keys);
-        let (path, (text, offsets)) = (directory.join(name.to_string()), record::encode(record));
+        let path = directory.join(name.to_string());
+        let (text, offsets) = record::encode(record);
         let keys = record.keys.iter().cloned().zip(offsets).collect();
         let claim = Self {
             name,
@@ -220,10 +234,10 @@ impl OwnClaim {
         claim.file.file().write_all(text.as_bytes())?;
         // A reader that does not have the directory's lock may be checking on it for a moment.
         if OWNER_SHARES {
-            claim.file.0.lock_shared()
+            claim.file.0.lock_shared()?;
         } else {
-            claim.file.0.lock()
-        }?;
+            claim.file.0.lock()?;
+        }
         claim.file.0.share_if_asked()?;
         Ok(claim)
     }
@@ -261,8 +275,11 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<Name>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        let name = entry.file_name().to_str().and_then(Name::parse);
-        names.extend(name.filter(|_| entry.file_type().is_ok_and(|kind| kind.is_file())));
+        if let Some(name) = entry.file_name().to_str().and_then(Name::parse)
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+        {
+            names.push(name);
+        }
     }
     Ok(names)
 }
@@ -281,11 +298,11 @@ pub(super) fn read(directory: &Path, name: &Name) -> io::Result<Option<ClaimReco
         }
         opened => opened?,
     };
-    if file.try_lock(!OWNER_SHARES)? {
+    if file.try_lock(CHECKERS_MODE)? {
         return Ok(None);
     }
     // Where checkers lock exclusively, the lock may be another checker's. Only an owner's is shared.
-    if OWNER_SHARES && !file.try_lock(true)? {
+    if OWNER_SHARES && !file.try_lock(Mode::Shared)? {
         return Ok(None);
     }
     let damaged = || {
@@ -293,11 +310,10 @@ pub(super) fn read(directory: &Path, name: &Name) -> io::Result<Option<ClaimReco
             "the claim {name} is damaged; stop the process that has it open"
         ))
     };
-    let record = record::decode(&io::read_to_string(file.file())?).ok_or_else(damaged)?;
-    Ok(Some(ClaimRecord {
-        since: file.0.metadata()?.modified()?,
-        ..record
-    }))
+    let text = io::read_to_string(file.file())?;
+    let mut record = record::decode(&text).ok_or_else(damaged)?;
+    record.since = file.0.metadata()?.modified()?;
+    Ok(Some(record))
 }
 
 /// Deletes a dead claim. That is safe only for a name that was listed under the directory's lock.

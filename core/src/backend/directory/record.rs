@@ -25,6 +25,15 @@ fn tag(key: &Key) -> u64 {
     key.as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
+/// Reads exactly 16 lower-case hex digits.
+fn parse_part(part: &str) -> Option<u64> {
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    if part.len() != 16 || !part.bytes().all(is_digit) {
+        return None;
+    }
+    u64::from_str_radix(part, 16).ok()
+}
+
 impl Name {
     pub fn new(number: u64, keys: &[Key]) -> Self {
         let tag = if let [key] = keys { tag(key) } else { SEVERAL };
@@ -34,18 +43,12 @@ impl Name {
     }
 
     pub fn parse(name: &str) -> Option<Self> {
-        let number = |part: &str| {
-            let is_exact = part.len() == 16
-                && part
-                    .bytes()
-                    .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            u64::from_str_radix(part, 16).ok().filter(|_| is_exact)
-        };
-        let mut parts = name.strip_suffix(".claim")?.splitn(3, '-').map(number);
+        let (number, rest) = name.strip_suffix(".claim")?.split_once('-')?;
+        let (tag, nonce) = rest.split_once('-')?;
         Some(Self {
-            number: parts.next()??,
-            tag: parts.next()??,
-            nonce: parts.next()??,
+            number: parse_part(number)?,
+            tag: parse_part(tag)?,
+            nonce: parse_part(nonce)?,
         })
     }
 
@@ -72,11 +75,9 @@ pub(super) const RELEASED_MARK: &[u8] = b"#";
 pub fn encode(record: &ClaimRecord) -> (String, Vec<u64>) {
     let mut text = format!("pid {}\nlimit {}\n", record.pid, record.limit.get());
     for (field, value) in [("label", &record.label), ("site", &record.call_site)] {
-        text.extend(
-            value
-                .as_ref()
-                .map(|value| format!("{field} {}\n", hex::encode(value))),
-        );
+        if let Some(value) = value {
+            text += &format!("{field} {}\n", hex::encode(value));
+        }
     }
     let mut offsets = Vec::new();
     for key in &record.keys {

@@ -41,12 +41,28 @@ pub(super) enum ClaimFile {
     Released,
 }
 
+/// A request that has yet to get the directory's lock.
+struct Joining {
+    request: Arc<Request>,
+    /// Whether it has heard who is in its way.
+    is_answered: bool,
+}
+
+impl Joining {
+    /// For a request that has waited before.
+    fn again(request: Arc<Request>) -> Self {
+        Self {
+            request,
+            is_answered: true,
+        }
+    }
+}
+
 /// This process's requests that have no final answer yet.
 pub(super) struct Requests {
     directory: Arc<Path>,
     claims: Claims,
-    /// Those that have yet to get the directory's lock, each with whether it has had an answer.
-    joining: VecDeque<(Arc<Request>, bool)>,
+    joining: VecDeque<Joining>,
     /// Since when another process has had the lock.
     locked_since: Option<Instant>,
     waiting: BTreeMap<Name, Arc<Request>>,
@@ -66,29 +82,33 @@ impl Request {
 
 impl Requests {
     pub fn new(directory: Arc<Path>) -> Self {
-        let claims = Claims::new(directory.clone());
-        let check_interval = FIRST_CHECK;
-        let next_check = Instant::now();
         Self {
+            claims: Claims::new(directory.clone()),
             directory,
-            claims,
-            joining: Default::default(),
-            locked_since: Default::default(),
-            waiting: Default::default(),
-            without_file: Default::default(),
-            without_file_by_key: Default::default(),
-            check_interval,
-            next_check,
-            has_changed: Default::default(),
+            joining: VecDeque::new(),
+            locked_since: None,
+            waiting: BTreeMap::new(),
+            without_file: BTreeMap::new(),
+            without_file_by_key: HashMap::new(),
+            check_interval: FIRST_CHECK,
+            next_check: Instant::now(),
+            has_changed: false,
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.joining.is_empty() && self.waiting.is_empty() && self.without_file.is_empty()
+        self.joining.is_empty() && !self.has_waiters()
+    }
+
+    fn has_waiters(&self) -> bool {
+        !self.waiting.is_empty() || !self.without_file.is_empty()
     }
 
     pub fn submit(&mut self, request: Arc<Request>) {
-        self.joining.push_back((request, false));
+        self.joining.push_back(Joining {
+            request,
+            is_answered: false,
+        });
     }
 
     pub fn released(&mut self, id: u64, name: Option<Name>) {
@@ -107,9 +127,7 @@ impl Requests {
     pub fn advance(&mut self) {
         self.claims.apply_changes();
         self.join_all();
-        if !(self.waiting.is_empty() && self.without_file.is_empty())
-            && self.next_check <= Instant::now()
-        {
+        if self.has_waiters() && self.next_check <= Instant::now() {
             self.check();
         }
         self.tell_news();
@@ -122,21 +140,20 @@ impl Requests {
             None if self.is_idle() => idle_for,
             None => self.next_check.saturating_duration_since(Instant::now()),
         };
-        waker.sleep(
-            self.claims.changes.as_ref().filter(|_| !self.is_idle()),
-            at_most,
-        );
+        let changes = self.claims.changes.as_ref().filter(|_| !self.is_idle());
+        waker.sleep(changes, at_most);
     }
 
     fn join_all(&mut self) {
-        while let Some((request, is_answered)) = self.joining.pop_front() {
+        while let Some(joining) = self.joining.pop_front() {
+            let request = &joining.request;
             if request.is_released() {
                 continue;
             }
             match self.claims.add(&request.request.record) {
                 Ok(Some(claim)) => self.joined(request, claim),
                 Ok(None) => {
-                    self.joining.push_front((request, is_answered));
+                    self.joining.push_front(joining);
                     return self.report_stopped_process();
                 }
                 Err(error) => {
@@ -148,7 +165,7 @@ impl Requests {
         self.locked_since = None;
     }
 
-    fn joined(&mut self, request: Arc<Request>, claim: OwnClaim) {
+    fn joined(&mut self, request: &Arc<Request>, claim: OwnClaim) {
         let name = claim.name;
         let is_try = request.request.is_try();
         if is_try && !self.claims.replay.holds(&name) {
@@ -169,18 +186,20 @@ impl Requests {
         }
         drop(file);
         if !(holds || is_try || is_released) {
-            self.wait(&request, keeps_file.then_some(name));
+            self.wait(request, keeps_file.then_some(name));
         }
-        (request.listener)(if holds {
-            BackendEvent::Granted { fence: None }
+        if holds {
+            (request.listener)(BackendEvent::Granted { fence: None });
         } else {
-            BackendEvent::Busy(ahead)
-        });
+            (request.listener)(BackendEvent::Busy(ahead));
+        }
     }
 
     fn wait(&mut self, request: &Arc<Request>, name: Option<Name>) {
         match name {
-            Some(name) => drop(self.waiting.insert(name, request.clone())),
+            Some(name) => {
+                self.waiting.insert(name, request.clone());
+            }
             None => {
                 self.without_file.insert(request.id, request.clone());
                 for key in &request.request.record.keys {
@@ -198,38 +217,25 @@ impl Requests {
 
     fn report_stopped_process(&mut self) {
         let locked_for = self.locked_since.get_or_insert_with(Instant::now).elapsed();
-        for (request, is_answered) in self
-            .joining
-            .iter_mut()
-            .filter(|(_, is_answered)| !is_answered)
+        for Joining {
+            request,
+            is_answered,
+        } in &mut self.joining
         {
-            if locked_for
-                >= if request.request.is_try() {
-                    TRY_GIVES_UP_AFTER
-                } else {
-                    STOPPED_AFTER
-                }
-            {
-                let label =
-                    Some(b"a process that was stopped while it joined the queue"[..].into());
-                let waiters = vec![ClaimInfo {
-                    label,
-                    limit: Some(1),
-                    age: locked_for,
-                    ..ClaimInfo::default()
-                }];
-                let first_key = request.request.record.keys.first().cloned();
-                let ahead = first_key.map(|key| KeyInfo {
-                    waiters,
-                    ..KeyInfo::empty(key)
-                });
+            let patience = if request.request.is_try() {
+                TRY_GIVES_UP_AFTER
+            } else {
+                STOPPED_AFTER
+            };
+            if !*is_answered && locked_for >= patience {
                 *is_answered = true;
-                (request.listener)(BackendEvent::Busy(Vec::from_iter(ahead)));
+                let ahead = stopped_process(&request.request.record.keys, locked_for);
+                (request.listener)(BackendEvent::Busy(ahead));
             }
         }
-        self.joining.retain(|(request, is_answered)| {
-            let is_refused = *is_answered && request.request.is_try();
-            !is_refused && !request.is_released()
+        self.joining.retain(|joining| {
+            let is_refused = joining.is_answered && joining.request.request.is_try();
+            !is_refused && !joining.request.is_released()
         });
     }
 
@@ -243,11 +249,10 @@ impl Requests {
         let start = Instant::now();
         self.claims.check_foreign();
         // Someone has deleted these requests' files, so nobody else knows of them.
-        let unknown = self
-            .waiting
-            .extract_if(.., |name, _| self.claims.replay.get(name).is_none());
-        self.joining
-            .extend(unknown.map(|(_, request)| (request, true)));
+        let is_unknown = |name: &Name, _: &mut _| self.claims.replay.get(name).is_none();
+        for (_, request) in self.waiting.extract_if(.., is_unknown) {
+            self.joining.push_back(Joining::again(request));
+        }
         let slowest = if self.claims.changes.is_some() {
             SLOWEST_CHECK
         } else {
@@ -271,30 +276,48 @@ impl Requests {
         if news.expects_release {
             self.check_soon();
         }
-        for request in news
-            .granted
-            .iter()
-            .filter_map(|name| self.waiting.remove(name))
-        {
+        for name in &news.granted {
+            let Some(request) = self.waiting.remove(name) else {
+                continue;
+            };
             if let ClaimFile::Created(claim) = &*lock(&request.file) {
                 claim.touch();
             }
             (request.listener)(BackendEvent::Granted { fence: None });
         }
-        let freed = news
-            .freed_keys
-            .iter()
-            .filter_map(|key| self.without_file_by_key.remove(key))
-            .flatten();
+        self.rejoin_without_file(&news.freed_keys);
+    }
+
+    /// Lets the waiters with no file ask again: those that there is room for now, and those on `freed_keys`.
+    fn rejoin_without_file(&mut self, freed_keys: &[Key]) {
         let room = MAX_WAITING_FILES.saturating_sub(self.waiting.len() + self.joining.len());
-        let again = Vec::from_iter(self.without_file.keys().copied().take(room).chain(freed));
-        self.joining.extend(
-            again
-                .iter()
-                .filter_map(|id| Some((self.without_file.remove(id)?, true))),
-        );
+        let mut ids: Vec<u64> = self.without_file.keys().copied().take(room).collect();
+        for key in freed_keys {
+            ids.extend(self.without_file_by_key.remove(key).unwrap_or_default());
+        }
+        for id in ids {
+            if let Some(request) = self.without_file.remove(&id) {
+                self.joining.push_back(Joining::again(request));
+            }
+        }
         if self.without_file.is_empty() {
             self.without_file_by_key = HashMap::new();
         }
     }
+}
+
+/// Describes the process that has the directory's lock as a waiter on the first of `keys`.
+fn stopped_process(keys: &[Key], locked_for: Duration) -> Vec<KeyInfo> {
+    let Some(key) = keys.first() else {
+        return Vec::new();
+    };
+    let label = "a process that was stopped while it joined the queue";
+    let mut info = KeyInfo::empty(key.clone());
+    info.waiters.push(ClaimInfo {
+        label: Some(label.as_bytes().into()),
+        limit: Some(1),
+        age: locked_for,
+        ..ClaimInfo::default()
+    });
+    vec![info]
 }

@@ -36,10 +36,8 @@ mod os {
 
     impl Waker {
         pub fn new() -> io::Result<Self> {
-            Ok(Self(eventfd(
-                0,
-                EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
-            )?))
+            let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+            Ok(Self(eventfd(0, flags)?))
         }
 
         pub fn wake(&self) {
@@ -47,10 +45,10 @@ mod os {
         }
 
         pub fn sleep(&self, changes: Option<&Changes>, at_most: Duration) {
-            let files = [&self.0]
-                .into_iter()
-                .chain(changes.map(|changes| &changes.0));
-            let mut files = Vec::from_iter(files.map(|file| PollFd::new(file, PollFlags::IN)));
+            let mut files = vec![PollFd::new(&self.0, PollFlags::IN)];
+            if let Some(changes) = changes {
+                files.push(PollFd::new(&changes.0, PollFlags::IN));
+            }
             let _ = poll(&mut files, at_most.try_into().ok().as_ref());
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
         }
@@ -63,12 +61,8 @@ mod os {
             let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
             let names =
                 WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
-            inotify::add_watch(
-                &watcher,
-                directory,
-                names | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
-            )
-            .ok()?;
+            let contents = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+            inotify::add_watch(&watcher, directory, names | contents).ok()?;
             Some(Self(watcher))
         }
 
@@ -83,28 +77,26 @@ mod os {
                     Err(rustix::io::Errno::AGAIN) => return changes,
                     Err(_) => return vec![Change::Unknown],
                 };
-                let is = |flags| event.events().intersects(flags);
-                let name = event
-                    .file_name()
-                    .and_then(|name| Name::parse(name.to_str().ok()?));
-                changes.push(match name {
-                    _ if is(ReadFlags::QUEUE_OVERFLOW
-                        | ReadFlags::IGNORED
-                        | ReadFlags::MOVE_SELF) =>
-                    {
-                        Change::Unknown
-                    }
-                    None => continue,
-                    Some(name) if is(ReadFlags::CREATE | ReadFlags::MOVED_TO) => {
-                        Change::Created(name)
-                    }
-                    Some(name) if is(ReadFlags::DELETE | ReadFlags::MOVED_FROM) => {
-                        Change::Deleted(name)
-                    }
-                    Some(name) if is(ReadFlags::MODIFY) => Change::Written(name),
-                    Some(name) => Change::Closed(name),
-                });
+                changes.extend(change_in(&event));
             }
+        }
+    }
+
+    /// `None` if the event is about a file that is no claim.
+    fn change_in(event: &inotify::Event) -> Option<Change> {
+        let is = |flags| event.events().intersects(flags);
+        if is(ReadFlags::QUEUE_OVERFLOW | ReadFlags::IGNORED | ReadFlags::MOVE_SELF) {
+            return Some(Change::Unknown);
+        }
+        let name = Name::parse(event.file_name()?.to_str().ok()?)?;
+        if is(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
+            Some(Change::Created(name))
+        } else if is(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
+            Some(Change::Deleted(name))
+        } else if is(ReadFlags::MODIFY) {
+            Some(Change::Written(name))
+        } else {
+            Some(Change::Closed(name))
         }
     }
 }
@@ -136,7 +128,8 @@ mod os {
             let woken = self
                 .1
                 .wait_timeout_while(lock(&self.0), at_most, |is_woken| !*is_woken);
-            *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
+            let (mut is_woken, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            *is_woken = false;
         }
     }
 

@@ -53,9 +53,8 @@ impl Helper {
 
     fn connection(&self) -> Result<Arc<Connection>, BackendError> {
         let mut current = lock(&self.current);
-        if let Some(connection) = current
-            .as_ref()
-            .filter(|connection| !connection.has_ended())
+        if let Some(connection) = &*current
+            && !connection.has_ended()
         {
             return Ok(connection.clone());
         }

@@ -54,8 +54,14 @@ struct State {
     losses: HashMap<u64, String>,
     /// The holders are lost at this time, on the lease clock.
     good_until: Option<Duration>,
-    /// Each with the time at which it is given up.
-    questions: BTreeMap<u64, (Duration, QueryReply)>,
+    questions: BTreeMap<u64, Question>,
+}
+
+/// A query or a flush that the helper has yet to answer.
+struct Question {
+    /// When it is given up, on the lease clock.
+    until: Duration,
+    reply: QueryReply,
 }
 
 impl State {
@@ -128,9 +134,8 @@ impl Connection {
         }
         state.last_id += 1;
         let id = state.last_id;
-        state
-            .questions
-            .insert(id, (lease_clock() + patience, reply));
+        let until = lease_clock() + patience;
+        state.questions.insert(id, Question { until, reply });
         self.send(message(id));
     }
 
@@ -139,10 +144,8 @@ impl Connection {
         let mut state = lock(&self.state);
         self.end_claims(&mut state, CLOSED);
         self.send(ToHelper::Close);
-        drop(
-            self.changed
-                .wait_timeout_while(state, patience, |state| !state.has_ended),
-        );
+        let is_running = |state: &mut State| !state.has_ended;
+        drop(self.changed.wait_timeout_while(state, patience, is_running));
     }
 
     fn read(&self, mut child: Child) {
@@ -151,7 +154,7 @@ impl Connection {
         }
         let mut state = lock(&self.state);
         self.end_claims(&mut state, ENDED);
-        for (_, reply) in std::mem::take(&mut state.questions).into_values() {
+        for Question { reply, .. } in std::mem::take(&mut state.questions).into_values() {
             self.later(move || reply(Err(unreachable(ENDED))));
         }
         state.has_ended = true;
@@ -170,7 +173,7 @@ impl Connection {
                 self.changed.notify_all();
             }
             FromHelper::Answer(id, answer) => {
-                if let Some((_, reply)) = state.questions.remove(&id) {
+                if let Some(Question { reply, .. }) = state.questions.remove(&id) {
                     self.later(move || reply(answer));
                 }
             }
@@ -210,10 +213,8 @@ impl Connection {
 
     fn give_up_questions(&self, state: &mut State) {
         let now = lease_clock();
-        for (_, (_, reply)) in state
-            .questions
-            .extract_if(.., |_, (until, _)| *until <= now)
-        {
+        let is_late = |_: &u64, question: &mut Question| question.until <= now;
+        for (_, Question { reply, .. }) in state.questions.extract_if(.., is_late) {
             self.later(move || reply(Err(unreachable("keylatch's helper did not answer"))));
         }
     }

@@ -81,12 +81,14 @@ impl Server {
             }
             let _ = outgoing.send(FromHelper::Event(id, event));
         });
-        match self
-            .backend
-            .clone()
-            .and_then(|backend| backend.submit(request, listener.clone()))
-        {
-            Ok(claim) => drop(self.claims.insert(id, claim)),
+        let submitted = match &self.backend {
+            Ok(backend) => backend.submit(request, listener.clone()),
+            Err(error) => Err(error.clone()),
+        };
+        match submitted {
+            Ok(claim) => {
+                self.claims.insert(id, claim);
+            }
             Err(error) => listener(BackendEvent::Failed(error)),
         }
     }

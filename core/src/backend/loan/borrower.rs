@@ -68,8 +68,14 @@ struct Part {
     record: ClaimRecord,
 }
 
-/// The claims of a request's parts, each with its keys. `None` once the request is released.
-type Claims = Arc<Mutex<Option<Vec<(Box<dyn BackendClaim>, Vec<Key>)>>>>;
+/// A part that has been submitted, and the keys that it still has.
+struct PartClaim {
+    claim: Box<dyn BackendClaim>,
+    keys: Vec<Key>,
+}
+
+/// The claims of a request's parts. `None` once the request is released.
+type Claims = Arc<Mutex<Option<Vec<PartClaim>>>>;
 
 /// What a borrowed claim hears from its parts, or from its owner.
 enum News {
@@ -178,14 +184,12 @@ impl Borrower {
 
 /// A hold on one key, as a snapshot would show it.
 fn describe(hold: &ClaimRecord, key: &Key) -> KeyInfo {
+    let record = ClaimRecord {
+        keys: vec![key.clone()],
+        ..hold.clone()
+    };
     let mut replay = Replay::default();
-    replay.push(
-        0,
-        ClaimRecord {
-            keys: vec![key.clone()],
-            ..hold.clone()
-        },
-    );
+    replay.push(0, record);
     replay.snapshot().remove(0)
 }
 
@@ -250,7 +254,10 @@ impl Errand {
                 _ if number != self.last_part => {}
                 _ if is_closed() => return Continue(None),
                 BackendEvent::Granted { fence } => {
-                    return Continue(part.loan.as_ref().map_or(fence, |loan| loan.terms.fence));
+                    return match &part.loan {
+                        Some(loan) => Continue(loan.terms.fence),
+                        None => Continue(fence),
+                    };
                 }
                 BackendEvent::Busy(_) if !self.request.is_try() => (self.listener)(event),
                 _ => return self.end(event),
@@ -272,7 +279,10 @@ impl Errand {
             Err(error) => return self.end(BackendEvent::Failed(error)),
         };
         match &mut *lock(&self.claims) {
-            Some(claims) => claims.push((claim, part.record.keys.clone())),
+            Some(claims) => claims.push(PartClaim {
+                claim,
+                keys: part.record.keys.clone(),
+            }),
             None => return Break(()),
         }
         Continue(())
@@ -321,12 +331,12 @@ impl BackendClaim for BorrowedClaim {
         let Some(claims) = &mut *lock(&self.claims) else {
             return;
         };
-        for (_, own_keys) in claims.iter_mut() {
-            own_keys.retain(|key| keys.contains(key));
+        for part in claims.iter_mut() {
+            part.keys.retain(|key| keys.contains(key));
         }
-        claims.retain(|(_, own_keys)| !own_keys.is_empty());
-        for (claim, own_keys) in claims {
-            claim.keep_only(own_keys);
+        claims.retain(|part| !part.keys.is_empty());
+        for part in claims {
+            part.claim.keep_only(&part.keys);
         }
     }
 }

@@ -42,10 +42,8 @@ impl Folder {
             .map(|fence| fence.to_string())
             .unwrap_or_default();
         let (hold, _) = record::encode(&terms.hold);
-        fs::write(
-            self.0.join(TERMS_FILE),
-            format!("{}\n{fence}\n{hold}", hex::encode(&terms.place)),
-        )
+        let place = hex::encode(&terms.place);
+        fs::write(self.0.join(TERMS_FILE), format!("{place}\n{fence}\n{hold}"))
     }
 
     /// `None` unless the loan is open.
@@ -57,13 +55,12 @@ impl Folder {
         let text = fs::read_to_string(&path).ok()?;
         let (place, rest) = text.split_once('\n')?;
         let (fence, hold) = rest.split_once('\n')?;
-        let since = path.metadata().ok()?.modified().ok()?;
+        let place = String::from_utf8(hex::decode(place).ok()?).ok()?;
+        let mut hold = record::decode(hold)?;
+        hold.since = path.metadata().ok()?.modified().ok()?;
         Some(Terms {
-            place: String::from_utf8(hex::decode(place).ok()?).ok()?,
-            hold: ClaimRecord {
-                since,
-                ..record::decode(hold)?
-            },
+            place,
+            hold,
             fence: fence.parse().ok(),
         })
     }
