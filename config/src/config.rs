@@ -97,17 +97,13 @@ impl Config {
     }
 
     pub fn learns(&self) -> bool {
-        self.files
-            .iter()
-            .find_map(|file| file.learn)
-            .unwrap_or(true)
+        let learn = self.files.iter().find_map(|file| file.learn);
+        learn.unwrap_or(true)
     }
 
     pub fn resend_for(&self) -> Duration {
-        self.files
-            .iter()
-            .find_map(|file| file.resend_for)
-            .unwrap_or(DEFAULT_RESEND_FOR)
+        let resend_for = self.files.iter().find_map(|file| file.resend_for);
+        resend_for.unwrap_or(DEFAULT_RESEND_FOR)
     }
 
     /// The signs of all the files together.

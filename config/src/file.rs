@@ -22,6 +22,11 @@ const FIELDS: [&str; 8] = [
     "$schema",
 ];
 
+// What a setting must be, for messages.
+const A_FLAG: &str = "true or false, without quotes";
+const A_URL: &str = "a string that is not empty";
+const SECONDS: &str = "a number of seconds, 0 or more";
+
 /// The content of one file. A setting that it leaves out is `None`.
 #[derive(Debug, Clone, Default)]
 pub struct File {
@@ -83,25 +88,13 @@ impl File {
                 known: FIELDS.join(", "),
             });
         }
-        let flag = |name| {
-            setting(
-                fields,
-                name,
-                "true or false, without quotes",
-                Value::as_bool,
-            )
-        };
+        let flag = |name| setting(fields, name, A_FLAG, Value::as_bool);
         let mut file = Self {
-            url: setting(fields, "url", "a string that is not empty", as_url)?,
+            url: setting(fields, "url", A_URL, as_url)?,
             is_root: flag("root")?.unwrap_or(false),
             raise_parallelism: flag("raise_parallelism")?,
             learn: flag("learn")?,
-            resend_for: setting(
-                fields,
-                "resend_for",
-                "a number of seconds, 0 or more",
-                as_seconds,
-            )?,
+            resend_for: setting(fields, "resend_for", SECONDS, as_seconds)?,
             ..Self::default()
         };
         if let Some(list) = fields.get("rules") {
@@ -121,11 +114,12 @@ fn setting<T>(
     expected: &'static str,
     read: impl Fn(&Value) -> Option<T>,
 ) -> Result<Option<T>, FileError> {
-    match fields.get(name) {
-        Some(value) => read(value)
-            .map(Some)
-            .ok_or(FileError::BadSetting { name, expected }),
-        None => Ok(None),
+    let Some(value) = fields.get(name) else {
+        return Ok(None);
+    };
+    match read(value) {
+        Some(setting) => Ok(Some(setting)),
+        None => Err(FileError::BadSetting { name, expected }),
     }
 }
 

@@ -58,13 +58,8 @@ impl Pattern {
     /// What each group matches, if `text` matches at all. A group may take no part in the match.
     pub(crate) fn groups<'a>(&self, text: &'a str) -> Option<Vec<Option<&'a str>>> {
         let captures = self.regex_for(text).captures(text)?;
-        Some(
-            captures
-                .iter()
-                .skip(1)
-                .map(|group| Some(group?.as_str()))
-                .collect(),
-        )
+        let groups = captures.iter().skip(1);
+        Some(groups.map(|group| Some(group?.as_str())).collect())
     }
 
     fn regex_for(&self, text: &str) -> &Regex {

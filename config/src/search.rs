@@ -80,10 +80,8 @@ fn anyone_could_have_written(path: &Path) -> bool {
     let folder = path.parent().and_then(|folder| folder.metadata().ok());
     let is_open_to_all = folder.is_some_and(|folder| folder.mode() & OTHERS_MAY_WRITE != 0);
     let trusted = [0, rustix::process::geteuid().as_raw()];
-    is_open_to_all
-        && path
-            .symlink_metadata()
-            .is_ok_and(|file| !trusted.contains(&file.uid()))
+    let file = path.symlink_metadata();
+    is_open_to_all && file.is_ok_and(|file| !trusted.contains(&file.uid()))
 }
 
 /// Windows gives each user a temporary folder of their own.

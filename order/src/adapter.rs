@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::panic::catch_unwind;
 
 use keylatch_config::variables::WRAPPER_GUARD;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -69,10 +69,10 @@ struct Stack<'a> {
 
 impl Stack<'_> {
     fn rules(&self) -> Result<Rules, Diagnostic> {
-        let mut rules = self
-            .rules
-            .as_ref()
-            .map_or(Ok(Rules::default()), Rules::with)?;
+        let mut rules = match &self.rules {
+            Some(entries) => Rules::with(entries)?,
+            None => Rules::default(),
+        };
         rules.groups = self.groups.clone();
         Ok(rules)
     }
@@ -84,12 +84,23 @@ const NEEDS_WRAPPER: &str = "This stack locks inside the apply, so Terraform mus
 /// The answer for a hook, or all that is wrong with its request.
 type Response = Result<Value, Vec<Diagnostic>>;
 
-/// Always JSON: the response, or `{"errors": [text...]}`.
+/// Answers a hook's request. The answer is always JSON: the response, or `{"errors": [text...]}`.
 pub fn handle(request: &str) -> String {
-    let respond = || match serde_json::from_str(request)
-        .map_err(|error| Diagnostic::new("", error.to_string()))?
-    {
-        Request::Check(rules) => Ok(Rules::with(&rules).map(|_| json!({}))?),
+    let response = catch_unwind(|| respond(request)).unwrap_or_else(|_| {
+        Err(Diagnostic::everywhere("keylatch failed on this input; please report it").into())
+    });
+    match response {
+        Ok(answer) => answer.to_string(),
+        Err(errors) => json!({ "errors": texts(&errors) }).to_string(),
+    }
+}
+
+fn respond(request: &str) -> Response {
+    match serde_json::from_str(request).map_err(Diagnostic::everywhere)? {
+        Request::Check(rules) => {
+            Rules::with(&rules)?;
+            Ok(json!({}))
+        }
         Request::AtApply {
             rules,
             binary_name,
@@ -99,33 +110,25 @@ pub fn handle(request: &str) -> String {
         Request::CompareStacks {
             stacks,
             link_option,
-        } => compare_stacks(&stacks, &link_option),
+        } => compare_stacks(stacks, &link_option),
         Request::OrderTemplate {
             stack,
             known,
             others,
             types,
         } => order_template(&stack, &known, &others, types),
-    };
-    let response = catch_unwind(respond).unwrap_or_else(|_| {
-        Err(Diagnostic::new("", "keylatch failed on this input; please report it").into())
-    });
-    response
-        .unwrap_or_else(|errors| json!({ "errors": texts(&errors) }))
-        .to_string()
+    }
 }
 
 fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Response {
     if Rules::with(rules)?.unordered().next().is_some() {
-        let why = "unordered cannot be used at apply, where a provider is not told which resource it changes; use where in a rule";
-        return Err(Diagnostic::new("", why).into());
+        let why = "unordered cannot be used at apply, where a provider is not told which resource \
+                   it changes; use where in a rule";
+        return Err(Diagnostic::everywhere(why).into());
     }
     if writes_hcl {
-        return Err(Diagnostic::new(
-            "",
-            "a stack in HCL cannot carry rules; put them in keylatch.json instead",
-        )
-        .into());
+        let why = "a stack in HCL cannot carry rules; put them in keylatch.json instead";
+        return Err(Diagnostic::everywhere(why).into());
     }
     let is_wrapper = binary_name.is_some_and(|name| name.contains("keylatch-terraform"));
     let mut warnings = Vec::new();
@@ -151,87 +154,83 @@ fn order(stack: &Stack) -> Response {
         allow_deferred_reads: stack.allow_deferred_reads,
         ..Options::default()
     };
-    let ordering = terraform::order(&Document::read(&json, &[])?, &stack.rules()?, &options)?;
-    let message =
-        "only a stack override defines it; make it a construct, or accept it as unordered";
-    let without_construct = ordering
-        .edges
-        .iter()
-        .filter(|(_, edges)| edges.path.is_none());
-    let errors =
-        Vec::from_iter(without_construct.map(|(address, _)| Diagnostic::new(address, message)));
+    let document = Document::read(&json, &[])?;
+    let ordering = terraform::order(&document, &stack.rules()?, &options)?;
+
+    let mut errors = Vec::new();
+    for (address, edges) in &ordering.edges {
+        if edges.path.is_none() {
+            let why =
+                "only a stack override defines it; make it a construct, or accept it as unordered";
+            errors.push(Diagnostic::new(address, why));
+        }
+    }
     if !errors.is_empty() {
         return Err(errors);
     }
-    let gates = ordering.chains.iter().map(|chain| {
-        [
-            chain.gate.split_once('.').unwrap_or_default().1,
-            &chain.input,
-        ]
-    });
+
+    let mut gates = Vec::new();
+    for chain in &ordering.chains {
+        let (_type_name, name) = chain.gate.split_once('.').unwrap_or_default();
+        gates.push([name, &chain.input]);
+    }
     let edges = Vec::from_iter(ordering.edges.values());
-    Ok(
-        json!({ "gates": Vec::from_iter(gates), "edges": edges, "warnings": texts(&ordering.warnings) }),
-    )
+    Ok(json!({ "gates": gates, "edges": edges, "warnings": texts(&ordering.warnings) }))
 }
 
-fn compare_stacks(stacks: &[Stack], link_option: &str) -> Response {
-    let mut sorted = Vec::from_iter(stacks);
-    sorted.sort_by_key(|stack| &stack.name);
-    let parsed = sorted
-        .iter()
-        .map(|stack| Json::parse(stack.config.get()))
-        .collect::<Result<Vec<_>, _>>()?;
+/// What one stack is told after a comparison with the others.
+#[derive(Clone, Default, Serialize)]
+struct Comparison {
+    depends_on: Vec<String>,
+    warnings: Vec<String>,
+}
+
+fn compare_stacks(mut stacks: Vec<Stack>, link_option: &str) -> Response {
+    stacks.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut parsed = Vec::new();
+    for stack in &stacks {
+        parsed.push(Json::parse(stack.config.get())?);
+    }
     let mut read = Vec::new();
-    for (stack, json) in sorted.iter().zip(&parsed) {
-        read.push((
-            stack.name.as_str(),
-            Document::read(json, &[])?,
-            stack.rules()?,
-        ));
+    for (stack, json) in stacks.iter().zip(&parsed) {
+        let document = Document::read(json, &[])?;
+        read.push((stack.name.as_str(), document, stack.rules()?));
     }
 
-    let mut warnings = vec![Vec::new(); sorted.len()];
-    for (index, (_, _, rules)) in read
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| sorted[*index].rules.is_some())
-    {
+    let mut comparisons = vec![Comparison::default(); stacks.len()];
+    for (index, stack) in stacks.iter().enumerate() {
         // Stacks with the same rules answer for them together, and the first of them is told.
-        let alike = Vec::from_iter(
-            (0..sorted.len()).filter(|other| sorted[*other].rules == sorted[index].rules),
-        );
-        if alike[0] == index {
-            let documents = Vec::from_iter(alike.iter().map(|other| &read[*other].1));
-            warnings[index] = texts(&terraform::unused_rules(&documents, rules));
+        let has_same_rules = |other: &usize| stacks[*other].rules == stack.rules;
+        let alike: Vec<usize> = (0..stacks.len()).filter(has_same_rules).collect();
+        if stack.rules.is_some() && alike[0] == index {
+            let documents: Vec<&Document> = alike.iter().map(|other| &read[*other].1).collect();
+            let (_, _, rules) = &read[index];
+            comparisons[index].warnings = texts(&terraform::unused_rules(&documents, rules));
         }
     }
 
-    let position = |name: &String| sorted.binary_search_by_key(&name, |stack| &stack.name).ok();
-    let needs = sorted
-        .iter()
-        .map(|stack| stack.dependencies.iter().filter_map(position).collect())
-        .collect();
-    let mut links = vec![Vec::new(); sorted.len()];
-    for overlap in terraform::overlaps(&read, needs, |index| sorted[index].linked) {
-        let earlier = &sorted[overlap.earlier].name;
-        let later = &sorted[overlap.later].name;
+    let position = |name: &String| stacks.binary_search_by_key(&name, |stack| &stack.name).ok();
+    let needs_of = |stack: &Stack| stack.dependencies.iter().filter_map(position).collect();
+    let needs = stacks.iter().map(needs_of).collect();
+    for overlap in terraform::overlaps(&read, needs, |index| stacks[index].linked) {
+        let earlier = &stacks[overlap.earlier].name;
+        let later = &stacks[overlap.later].name;
+        let comparison = &mut comparisons[overlap.later];
         if overlap.is_linked {
-            links[overlap.later].push(earlier)
+            comparison.depends_on.push(earlier.clone());
         } else {
-            warnings[overlap.later].push(format!(
-                "{}; pass {link_option} to serialize",
-                overlap_warning(earlier, later, &overlap.key)
-            ))
+            let warning = overlap_warning(earlier, later, &overlap.key);
+            comparison
+                .warnings
+                .push(format!("{warning}; pass {link_option} to serialize"));
         }
     }
-    let report = |index: usize| {
-        (
-            sorted[index].name.clone(),
-            json!({ "depends_on": links[index], "warnings": warnings[index] }),
-        )
-    };
-    Ok((0..sorted.len()).map(report).collect())
+
+    let mut by_name = json!({});
+    for (stack, comparison) in stacks.iter().zip(comparisons) {
+        by_name[&stack.name] = json!(comparison);
+    }
+    Ok(by_name)
 }
 
 fn order_template(
@@ -247,15 +246,10 @@ fn order_template(
     let (keys, exports) = cloudformation::portable_keys(&template, &ordering, &stack.name, known);
     let mut warnings = texts(&ordering.warnings);
     let own_keys = BTreeSet::from_iter(&keys);
-    for (other, key) in others
-        .iter()
-        .flat_map(|(other, keys)| keys.iter().map(move |key| (other, key)))
-    {
-        if own_keys.contains(key) {
-            warnings.push(format!(
-                "{}; make one depend on the other",
-                overlap_warning(other, &stack.name, key)
-            ));
+    for (other, other_keys) in others {
+        for key in other_keys.iter().filter(|key| own_keys.contains(key)) {
+            let warning = overlap_warning(other, &stack.name, key);
+            warnings.push(format!("{warning}; make one depend on the other"));
         }
     }
     if let Some(types) = types {

@@ -79,9 +79,8 @@ impl Members {
 impl Chain {
     /// Each member, and what it depends on in this chain.
     pub fn links(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.members
-            .iter()
-            .zip(std::iter::repeat_n(&self.gate, self.limit).chain(&self.members))
+        let targets = std::iter::repeat_n(&self.gate, self.limit).chain(&self.members);
+        self.members.iter().zip(targets)
     }
 }
 

@@ -45,88 +45,77 @@ impl<'a> Edits<'a> {
             .iter()
             .map(|entry| json!(entry).to_string())
             .collect();
-        match body
-            .as_object()
-            .and_then(|body| body.get(name))
-            .map(|property| &property.value)
-        {
+        let joined = entries.join(", ");
+        let existing = body.as_object().and_then(|body| body.get(name));
+        match existing.map(|property| &property.value) {
             Some(list @ Value::Array(_)) => self.at(list).append = entries,
-            Some(Value::NullKeyword(null)) => {
-                self.at(null).replace = Some(format!("[{}]", entries.join(", ")))
-            }
+            Some(Value::NullKeyword(null)) => self.at(null).replace = Some(format!("[{joined}]")),
             Some(one) => {
-                self.at(one).replace =
-                    Some(format!("[{}, {}]", one.text(self.text), entries.join(", ")))
+                let first = one.text(self.text);
+                self.at(one).replace = Some(format!("[{first}, {joined}]"));
             }
-            None => self.at(body).append = vec![format!("\"{name}\": [{}]", entries.join(", "))],
+            None => self.at(body).append = vec![format!("\"{name}\": [{joined}]")],
         }
     }
 
     /// The whole text, with the edits made.
     pub fn apply(&self, root: &Value) -> String {
         let edited = self.render(root).unwrap_or_else(|| "{}".into());
-        [
-            &self.text[..root.start()],
-            &edited,
-            &self.text[root.end()..],
-        ]
-        .concat()
+        let before = &self.text[..root.start()];
+        let after = &self.text[root.end()..];
+        format!("{before}{edited}{after}")
     }
 
+    /// The white space that ends at this position.
     pub fn space_before(&self, at: usize) -> &'a str {
         &self.text[self.text[..at].trim_end().len()..at]
     }
 
-    /// `None` if the value is removed, or is a list or an object that has lost all its contents.
+    /// A value's text after the edits. `None` if it is removed, or is a list or an object that has lost
+    /// all its contents.
     fn render(&self, value: &Value) -> Option<String> {
-        let edit = self.by_start.get(&value.start());
-        if edit.is_some_and(|edit| edit.remove) {
+        let no_edit = Edit::default();
+        let edit = self.by_start.get(&value.start()).unwrap_or(&no_edit);
+        if edit.remove {
             return None;
         }
-        if let Some(text) = edit.and_then(|edit| edit.replace.clone()) {
-            return Some(text);
+        if edit.replace.is_some() {
+            return edit.replace.clone();
         }
-        if self
-            .by_start
-            .range(value.start()..value.end())
-            .next()
-            .is_none()
-        {
+        let mut edits_inside = self.by_start.range(value.start()..value.end());
+        if edits_inside.next().is_none() {
             return Some(value.text(self.text).into());
         }
-        let children: Vec<(usize, &Value)> = match value {
-            Value::Object(object) => object
-                .properties
-                .iter()
-                .map(|p| (p.start(), &p.value))
-                .collect(),
-            _ => each(value)
-                .map(|element| (element.start(), element))
-                .collect(),
-        };
+
         let mut items = Vec::new();
-        for (start, child) in &children {
-            let lead = &self.text[start - self.space_before(*start).len()..child.start()];
-            items.extend(self.render(child).map(|child| format!("{lead}{child}")));
+        let mut space = "";
+        for (start, child) in children(value) {
+            space = self.space_before(start);
+            let name = &self.text[start..child.start()];
+            if let Some(child) = self.render(child) {
+                items.push(format!("{space}{name}{child}"));
+            }
         }
-        let space = children
-            .last()
-            .map_or("", |(start, _)| self.space_before(*start));
-        items.extend(
-            edit.iter()
-                .flat_map(|edit| &edit.append)
-                .map(|item| format!("{space}{item}")),
-        );
-        let close = value.end() - 1;
-        let open = &self.text[value.start()..=value.start()];
-        let end = &self.text[close..=close];
+        for item in &edit.append {
+            items.push(format!("{space}{item}"));
+        }
         if items.is_empty() {
             return None;
         }
-        Some(format!(
-            "{open}{}{}{end}",
-            items.join(","),
-            self.space_before(close)
-        ))
+
+        let last = value.end() - 1;
+        let opening = &self.text[value.start()..=value.start()];
+        let closing = &self.text[last..=last];
+        let end_space = self.space_before(last);
+        Some(format!("{opening}{}{end_space}{closing}", items.join(",")))
     }
+}
+
+/// The values in a list or an object, each with where its entry starts. A property starts at its name.
+fn children<'v>(value: &'v Value<'v>) -> Vec<(usize, &'v Value<'v>)> {
+    if let Value::Object(object) = value {
+        let entries = object.properties.iter();
+        return entries.map(|entry| (entry.start(), &entry.value)).collect();
+    }
+    each(value).map(|entry| (entry.start(), entry)).collect()
 }

@@ -24,13 +24,11 @@ impl Graph {
         needs: Vec<Vec<usize>>,
         is_single: impl Fn(usize) -> bool,
     ) -> Result<Self, Vec<usize>> {
-        match cycle(&needs, &components(&needs, is_single)) {
-            Some(cycle) => Err(cycle),
-            None => Ok(Self {
-                component: components(&needs, |_| true),
-                needs,
-            }),
+        if let Some(cycle) = cycle(&needs, &components(&needs, is_single)) {
+            return Err(cycle);
         }
+        let component = components(&needs, |_| true);
+        Ok(Self { needs, component })
     }
 
     /// For each node, the nodes that depend on it.
@@ -44,8 +42,10 @@ impl Graph {
         needed_by
     }
 
-    /// Each node's position. Those that `goes_first` picks go first where they can; then everything
-    /// but the members as early as it can; so members fall in the order of their names where they may.
+    /// Each node's position in one order that respects every dependency.
+    ///
+    /// Of the nodes that are ready, those that `goes_first` picks come first, and then those that are
+    /// not members. So the members fall in the order of their names wherever they may.
     pub fn positions(&self, is_member: &[bool], goes_first: impl Fn(usize) -> bool) -> Vec<usize> {
         let count = self.needs.len();
         let mut unmet = vec![0usize; count];
@@ -54,20 +54,17 @@ impl Graph {
         for (index, needs) in self.needs.iter().enumerate() {
             let own = self.component[index];
             has_member[own] |= is_member[index];
-            for other in needs
-                .iter()
-                .map(|needed| self.component[*needed])
-                .filter(|other| *other != own)
-            {
-                unmet[own] += 1;
-                needed_by[other].push(own);
+            for needed in needs {
+                let other = self.component[*needed];
+                if other != own {
+                    unmet[own] += 1;
+                    needed_by[other].push(own);
+                }
             }
         }
         let rank = |index: usize| Reverse((!goes_first(index), has_member[index], index));
-        let mut ready: BinaryHeap<_> = (0..count)
-            .filter(|i| self.component[*i] == *i && unmet[*i] == 0)
-            .map(rank)
-            .collect();
+        let is_ready = |index: &usize| self.component[*index] == *index && unmet[*index] == 0;
+        let mut ready: BinaryHeap<_> = (0..count).filter(is_ready).map(rank).collect();
         let mut position = vec![0; count];
         let mut next = 0;
         while let Some(Reverse((_, _, index))) = ready.pop() {
@@ -114,22 +111,14 @@ fn components(needs: &[Vec<usize>], has_edges: impl Fn(usize) -> bool) -> Vec<us
     for _ in needs {
         graph.add_node(());
     }
-    for (from, needs) in needs
-        .iter()
-        .enumerate()
-        .filter(|(from, _)| has_edges(*from))
-    {
-        for to in needs {
+    for from in (0..needs.len()).filter(|from| has_edges(*from)) {
+        for to in &needs[from] {
             graph.add_edge(NodeIndex::new(from), NodeIndex::new(*to), ());
         }
     }
     let mut component = vec![0; needs.len()];
     for nodes in kosaraju_scc(&graph) {
-        let lowest = nodes
-            .iter()
-            .map(|node| node.index())
-            .min()
-            .unwrap_or_default();
+        let lowest = nodes.iter().min().map_or(0, |node| node.index());
         for node in &nodes {
             component[node.index()] = lowest;
         }
@@ -139,16 +128,12 @@ fn components(needs: &[Vec<usize>], has_edges: impl Fn(usize) -> bool) -> Vec<us
 
 /// A shortest cycle in the first component that has one, with its start at both ends.
 fn cycle(needs: &[Vec<usize>], component: &[usize]) -> Option<Vec<usize>> {
-    let start = (0..needs.len())
-        .find(|index| component[*index] != *index)
-        .map(|index| component[index])?;
+    let in_cycle = (0..needs.len()).find(|index| component[*index] != *index)?;
+    let start = component[in_cycle];
     let mut came_from = HashMap::new();
     let mut queue = VecDeque::from([start]);
     while let Some(index) = queue.pop_front() {
-        for &next in needs[index]
-            .iter()
-            .filter(|next| component[**next] == start)
-        {
+        for &next in &needs[index] {
             if next == start {
                 let mut path: Vec<_> =
                     std::iter::successors(Some(index), |at| came_from.get(at).copied()).collect();
@@ -156,10 +141,10 @@ fn cycle(needs: &[Vec<usize>], component: &[usize]) -> Option<Vec<usize>> {
                 path.push(start);
                 return Some(path);
             }
-            came_from.entry(next).or_insert_with(|| {
+            if component[next] == start && !came_from.contains_key(&next) {
+                came_from.insert(next, index);
                 queue.push_back(next);
-                index
-            });
+            }
         }
     }
     None

@@ -2,6 +2,7 @@
 
 use jsonc_parser::ast::{Object, ObjectProp, Value};
 use jsonc_parser::common::Ranged;
+use jsonc_parser::errors::{ParseError, ParseErrorKind};
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use keylatch_config::text::explain_character;
 use serde::de::IgnoredAny;
@@ -10,33 +11,38 @@ use crate::diagnostic::Diagnostic;
 
 const MAX_DEPTH: usize = 255;
 
-/// Parses strict JSON, and names what people commonly put in that JSON does not allow.
-fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, Diagnostic> {
-    serde_json::from_str(text).map_err(|error| {
-        let line = text
-            .split('\n')
-            .nth(error.line().saturating_sub(1))
-            .unwrap_or_default();
-        let at = line.floor_char_boundary(error.column().saturating_sub(1));
-        let own_words = error
-            .to_string()
-            .split(" at line ")
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        let why = match line[at..].chars().next() {
-            _ if text.trim().is_empty() => "it is empty".into(),
-            Some('/' | '#') if error.is_syntax() => "JSON has no comments; remove this one".into(),
-            Some(found) if error.is_syntax() => explain_character(found).unwrap_or(own_words),
-            _ => own_words,
-        };
-        let place = format!(
-            "line {}, column {}",
-            error.line().max(1),
-            line[..at].chars().count() + 1
-        );
-        Diagnostic::new(place, format!("not valid JSON: {why}"))
-    })
+/// Says where text stops being strict JSON, and names what people commonly put there.
+fn explain(text: &str, error: &serde_json::Error) -> Diagnostic {
+    let line_number = error.line().max(1);
+    let line = text.split('\n').nth(line_number - 1).unwrap_or_default();
+    let at = line.floor_char_boundary(error.column().saturating_sub(1));
+    let column = line[..at].chars().count() + 1;
+
+    let with_place = error.to_string();
+    let parsers_words = with_place.split(" at line ").next().unwrap_or_default();
+    let our_words = match line[at..].chars().next() {
+        _ if text.trim().is_empty() => Some("it is empty".into()),
+        _ if !error.is_syntax() => None,
+        Some('/' | '#') => Some("JSON has no comments; remove this one".into()),
+        found => found.and_then(explain_character),
+    };
+    let why = our_words.as_deref().unwrap_or(parsers_words);
+    let place = format!("line {line_number}, column {column}");
+    Diagnostic::new(place, format!("not valid JSON: {why}"))
+}
+
+fn explain_tree_error(error: &ParseError) -> Diagnostic {
+    let line = error.line_display();
+    let column = error.column_display();
+    let message = match error.kind() {
+        ParseErrorKind::NestingDepthExceeded => too_deep(),
+        why => format!("not valid JSON: {why}"),
+    };
+    Diagnostic::new(format!("line {line}, column {column}"), message)
+}
+
+fn too_deep() -> String {
+    format!("it is nested more than {MAX_DEPTH} deep")
 }
 
 /// Strict JSON, parsed, with places to blame.
@@ -48,25 +54,12 @@ pub struct Json<'a> {
 impl<'a> Json<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Diagnostic> {
         // The tree's own parser is laxer than Terraform and CloudFormation are.
-        parse::<IgnoredAny>(text)?;
-        let too_deep = || format!("it is nested more than {MAX_DEPTH} deep");
-        let parsed = parse_to_ast(text, &CollectOptions::default(), &ParseOptions::default())
-            .map_err(|error| {
-                let place = format!(
-                    "line {}, column {}",
-                    error.line_display(),
-                    error.column_display()
-                );
-                match error.kind() {
-                    jsonc_parser::errors::ParseErrorKind::NestingDepthExceeded => {
-                        Diagnostic::new(place, too_deep())
-                    }
-                    why => Diagnostic::new(place, format!("not valid JSON: {why}")),
-                }
-            })?;
-        let root = parsed
-            .value
-            .ok_or_else(|| Diagnostic::new("line 1", "not valid JSON: it is empty"))?;
+        serde_json::from_str::<IgnoredAny>(text).map_err(|error| explain(text, &error))?;
+        let parsed = parse_to_ast(text, &CollectOptions::default(), &ParseOptions::default());
+        let parsed = parsed.map_err(|error| explain_tree_error(&error))?;
+        let Some(root) = parsed.value else {
+            return Err(Diagnostic::new("line 1", "not valid JSON: it is empty"));
+        };
         if depth(&root) > MAX_DEPTH {
             return Err(Diagnostic::new("", too_deep()));
         }
@@ -74,11 +67,7 @@ impl<'a> Json<'a> {
     }
 
     pub(crate) fn blame(&self, value: &impl Ranged, message: String) -> Diagnostic {
-        let line = self.text[..value.start()]
-            .bytes()
-            .filter(|byte| *byte == b'\n')
-            .count()
-            + 1;
+        let line = self.text[..value.start()].split('\n').count();
         Diagnostic::new(format!("line {line}"), message)
     }
 }
@@ -86,12 +75,8 @@ impl<'a> Json<'a> {
 fn depth(value: &Value) -> usize {
     match value {
         Value::Object(object) => {
-            1 + object
-                .properties
-                .iter()
-                .map(|property| depth(&property.value))
-                .max()
-                .unwrap_or(0)
+            let inner = object.properties.iter().map(|each| depth(&each.value));
+            1 + inner.max().unwrap_or(0)
         }
         Value::Array(list) => 1 + list.elements.iter().map(depth).max().unwrap_or(0),
         _ => 0,
@@ -105,10 +90,10 @@ pub(crate) fn objects<'a>(value: &'a Value<'a>) -> impl Iterator<Item = &'a Obje
 
 /// The elements of a list, or the value itself.
 pub(crate) fn each<'a>(value: &'a Value<'a>) -> std::slice::Iter<'a, Value<'a>> {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), |list| &list.elements)
-        .iter()
+    match value {
+        Value::Array(list) => list.elements.iter(),
+        _ => std::slice::from_ref(value).iter(),
+    }
 }
 
 /// Every value of the property `name`, except null.

@@ -130,10 +130,8 @@ impl AtSynth for Rule {
         let mut outcome = Ok(true);
         for (path, pattern) in &self.conditions {
             let values = values_at(path);
-            if values
-                .iter()
-                .any(|value| value.is_literal() && pattern.is_match(&value.text))
-            {
+            let matches = |value: &Key| value.is_literal() && pattern.is_match(&value.text);
+            if values.iter().any(matches) {
                 continue;
             }
             if values.iter().all(Key::is_literal) {
@@ -146,11 +144,10 @@ impl AtSynth for Rule {
 
     fn combine(&self, mut parts: Vec<Vec<Key>>) -> Vec<Vec<Key>> {
         if !parts.is_empty() && parts.iter().all(Vec::is_empty) {
-            return self
-                .default
-                .iter()
-                .map(|default| vec![Key::literal(default)])
-                .collect();
+            return match &self.default {
+                Some(default) => vec![vec![Key::literal(default)]],
+                None => Vec::new(),
+            };
         }
         for part in parts.iter_mut().filter(|part| part.is_empty()) {
             part.push(Key::default());
@@ -165,26 +162,28 @@ impl AtSynth for Rule {
             return Ok(None);
         }
         // A reference names its parent in the same way whether it gives a name or an ID.
-        if let Some(last) = parts
-            .last()
-            .filter(|last| !self.from_user && last.is_one_reference())
+        if let Some(last) = parts.last()
+            && last.is_one_reference()
+            && !self.from_user
         {
-            return Ok(Some(Key {
-                varies,
-                ..last.clone()
-            }));
+            let text = last.text.clone();
+            return Ok(Some(Key { text, varies }));
         }
         let values: Vec<&str> = parts.iter().map(|part| part.text.as_str()).collect();
-        let joined = match (values.is_empty(), self.from_user) {
-            (true, _) => self.type_name.clone(),
-            (false, true) => values.join(" | "),
-            (false, false) => values.join("/"),
+        let joined = if values.is_empty() {
+            self.type_name.clone()
+        } else if self.from_user {
+            values.join(" | ")
+        } else {
+            values.join("/")
         };
         let mut text = self.shape(&values, &joined)?;
         if self.ignore_case {
             text = lower_literal_text(&text);
         }
-        if let Some(kind) = self.names.as_ref().filter(|_| !text.contains("${")) {
+        if let Some(kind) = &self.names
+            && !text.contains("${")
+        {
             text = format!("{kind} {text}");
         }
         Ok(Some(Key {
@@ -192,6 +191,18 @@ impl AtSynth for Rule {
             varies,
         }))
     }
+}
+
+/// Replaces each `${name}` in a key with what `replace` gives for the name.
+pub(crate) fn replace_references(key: &str, replace: impl Fn(&str) -> String) -> String {
+    let mut pieces = key.split("${");
+    let mut replaced = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (name, rest) = piece.split_once('}').unwrap_or((piece, ""));
+        replaced.push_str(&replace(name));
+        replaced.push_str(rest);
+    }
+    replaced
 }
 
 /// Puts a key in lower case, except for its references, whose case tells resources apart.

@@ -113,12 +113,14 @@ impl Rule {
         let is_unset = parts.iter().all(Vec::is_empty);
         // The last part is the parent's name. If that is not known yet, the parent is new to everyone.
         let lacks_name = parts.last().is_some_and(Vec::is_empty);
-        match &self.default {
-            Some(default) if is_unset => parts = vec![vec![default.clone()]],
-            _ if self.between_stacks && lacks_name => return Ok(Parents::NotSet),
-            _ if is_undecided && !self.between_stacks => return Ok(Parents::Unknown),
-            _ if is_unset => return Ok(Parents::NotSet),
-            _ => {}
+        if is_unset && let Some(default) = &self.default {
+            parts = vec![vec![default.clone()]];
+        } else if self.between_stacks && lacks_name {
+            return Ok(Parents::NotSet);
+        } else if is_undecided && !self.between_stacks {
+            return Ok(Parents::Unknown);
+        } else if is_unset {
+            return Ok(Parents::NotSet);
         }
         let keys = self.keys_from(parts)?;
         Ok(if keys.is_empty() {
@@ -164,11 +166,8 @@ impl Rule {
             let first_name = path.split('.').next().unwrap_or_default();
             self.values(state, first_name)?;
             let values = state.values_at(path).unwrap_or_default();
-            if values
-                .iter()
-                .filter_map(|value| value.as_text())
-                .any(|text| pattern.is_match(text))
-            {
+            let mut texts = values.iter().filter_map(|value| value.as_text());
+            if texts.any(|text| pattern.is_match(text)) {
                 continue;
             }
             if !values.contains(&&Attribute::Unknown) {

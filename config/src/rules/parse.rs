@@ -62,9 +62,11 @@ impl RuleList {
     fn add(&mut self, entry: &Value) -> Result<(), RuleError> {
         let fields = entry.as_object().ok_or(RuleError::NotAnObject)?;
         if let Some(name) = fields.get("unordered") {
-            let name = name.as_str().filter(|_| fields.len() == 1);
-            self.unordered
-                .insert(name.ok_or(RuleError::BadUnordered)?.into());
+            let name = name.as_str().ok_or(RuleError::BadUnordered)?;
+            if fields.len() > 1 {
+                return Err(RuleError::BadUnordered);
+            }
+            self.unordered.insert(name.into());
             return Ok(());
         }
         if let Some(name) = unknown_field(fields, &FIELDS) {
@@ -110,25 +112,17 @@ fn read_rule(type_name: &str, fields: &Map<String, Value>) -> Result<Rule, RuleE
         }
         rule.capture = Deserialize::deserialize(pattern)?;
     }
-    if rule
-        .capture
-        .as_ref()
-        .is_some_and(|pattern| pattern.group_count() == 0)
-    {
+    let group_count = rule.capture.as_ref().map(Pattern::group_count);
+    if group_count == Some(0) {
         return Err(RuleError::MatchWithoutGroup);
     }
     if let Some(template) = fields.get("as") {
-        let value_count = rule
-            .capture
-            .as_ref()
-            .map_or(rule.key.len(), Pattern::group_count);
+        let value_count = group_count.unwrap_or(rule.key.len());
         rule.template = Some(read_template(template, value_count)?);
     }
     if let Some(conditions) = fields.get("where") {
-        if !conditions
-            .as_object()
-            .is_some_and(|map| map.values().all(Value::is_string))
-        {
+        let patterns = conditions.as_object().ok_or(RuleError::BadWhere)?;
+        if !patterns.values().all(Value::is_string) {
             return Err(RuleError::BadWhere);
         }
         rule.conditions = Deserialize::deserialize(conditions)?;
@@ -146,18 +140,12 @@ fn read_template(value: &Value, value_count: usize) -> Result<KeyTemplate, RuleE
 }
 
 fn read_type(fields: &Map<String, Value>) -> Result<&str, RuleError> {
-    let type_name = fields
-        .get("type")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
-    if type_name.is_empty() {
-        return Err(RuleError::NoType);
-    }
-    if type_name
-        .strip_suffix('*')
-        .unwrap_or(type_name)
-        .contains('*')
-    {
+    let type_name = match fields.get("type") {
+        Some(Value::String(name)) if !name.is_empty() => name,
+        _ => return Err(RuleError::NoType),
+    };
+    let start = type_name.strip_suffix('*').unwrap_or(type_name);
+    if start.contains('*') {
         return Err(RuleError::InnerWildcard);
     }
     Ok(type_name)

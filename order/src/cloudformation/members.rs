@@ -24,12 +24,7 @@ fn is_accepted(rules: &Rules, resource: &Resource) -> bool {
 impl Found {
     pub fn in_template(template: &Template, rules: &Rules) -> Self {
         let mut found = Self::default();
-        for (index, resource) in template
-            .resources
-            .iter()
-            .chain(&template.looped)
-            .enumerate()
-        {
+        for (index, resource) in template.all_resources().enumerate() {
             if is_accepted(rules, resource) {
                 continue;
             }
@@ -61,23 +56,20 @@ impl Found {
         let parts = rule.key.iter().map(|path| template.keys_at(resource, path));
         let parents = rule.combine(parts.collect());
         if parents.is_empty() {
-            self.warn(
-                resource,
-                &format!("{:?} is not set", rule.key.join(" and ")),
-            );
+            let paths = rule.key.join(" and ");
+            self.warn(resource, &format!("{paths:?} is not set"));
         }
         for parent in parents {
             match rule.finish(parent) {
                 Ok(Some(key)) => {
-                    self.by_key
-                        .entry(key.text)
-                        .or_default()
-                        .add(index, rule.limit, rule.reason());
+                    let members = self.by_key.entry(key.text).or_default();
+                    members.add(index, rule.limit, rule.reason());
                 }
                 Ok(None) => self.warn(resource, "its key is no literal, and match needs one"),
-                Err(why) => self
-                    .errors
-                    .push(Diagnostic::new(resource.place(), why.to_string())),
+                Err(why) => {
+                    let error = Diagnostic::new(resource.place(), why.to_string());
+                    self.errors.push(error);
+                }
             }
         }
     }

@@ -49,12 +49,7 @@ pub(super) fn needs(template: &Template) -> Vec<Vec<usize>> {
         parameters: declared.map(|parameter| parameter.name.as_str()).collect(),
         by_node: vec![Vec::new(); node_count],
     };
-    for (node, resource) in template
-        .resources
-        .iter()
-        .chain(&template.looped)
-        .enumerate()
-    {
+    for (node, resource) in template.all_resources().enumerate() {
         let mut references = References::default();
         references.names.extend(resource.depends_on());
         if resource.is_sam() && node < template.resources.len() {
@@ -76,10 +71,8 @@ pub(super) fn implies(member: &Resource, target: &str) -> bool {
         }
     }
     // After a dot comes an attribute or, in SAM, a generated resource. Both wait for the main one.
-    references
-        .names
-        .iter()
-        .any(|name| name.split('.').next() == Some(target))
+    let names_target = |name: &&str| name.split('.').next() == Some(target);
+    references.names.iter().any(names_target)
 }
 
 /// A refusal, if a macro or an included file could add references that cannot be seen here.
@@ -164,11 +157,10 @@ impl<'a> Needs<'_, 'a> {
             let mut sources = References::default();
             sources.names.extend(string(&property.value));
             sources.scan(&property.value);
-            for source in sources
-                .names
-                .iter()
-                .filter_map(|name| self.template.find(name))
-            {
+            for name in sources.names {
+                let Some(source) = self.template.find(name) else {
+                    continue;
+                };
                 self.by_node[source].push(function);
                 let generated = self.generated_from(function);
                 self.by_node[generated].push(source);
@@ -201,20 +193,19 @@ impl<'a> Needs<'_, 'a> {
         if let Some(index) = self.template.find(id) {
             // `Function.Alias` is generated, and `Function.Arn` is an attribute of the main resource.
             let is_generated = resources[index].is_sam() && !["", "Arn"].contains(&property);
-            return vec![if is_generated {
-                self.generated_from(index)
-            } else {
-                index
-            }];
+            if is_generated {
+                return vec![self.generated_from(index)];
+            }
+            return vec![index];
         }
         // SAM names most of what it generates after its resource, as in `FunctionRole`.
         let mut nodes = self.looped_like(id);
         for (end, _) in id.char_indices() {
-            let origin = self
-                .template
-                .find(&id[..end])
-                .filter(|index| resources[*index].is_sam());
-            nodes.extend(origin.map(|index| self.generated_from(index)));
+            if let Some(index) = self.template.find(&id[..end])
+                && resources[index].is_sam()
+            {
+                nodes.push(self.generated_from(index));
+            }
         }
         if nodes.is_empty() || id.starts_with("Serverless") {
             nodes.push(self.generated_from_all());

@@ -12,14 +12,15 @@ use crate::diagnostic::Diagnostic;
 use crate::edits::Edits;
 use crate::graph::Graph;
 use crate::json::{all, properties};
-use crate::rules::Rules;
+use crate::rules::{Rules, replace_references};
 
 /// Warnings for the user's rules and exceptions that apply to nothing in the template.
 pub fn unused_rules(template: &Template, rules: &Rules) -> Vec<Diagnostic> {
-    let resources = template.resources.iter().chain(&template.looped);
-    let (types, names) = resources
-        .map(|resource| (resource.type_name, resource.id))
-        .unzip();
+    let types = template
+        .all_resources()
+        .map(|each| each.type_name)
+        .collect();
+    let names = template.all_resources().map(|each| each.id).collect();
     rules.unused(&types, &names, "check the type")
 }
 
@@ -49,19 +50,17 @@ pub fn order(template: &Template, rules: &Rules) -> Result<Ordering, Vec<Diagnos
     for ((key, members), order) in by_key.iter().zip(orders) {
         for (member, target) in links(resources, &order, members.limit) {
             if graph.component[member] == graph.component[target] {
-                ordering
-                    .warnings
-                    .push(entangled(&resources[member], &resources[target]));
+                let warning = entangled(&resources[member], &resources[target]);
+                ordering.warnings.push(warning);
             } else {
                 add_edge(&mut ordering, &resources[member], resources[target].id);
             }
         }
-        ordering
-            .warnings
-            .extend(two_conditions(resources, &order, key));
-        ordering
-            .chains
-            .push(members.chain(key, &order, |index| resources[index].id.into()));
+        if let Some(warning) = two_conditions(resources, &order, key) {
+            ordering.warnings.push(warning);
+        }
+        let chain = members.chain(key, &order, |index| resources[index].id.into());
+        ordering.chains.push(chain);
     }
     match hidden_references(template) {
         Some(refusal) if !ordering.edges.is_empty() => Err(refusal.into()),
@@ -92,8 +91,11 @@ fn links(resources: &[Resource], order: &[usize], limit: usize) -> Vec<(usize, u
     for own in conditions {
         let mut present = order.to_vec();
         present.retain(|index| [None, own].contains(&condition(*index)));
-        links
-            .extend(chains::links(&present, limit).filter(|(member, _)| condition(*member) == own));
+        for (member, target) in chains::links(&present, limit) {
+            if condition(member) == own {
+                links.push((member, target));
+            }
+        }
     }
     links
 }
@@ -137,12 +139,9 @@ fn add_edge(ordering: &mut Ordering, member: &Resource, target: &str) {
 pub fn rewrite(template: &Template, ordering: &Ordering) -> String {
     let mut edits = Edits::new(template.json.text);
     for resource in &template.resources {
-        let added = ordering
-            .edges
-            .get(resource.id)
-            .into_iter()
-            .flat_map(|edges| &edges.add);
-        edits.extend_list(resource.body, "DependsOn", &Vec::from_iter(added));
+        if let Some(edges) = ordering.edges.get(resource.id) {
+            edits.extend_list(resource.body, "DependsOn", &Vec::from_iter(&edges.add));
+        }
     }
     edits.apply(&template.json.root)
 }
@@ -157,41 +156,31 @@ pub fn portable_keys(
     stack: &str,
     known: &HashMap<String, String>,
 ) -> (Vec<String>, BTreeMap<String, String>) {
-    let qualify = |key: &str| {
-        let mut pieces = key.split("${");
-        let start = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(start, |text, piece| {
-            let (name, rest) = piece.split_once('}').unwrap_or((piece, ""));
-            match known.get(name) {
-                Some(origin) => format!("{text}{origin}{rest}"),
-                None if name.starts_with("import ")
-                    || name.starts_with("AWS::")
-                    || name.contains("Fn::GetStackOutput") =>
-                {
-                    format!("{text}${{{name}}}{rest}")
-                }
-                None => format!("{text}${{{name} in {stack}}}{rest}"),
-            }
-        })
-    };
     let mut exports = BTreeMap::new();
     for output in all(&template.json.root, "Outputs").flat_map(properties) {
-        let Some(value) = all(&output.value, "Value")
-            .next()
-            .map(|value| qualify(&template.text(value)))
-        else {
+        let Some(value) = all(&output.value, "Value").next() else {
             continue;
         };
+        let value = qualify(&template.text(value), stack, known);
         for name in all(&output.value, "Export").flat_map(|export| all(export, "Name")) {
             exports.insert(format!("import {}", template.text(name)), value.clone());
         }
     }
-    (
-        ordering
-            .chains
-            .iter()
-            .map(|chain| qualify(&chain.key))
-            .collect(),
-        exports,
-    )
+    let chains = ordering.chains.iter();
+    let keys = chains.map(|chain| qualify(&chain.key, stack, known));
+    (keys.collect(), exports)
+}
+
+/// Rewrites a key's references so that they mean the same in every stack.
+fn qualify(key: &str, stack: &str, known: &HashMap<String, String>) -> String {
+    replace_references(key, |name| {
+        let is_global = name.starts_with("import ")
+            || name.starts_with("AWS::")
+            || name.contains("Fn::GetStackOutput");
+        match known.get(name) {
+            Some(origin) => origin.clone(),
+            None if is_global => format!("${{{name}}}"),
+            None => format!("${{{name} in {stack}}}"),
+        }
+    })
 }

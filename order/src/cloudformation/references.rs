@@ -81,12 +81,10 @@ impl<'a> References<'a> {
 
     fn add_variables(&mut self, arguments: &'a Value<'a>) {
         let substitution = Substitution::read(arguments).unwrap_or_default();
-        for name in substitution
-            .pieces
-            .iter()
-            .filter_map(|piece| piece.variable)
-        {
-            if substitution.own_value(name).is_none() {
+        for piece in &substitution.pieces {
+            if let Some(name) = piece.variable
+                && substitution.own_value(name).is_none()
+            {
                 self.add_text(name);
             }
         }

@@ -28,6 +28,13 @@ pub struct Template<'a> {
     index: HashMap<&'a str, usize>,
 }
 
+/// Whether a resource stands inside an `Fn::ForEach`.
+#[derive(Clone, Copy)]
+enum Nesting {
+    TopLevel,
+    InLoop,
+}
+
 pub fn is_template(json: &Json) -> bool {
     ["Resources", "AWSTemplateFormatVersion"]
         .iter()
@@ -63,52 +70,53 @@ impl<'a> Template<'a> {
             looped: Vec::new(),
             index: HashMap::new(),
         };
-        all(&json.root, "Resources").try_for_each(|section| template.add(section, false))?;
+        for section in all(&json.root, "Resources") {
+            template.add(section, Nesting::TopLevel)?;
+        }
         template.resources.sort_by_key(|resource| resource.id);
         for (index, resource) in template.resources.iter().enumerate() {
             if template.index.insert(resource.id, index).is_some() {
-                return Err(json.blame(
-                    resource.body,
-                    format!("{:?} is declared twice; remove or rename one", resource.id),
-                ));
+                let message = format!("{:?} is declared twice; remove or rename one", resource.id);
+                return Err(json.blame(resource.body, message));
             }
         }
         Ok(template)
     }
 
-    fn add(&mut self, section: &'a Value<'a>, is_looped: bool) -> Result<(), Diagnostic> {
-        let section = section.as_object().ok_or_else(|| {
-            self.json
-                .blame(section, "Resources must be an object".into())
-        })?;
-        for (id, body) in section
-            .properties
-            .iter()
-            .map(|property| (property.name.as_str(), &property.value))
-        {
+    /// The resources, and then those inside an `Fn::ForEach`.
+    pub(super) fn all_resources(&self) -> impl Iterator<Item = &Resource<'a>> {
+        self.resources.iter().chain(&self.looped)
+    }
+
+    fn add(&mut self, section: &'a Value<'a>, nesting: Nesting) -> Result<(), Diagnostic> {
+        let Some(entries) = section.as_object() else {
+            let message = "Resources must be an object".into();
+            return Err(self.json.blame(section, message));
+        };
+        for entry in &entries.properties {
+            let id = entry.name.as_str();
+            let body = &entry.value;
             if id.starts_with("Fn::") {
-                each(body)
-                    .skip(2)
-                    .try_for_each(|inner| self.add(inner, true))?;
+                // The first two arguments are the loop's variable and its values.
+                for inner in each(body).skip(2) {
+                    self.add(inner, Nesting::InLoop)?;
+                }
                 continue;
             }
-            let type_name = all(body, "Type")
-                .find_map(string)
-                .filter(|_| body.as_object().is_some());
-            let type_name = type_name.ok_or_else(|| {
-                self.json
-                    .blame(body, format!("{id:?} must be an object with a Type"))
-            })?;
+            let (Value::Object(_), Some(type_name)) = (body, all(body, "Type").find_map(string))
+            else {
+                let message = format!("{id:?} must be an object with a Type");
+                return Err(self.json.blame(body, message));
+            };
             let resource = Resource {
                 id,
                 type_name,
                 body,
                 condition: all(body, "Condition").find_map(string),
             };
-            if is_looped {
-                self.looped.push(resource);
-            } else {
-                self.resources.push(resource);
+            match nesting {
+                Nesting::TopLevel => self.resources.push(resource),
+                Nesting::InLoop => self.looped.push(resource),
             }
         }
         Ok(())

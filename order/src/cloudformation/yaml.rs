@@ -54,11 +54,8 @@ impl<'a> Yaml<'a> {
             let Some(edit) = self.edit(body, &template.resources[index], &edges.add) else {
                 continue;
             };
-            rewritten.push_str(
-                self.text
-                    .get(copied_to..edit.place.start)
-                    .unwrap_or_default(),
-            );
+            let unchanged = self.text.get(copied_to..edit.place.start);
+            rewritten.push_str(unchanged.unwrap_or_default());
             rewritten.push_str(&edit.text);
             copied_to = edit.place.end;
         }
@@ -136,24 +133,17 @@ impl<'a> Yaml<'a> {
     fn check(&self, rewritten: &str, ordering: &Ordering) -> Result<(), Diagnostic> {
         let read = |json: &str| serde_json::from_str::<Value>(json).unwrap_or_default();
         let mut old = read(&self.as_json);
-        let mut new = read(
-            &parse(rewritten)
-                .map(|root| root.to_json())
-                .unwrap_or_default(),
-        );
-        let ids = old["Resources"]
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys().cloned());
-        for id in ids.collect::<Vec<_>>() {
+        let new_json = parse(rewritten).map(|root| root.to_json());
+        let mut new = read(&new_json.unwrap_or_default());
+        let ids: Vec<String> = match old["Resources"].as_object() {
+            Some(resources) => resources.keys().cloned().collect(),
+            None => Vec::new(),
+        };
+        for id in ids {
             let mut expected = take_depends_on(&mut old, &id);
-            expected.extend(
-                ordering
-                    .edges
-                    .get(&id)
-                    .into_iter()
-                    .flat_map(|edges| edges.add.clone()),
-            );
+            if let Some(edges) = ordering.edges.get(&id) {
+                expected.extend(edges.add.iter().cloned());
+            }
             if take_depends_on(&mut new, &id) != expected {
                 return Err(cannot_write(&id));
             }

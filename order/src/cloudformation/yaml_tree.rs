@@ -32,10 +32,12 @@ pub(super) enum Content {
     Null,
     Text(String),
     List(Vec<Rc<Node>>),
-    /// Keys and their values.
-    Mapping(Vec<(Rc<Node>, Rc<Node>)>),
+    Mapping(Vec<Pair>),
     Alias(Rc<Node>),
 }
+
+/// A key of a mapping, and its value.
+type Pair = (Rc<Node>, Rc<Node>);
 
 /// The state of one reading.
 struct Reader<'a> {
@@ -198,7 +200,7 @@ impl Content {
 
 impl Node {
     /// The pairs that are written in this mapping itself.
-    pub fn own_pairs(&self) -> &[(Rc<Node>, Rc<Node>)] {
+    pub fn own_pairs(&self) -> &[Pair] {
         if let Content::Mapping(pairs) = &self.content {
             pairs
         } else {
@@ -216,26 +218,19 @@ impl Node {
     }
 
     /// The pairs of this mapping, and those that a `<<` merges into it. Of those, the first wins.
-    fn merged_pairs(&self) -> Vec<&(Rc<Node>, Rc<Node>)> {
+    fn merged_pairs(&self) -> Vec<&Pair> {
         if let Content::Alias(_) | Content::List(_) = self.content {
-            return self
-                .content
-                .children()
-                .into_iter()
-                .flat_map(|each| each.merged_pairs())
-                .collect();
+            let sources = self.content.children().into_iter();
+            return sources.flat_map(|each| each.merged_pairs()).collect();
         }
-        let (merges, mut pairs): (Vec<_>, Vec<_>) = self
-            .own_pairs()
-            .iter()
-            .partition(|(key, _)| key.text() == "<<");
+        let is_merge = |(key, _): &&Pair| key.text() == "<<";
+        let (merges, mut pairs): (Vec<_>, Vec<_>) = self.own_pairs().iter().partition(is_merge);
         let mut seen: HashSet<&str> = pairs.iter().map(|(key, _)| key.text()).collect();
-        for pair in merges
-            .into_iter()
-            .flat_map(|(_, source)| source.merged_pairs())
-        {
-            if seen.insert(pair.0.text()) {
-                pairs.push(pair);
+        for (_, source) in merges {
+            for pair @ (key, _) in source.merged_pairs() {
+                if seen.insert(key.text()) {
+                    pairs.push(pair);
+                }
             }
         }
         pairs

@@ -21,9 +21,11 @@ const MOST_DEPTH: usize = 16;
 /// What in a module comes to depend on a new edge.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Reach {
+    /// The blocks that use certain inputs.
     Inputs,
+    /// Every block.
     Everything,
-    /// And every data source in it is deferred.
+    /// Every block, and every data source in it is deferred.
     EveryRead,
 }
 
@@ -34,14 +36,17 @@ pub(super) fn find(
     folder: &Folder,
     members: Vec<usize>,
 ) -> Vec<(String, usize)> {
-    Search {
+    let search = Search {
         document,
         graph,
         folder,
         depth: 0,
-    }
-    .run(members, Reach::Inputs)
+    };
+    search.run(members, Reach::Inputs)
 }
+
+/// For each block, the start from which a new edge reaches it, if one does.
+type Origins = [Option<usize>];
 
 /// The search for deferred reads in one module.
 struct Search<'s, 'a> {
@@ -66,108 +71,129 @@ impl<'a> Search<'_, 'a> {
             let Some(member) = origin[index] else {
                 continue;
             };
-            let is_reached = |found: &References| {
-                resolve(self.document, found).any(|other| origin[other].is_some())
-            };
-            let mut waits_for = References::default();
-            for entry in self.document.own_depends_on(block).filter_map(string) {
-                waits_for.in_bare(entry);
-            }
-            let is_reached_module = |other: usize| {
-                origin[other].is_some()
-                    && !matches!(blocks[other].kind, Kind::Resource | Kind::Read)
-            };
-            let is_deferred = reach == Reach::EveryRead
-                || resolve(self.document, &waits_for).any(is_reached_module);
-            if block.address.starts_with("data.")
-                && is_used[index].is_some()
-                && (is_deferred || has_conditions(block))
-            {
+            let is_deferred = reach == Reach::EveryRead || self.waits_for_module(block, &origin);
+            let is_used_read = block.address.starts_with("data.") && is_used[index].is_some();
+            if is_used_read && (is_deferred || has_conditions(block)) {
                 found.push((block.place(), member));
-            } else if block.kind == Kind::Module {
-                let mut inputs = Vec::new();
-                waits_for.addresses.extend(providers(self.document, block));
-                for argument in properties(block.body) {
-                    let mut named = References::default();
-                    scan(&argument.value, &mut named);
-                    if is_reached(&named) {
-                        inputs.push(argument.name.as_str());
-                    }
-                }
-                // A module that is a member has been allowed to defer its own reads.
-                let repeats_by_input = inputs
-                    .iter()
-                    .any(|name| ["count", "for_each"].contains(name));
+            }
+
+            // A module that is a member has been allowed to defer its own reads.
+            let is_allowed = index == member && self.depth == 0;
+            if block.kind == Kind::Module && !is_allowed {
+                let inputs = self.reached_inputs(block, &origin);
                 let inner = if is_deferred {
                     Reach::EveryRead
-                } else if reach > Reach::Inputs || is_reached(&waits_for) || repeats_by_input {
+                } else if reach > Reach::Inputs || self.is_reached_whole(block, &inputs, &origin) {
                     Reach::Everything
                 } else {
                     Reach::Inputs
                 };
-                if index != member || self.depth > 0 {
-                    found.extend(
-                        self.in_module(block, &inputs, inner)
-                            .into_iter()
-                            .map(|read| (read, member)),
-                    );
+                for read in self.in_module(block, &inputs, inner) {
+                    found.push((read, member));
                 }
             }
         }
         found
     }
 
+    fn depends_on(&self, block: &Block<'a>) -> References {
+        let mut references = References::default();
+        for entry in self.document.own_depends_on(block).filter_map(string) {
+            references.in_bare(entry);
+        }
+        references
+    }
+
+    fn is_reached(&self, references: &References, origin: &Origins) -> bool {
+        resolve(self.document, references).any(|index| origin[index].is_some())
+    }
+
+    /// Whether the block's `depends_on` names a module that a new edge reaches.
+    fn waits_for_module(&self, block: &Block<'a>, origin: &Origins) -> bool {
+        resolve(self.document, &self.depends_on(block)).any(|index| {
+            let kind = self.document.blocks[index].kind;
+            origin[index].is_some() && !matches!(kind, Kind::Resource | Kind::Read)
+        })
+    }
+
+    /// The names of a module call's arguments that a new edge reaches.
+    fn reached_inputs(&self, call: &Block<'a>, origin: &Origins) -> Vec<&'a str> {
+        let mut inputs = Vec::new();
+        for argument in properties(call.body) {
+            let mut references = References::default();
+            scan(&argument.value, &mut references);
+            if self.is_reached(&references, origin) {
+                inputs.push(argument.name.as_str());
+            }
+        }
+        inputs
+    }
+
+    /// Whether a new edge reaches something that every block of a module waits for.
+    fn is_reached_whole(&self, call: &Block<'a>, inputs: &[&str], origin: &Origins) -> bool {
+        let mut waits_for = self.depends_on(call);
+        waits_for.addresses.extend(providers(self.document, call));
+        let repeats_by_input = inputs.contains(&"count") || inputs.contains(&"for_each");
+        repeats_by_input || self.is_reached(&waits_for, origin)
+    }
+
+    /// Words for each deferred read inside a module.
     fn in_module(&self, call: &Block<'a>, inputs: &[&str], reach: Reach) -> Vec<String> {
-        let search = || {
-            let name = call
-                .address
-                .strip_prefix("module.")
-                .filter(|_| self.depth < MOST_DEPTH)?;
-            let folder = self.folder.module(name, string(call.get("source")?)?)?;
-            let no_file = Json::parse("{}").ok()?;
-            let files = folder.parse();
-            let document = &Document::read(&no_file, &files).ok()?;
-            let graph = &graph(document, &mut Vec::new()).ok()?;
-            let starts = match reach {
-                Reach::Inputs => inputs
-                    .iter()
-                    .filter_map(|name| document.find(&format!("var.{name}")))
-                    .collect(),
-                _ => (0..document.blocks.len()).collect(),
-            };
-            Some(
-                Search {
-                    document,
-                    graph,
-                    folder: &folder,
-                    depth: self.depth + 1,
-                }
-                .run(starts, reach),
-            )
-        };
-        match search() {
+        let place = call.place();
+        match self.search_module(call, inputs, reach) {
             Some(reads) => reads
-                .into_iter()
-                .map(|(read, _)| format!("{read} of {}", call.place()))
+                .iter()
+                .map(|(read, _)| format!("{read} of {place}"))
                 .collect(),
-            None if reach == Reach::EveryRead => vec![format!(
-                "any data source of {}, whose source is not here to read",
-                call.place()
-            )],
+            None if reach == Reach::EveryRead => {
+                vec![format!(
+                    "any data source of {place}, whose source is not here to read"
+                )]
+            }
             None => Vec::new(),
         }
+    }
+
+    /// `None` if the module cannot be read.
+    fn search_module(
+        &self,
+        call: &Block<'a>,
+        inputs: &[&str],
+        reach: Reach,
+    ) -> Option<Vec<(String, usize)>> {
+        if self.depth >= MOST_DEPTH {
+            return None;
+        }
+        let name = call.address.strip_prefix("module.")?;
+        let source = string(call.get("source")?)?;
+        let folder = &self.folder.module(name, source)?;
+        let no_file = Json::parse("{}").ok()?;
+        let files = folder.parse();
+        let document = &Document::read(&no_file, &files).ok()?;
+        let graph = &graph(document, &mut Vec::new()).ok()?;
+        let starts = if reach == Reach::Inputs {
+            let variable = |name| document.find(&format!("var.{name}"));
+            inputs.iter().filter_map(variable).collect()
+        } else {
+            (0..document.blocks.len()).collect()
+        };
+        let search = Search {
+            document,
+            graph,
+            folder,
+            depth: self.depth + 1,
+        };
+        Some(search.run(starts, reach))
     }
 }
 
 fn has_conditions(block: &Block) -> bool {
-    let mut lifecycles = [block.body]
-        .into_iter()
-        .chain(block.overrides.iter().copied())
-        .flat_map(|body| all(body, "lifecycle"));
-    lifecycles.any(|lifecycle| {
-        all(lifecycle, "precondition")
-            .chain(all(lifecycle, "postcondition"))
-            .next()
-            .is_some()
-    })
+    let has_condition = |lifecycle| {
+        all(lifecycle, "precondition").next().is_some()
+            || all(lifecycle, "postcondition").next().is_some()
+    };
+    block
+        .bodies()
+        .flat_map(|body| all(body, "lifecycle"))
+        .any(has_condition)
 }

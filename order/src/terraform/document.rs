@@ -14,7 +14,22 @@ pub(super) const GATE_TYPE: &str = "terraform_data";
 pub(super) const GATE_PREFIX: &str = "terraform_data.keylatch_";
 
 /// The sections that Terraform and OpenTofu know.
-const SECTIONS: &str = "action check data ephemeral import locals module moved output provider removed resource terraform variable";
+const SECTIONS: [&str; 14] = [
+    "action",
+    "check",
+    "data",
+    "ephemeral",
+    "import",
+    "locals",
+    "module",
+    "moved",
+    "output",
+    "provider",
+    "removed",
+    "resource",
+    "terraform",
+    "variable",
+];
 
 /// What a block is to Terraform.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +66,7 @@ pub struct Document<'a> {
     pub(super) blocks: Vec<Block<'a>>,
     pub(super) gates: Vec<Block<'a>>,
     pub(super) imports: Vec<&'a Value<'a>>,
-    /// How many of `imports`, from the start, are in this file.
+    /// Each block's position in `blocks`, by its address.
     index: HashMap<String, usize>,
     /// The edges that an earlier `--write` added, and so may take away: member, then target.
     written: HashSet<(&'a str, &'a str)>,
@@ -63,18 +78,31 @@ impl<'a> Block<'a> {
         all(self.body, name).next()
     }
 
+    /// Its own body, and then those that override it.
+    pub fn bodies(&self) -> impl Iterator<Item = &'a Value<'a>> {
+        std::iter::once(self.body).chain(self.overrides.iter().copied())
+    }
+
     /// The construct's path, which CDKTF leaves in a comment.
     pub fn path(&self) -> Option<&'a str> {
-        string(all(all(self.get("//")?, "metadata").next()?, "path").next()?)
+        let metadata = all(self.get("//")?, "metadata").next()?;
+        string(all(metadata, "path").next()?)
+    }
+
+    fn is_gate(&self) -> bool {
+        let Some(hash) = self.address.strip_prefix(GATE_PREFIX) else {
+            return false;
+        };
+        hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
     /// What to call it in a message.
     pub fn place(&self) -> String {
         let name = self.path().unwrap_or(&self.address).escape_debug();
-        self.file.map_or_else(
-            || name.to_string(),
-            |file| format!("{name} in {}", file.escape_debug()),
-        )
+        match self.file {
+            Some(file) => format!("{name} in {}", file.escape_debug()),
+            None => name.to_string(),
+        }
     }
 
     /// In a gate, what `--write` recorded.
@@ -95,82 +123,51 @@ impl<'a> Document<'a> {
             blocks: Vec::new(),
             imports: Vec::new(),
         };
-        let sections = reader.labelled(&json.root, "the top level")?;
-        if let Some((first, value)) = sections.first()
-            && !sections
-                .iter()
-                .any(|(name, _)| SECTIONS.split(' ').any(|known| known == *name))
-        {
-            let message = format!(
-                "this is not a Terraform configuration: it has {first:?}, and no section such as \"resource\""
-            );
-            return Err(json.blame(*value, message));
-        }
+        reader.check_sections()?;
         reader.file(json, None)?;
-        reader.blocks.sort_by(|a, b| a.address.cmp(&b.address));
-        let is_repeat =
-            |pair: &&[Block]| pair[0].address == pair[1].address && pair[0].kind != Kind::Variable;
-        if let Some(pair) = reader.blocks.windows(2).find(is_repeat) {
-            let message = format!(
-                "{:?} is declared twice; remove or rename one",
-                pair[1].address
-            );
-            return Err(json.blame(pair[1].body, message));
-        }
-        let is_gate = |block: &Block| {
-            let suffix = block.address.strip_prefix(GATE_PREFIX);
-            suffix
-                .is_some_and(|name| name.len() == 16 && name.bytes().all(|b| b.is_ascii_hexdigit()))
-        };
-        let gates: Vec<_> = reader
-            .blocks
-            .extract_if(.., |block| is_gate(block))
-            .collect();
+        reader.check_for_repeats()?;
+        let gates = Vec::from_iter(reader.blocks.extract_if(.., |block| block.is_gate()));
         for (name, sibling) in siblings {
             // Terraform will refuse a malformed file itself. What could be read of it still counts.
             let _ = reader.file(sibling, Some(name));
         }
-        let Reader {
-            mut blocks,
-            imports,
-            ..
-        } = reader;
-        // The sort is stable, so a block of this file comes before those that override it.
-        blocks.sort_by(|a, b| a.address.cmp(&b.address));
-        blocks.dedup_by(|later, first| {
-            let is_override = later.address == first.address;
-            first.overrides.extend(is_override.then_some(later.body));
-            is_override
-        });
-        let index = (0..)
-            .zip(&blocks)
-            .map(|(index, block)| (block.address.clone(), index))
-            .collect();
-
-        let mut written = HashSet::new();
-        let mut written_gates = HashSet::new();
-        for (gate, record) in gates.iter().filter_map(|gate| Some((gate, gate.record()?))) {
-            if all(record, "version")
-                .next()
-                .and_then(Value::as_number_lit)
-                .is_none_or(|n| n.value != "1")
-            {
-                return Err(json.blame(record, "a newer keylatch wrote this gate; upgrade".into()));
-            }
-            written_gates.insert(gate.address.clone());
-            for edge in all(record, "added").flat_map(properties) {
-                written.extend(string(&edge.value).map(|target| (edge.name.as_str(), target)));
-            }
+        let blocks = merge_overrides(reader.blocks);
+        let mut index = HashMap::new();
+        for (position, block) in blocks.iter().enumerate() {
+            index.insert(block.address.clone(), position);
         }
-        Ok(Self {
+        let mut document = Self {
             json,
             blocks,
             gates,
-            imports,
+            imports: reader.imports,
             index,
-            written,
-            written_gates,
-        })
+            written: HashSet::new(),
+            written_gates: HashSet::new(),
+        };
+        document.read_records()?;
+        Ok(document)
+    }
+
+    /// Reads from each gate what an earlier `--write` added.
+    fn read_records(&mut self) -> Result<(), Diagnostic> {
+        for gate in &self.gates {
+            let Some(record) = gate.record() else {
+                continue;
+            };
+            let version = all(record, "version").next().and_then(Value::as_number_lit);
+            if version.is_none_or(|number| number.value != "1") {
+                let message = "a newer keylatch wrote this gate; upgrade".into();
+                return Err(self.json.blame(record, message));
+            }
+            self.written_gates.insert(gate.address.clone());
+            for edge in all(record, "added").flat_map(properties) {
+                if let Some(target) = string(&edge.value) {
+                    self.written.insert((edge.name.as_str(), target));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn find(&self, address: &str) -> Option<usize> {
@@ -179,8 +176,9 @@ impl<'a> Document<'a> {
 
     /// Keys are read from this file alone, so that adding a file to the folder renames no gate.
     pub(super) fn find_own(&self, address: &str) -> Option<&Block<'a>> {
-        Some(&self.blocks[self.find(address)?])
-            .filter(|block| block.file.is_none() && block.kind != Kind::Variable)
+        let block = &self.blocks[self.find(address)?];
+        let is_own = block.file.is_none() && block.kind != Kind::Variable;
+        is_own.then_some(block)
     }
 
     /// A block's `depends_on`, without what `--write` put there.
@@ -195,6 +193,20 @@ impl<'a> Document<'a> {
     }
 }
 
+/// Sorts blocks by address, and makes each later block of an address an override of the first.
+fn merge_overrides(mut blocks: Vec<Block>) -> Vec<Block> {
+    // The sort is stable, so a block of this file comes before those that override it.
+    blocks.sort_by(|a, b| a.address.cmp(&b.address));
+    let mut merged: Vec<Block> = Vec::new();
+    for block in blocks {
+        match merged.last_mut() {
+            Some(first) if first.address == block.address => first.overrides.push(block.body),
+            _ => merged.push(block),
+        }
+    }
+    merged
+}
+
 /// Collects the blocks of a configuration, file by file.
 struct Reader<'a> {
     json: &'a Json<'a>,
@@ -204,8 +216,35 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    fn check_sections(&self) -> Result<(), Diagnostic> {
+        let sections = self.labelled(&self.json.root, "the top level")?;
+        let Some((first, value)) = sections.first() else {
+            return Ok(());
+        };
+        if sections.iter().any(|(name, _)| SECTIONS.contains(name)) {
+            return Ok(());
+        }
+        let message = format!(
+            "this is not a Terraform configuration: it has {first:?}, and no section such as \"resource\""
+        );
+        Err(self.json.blame(*value, message))
+    }
+
+    fn check_for_repeats(&mut self) -> Result<(), Diagnostic> {
+        self.blocks.sort_by(|a, b| a.address.cmp(&b.address));
+        for pair in self.blocks.windows(2) {
+            let address = &pair[1].address;
+            if pair[0].address == *address && pair[0].kind != Kind::Variable {
+                let message = format!("{address:?} is declared twice; remove or rename one");
+                return Err(self.json.blame(pair[1].body, message));
+            }
+        }
+        Ok(())
+    }
+
     fn file(&mut self, json: &'a Json<'a>, name: Option<&'a str>) -> Result<(), Diagnostic> {
-        (self.json, self.file) = (json, name);
+        self.json = json;
+        self.file = name;
         for (section, value) in self.labelled(&json.root, "the top level")? {
             match section {
                 "resource" => self.typed(value, section, Kind::Resource, "")?,
@@ -236,6 +275,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The labels one level down, each with what it labels. `what` names the level in a message.
     fn labelled(
         &self,
         value: &'a Value<'a>,
@@ -246,6 +286,7 @@ impl<'a> Reader<'a> {
         Ok(labels.filter(|(label, _)| *label != "//").collect())
     }
 
+    /// Reads a section whose blocks have a type and a name.
     fn typed(
         &mut self,
         value: &'a Value<'a>,
@@ -259,6 +300,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Reads blocks that have only a name left. `prefix` is their address up to that.
     fn named(
         &mut self,
         value: &'a Value<'a>,

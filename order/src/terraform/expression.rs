@@ -11,6 +11,18 @@ pub(super) fn is_large_object(text: &str) -> bool {
     text.starts_with("${") && text.bytes().filter(|byte| b":=".contains(byte)).count() > 2048
 }
 
+/// A reference that needs no `${}` but may have it, as in `depends_on`, without that.
+pub(super) fn without_braces(reference: &str) -> &str {
+    reference.trim_start_matches("${").trim_end_matches('}')
+}
+
+/// The expression of a template that is one `${}` and nothing else.
+pub(super) fn sole_expression(text: &str) -> Option<Expression> {
+    let template = parse_template(text).ok()?;
+    let interpolation = template.as_single_element()?.as_interpolation()?;
+    Some(interpolation.expr.clone())
+}
+
 /// A name followed by attributes and indexes, as in `aws_vpc.main[0].id`.
 pub(super) struct Path(pub Vec<Step>);
 
@@ -37,19 +49,9 @@ impl Path {
             Expression::Parenthesis(inner) => Self::of(inner.inner()),
             Expression::Traversal(traversal) => {
                 let mut path = Self::of(&traversal.expr)?;
-                path.0.extend(
-                    traversal
-                        .operators
-                        .iter()
-                        .map(|operator| match operator.value() {
-                            TraversalOperator::GetAttr(name) => Step::Name(name.as_str().into()),
-                            TraversalOperator::Index(index) => Step::Index(canonical(index)),
-                            TraversalOperator::LegacyIndex(index) => {
-                                Step::Index(index.value().to_string())
-                            }
-                            _ => Step::Index("*".into()),
-                        }),
-                );
+                for operator in &traversal.operators {
+                    path.0.push(Step::of(operator.value()));
+                }
                 Some(path)
             }
             _ => None,
@@ -68,14 +70,21 @@ impl Path {
             _ => 2,
         };
         let (head, rest) = steps.split_at_checked(length)?;
-        Some((
-            head.iter().map(Step::label).collect::<Vec<_>>().join("."),
-            rest,
-        ))
+        let labels: Vec<&str> = head.iter().map(Step::label).collect();
+        Some((labels.join("."), rest))
     }
 }
 
 impl Step {
+    fn of(operator: &TraversalOperator) -> Self {
+        match operator {
+            TraversalOperator::GetAttr(name) => Self::Name(name.as_str().into()),
+            TraversalOperator::Index(index) => Self::Index(canonical(index)),
+            TraversalOperator::LegacyIndex(index) => Self::Index(index.value().to_string()),
+            _ => Self::Index("*".into()),
+        }
+    }
+
     /// The name or index without quotes: `a.b` and `a["b"]` are one thing.
     pub fn label(&self) -> &str {
         match self {
@@ -139,8 +148,9 @@ impl References {
     }
 
     fn add(&mut self, path: Path) {
-        self.addresses
-            .extend(path.split().map(|(address, _)| address));
+        if let Some((address, _)) = path.split() {
+            self.addresses.push(address);
+        }
     }
 
     fn guess(&mut self, text: &str) {
@@ -151,11 +161,8 @@ impl References {
     /// An edge too many is safe; a missing one could let the pass close a cycle.
     fn take_every_word(&mut self, text: &str) {
         for word in text.split(|c: char| !(c.is_alphanumeric() || "_-.".contains(c))) {
-            self.add(Path(
-                word.split('.')
-                    .map(|name| Step::Name(name.into()))
-                    .collect(),
-            ));
+            let steps = word.split('.').map(|name| Step::Name(name.into()));
+            self.add(Path(steps.collect()));
         }
     }
 }

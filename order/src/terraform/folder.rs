@@ -14,37 +14,36 @@ use crate::json::Json;
 pub struct Folder {
     /// `None` for a stack that has no folder yet.
     path: Option<PathBuf>,
-    /// The folder of the root module, and the names of the calls that lead from there to here.
-    root: Option<(PathBuf, String)>,
+    /// The folder of the root module. `None` for a stack that has no folder yet.
+    root: Option<PathBuf>,
+    /// The names of the module calls that lead from the root module to here.
+    calls: Vec<String>,
+    /// Each file's name and text.
     files: Vec<(String, String)>,
     /// Files that could not be read.
     pub warnings: Vec<Diagnostic>,
 }
 
 fn is_configuration(name: &str) -> bool {
-    let is_ignored = name.starts_with('.');
-    !is_ignored
-        && [".tf", ".tf.json", ".tofu", ".tofu.json"]
-            .iter()
-            .any(|end| name.ends_with(end))
+    const ENDS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+    let is_hidden = name.starts_with('.');
+    !is_hidden && ENDS.iter().any(|end| name.ends_with(end))
 }
 
 impl Folder {
     /// The other files beside `file`. A file that Terraform would not load has none.
     pub fn beside(file: &Path) -> Self {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let path = file
-            .parent()
-            .filter(|parent| !parent.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        if is_configuration(&name) {
-            Self {
-                root: Some((path.into(), String::new())),
-                ..Self::read(path, |other| other != name)
-            }
-        } else {
-            Self::default()
+        if !is_configuration(&name) {
+            return Self::default();
         }
+        let path = match file.parent() {
+            Some(parent) if parent != Path::new("") => parent,
+            _ => Path::new("."),
+        };
+        let mut folder = Self::read(path, |other| other != name);
+        folder.root = Some(path.into());
+        folder
     }
 
     /// The files that could be parsed, each with its name.
@@ -57,33 +56,22 @@ impl Folder {
 
     /// The module that is called `name` here, if its source is local or `init` has fetched it.
     pub(super) fn module(&self, name: &str, source: &str) -> Option<Self> {
-        let root = self
-            .root
-            .as_ref()
-            .map(|(root, calls)| (root.clone(), format!("{calls}.{name}")));
-        let installed = || {
-            let (root, calls) = root.as_ref()?;
-            let data = root.join(std::env::var_os("TF_DATA_DIR").unwrap_or(".terraform".into()));
-            let manifest: Value =
-                serde_json::from_str(&read_text(&data.join("modules/modules.json")).ok()?).ok()?;
-            let entry = manifest["Modules"]
-                .as_array()?
-                .iter()
-                .find(|entry| entry["Key"] == calls[1..])?;
-            Some(root.join(entry["Dir"].as_str()?))
+        let mut calls = self.calls.clone();
+        calls.push(name.into());
+        let path = if Path::new(source).is_absolute() {
+            source.into()
+        } else if source.starts_with("./") || source.starts_with("../") {
+            self.path.as_ref()?.join(source)
+        } else {
+            installed_module(self.root.as_ref()?, &calls)?
         };
-        let path = match source {
-            _ if Path::new(source).is_absolute() => source.into(),
-            _ if source.starts_with("./") || source.starts_with("../") => {
-                self.path.as_ref()?.join(source)
-            }
-            _ => installed()?,
-        };
-        Some(Self {
-            root,
-            ..Self::read(&path, |_| true)
-        })
-        .filter(|module| !module.files.is_empty() && module.warnings.is_empty())
+        let mut module = Self::read(&path, |_| true);
+        if module.files.is_empty() || !module.warnings.is_empty() {
+            return None;
+        }
+        module.root.clone_from(&self.root);
+        module.calls = calls;
+        Some(module)
     }
 
     /// `is_wanted` gets each file's name.
@@ -95,17 +83,18 @@ impl Folder {
         let entries = match path.read_dir() {
             Ok(entries) => entries.flatten().filter(|entry| entry.path().is_file()),
             Err(error) => {
-                folder.warnings.push(Diagnostic::new("", format!("its folder cannot be listed ({error}), so references through other files are not seen")));
+                let message = format!(
+                    "its folder cannot be listed ({error}), so references through other files are not seen"
+                );
+                folder.warnings.push(Diagnostic::everywhere(message));
                 return folder;
             }
         };
         let mut names =
             Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+        names.retain(|name| is_configuration(name) && is_wanted(name));
         names.sort();
-        for name in names
-            .into_iter()
-            .filter(|name| is_configuration(name) && is_wanted(name))
-        {
+        for name in names {
             match read_as_json(&path.join(&name)) {
                 Ok(text) => folder.files.push((name, text)),
                 Err(why) => folder.warnings.push(Diagnostic::new(
@@ -116,6 +105,17 @@ impl Folder {
         }
         folder
     }
+}
+
+/// Where `init` has put the module that these calls lead to.
+fn installed_module(root: &Path, calls: &[String]) -> Option<PathBuf> {
+    let data = std::env::var_os("TF_DATA_DIR").unwrap_or(".terraform".into());
+    let manifest = read_text(&root.join(data).join("modules/modules.json")).ok()?;
+    let manifest: Value = serde_json::from_str(&manifest).ok()?;
+    let key = calls.join(".");
+    let entries = manifest["Modules"].as_array()?;
+    let entry = entries.iter().find(|entry| entry["Key"] == key)?;
+    Some(root.join(entry["Dir"].as_str()?))
 }
 
 /// A file of either syntax, as valid JSON.

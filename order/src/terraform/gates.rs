@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::deferred_reads;
 use super::document::{Document, GATE_PREFIX, Kind};
+use super::expression::without_braces;
 use super::folder::Folder;
 use super::members::{self, ACCEPT, Found, LOCK_AT_APPLY};
 use super::references::{creates_first, graph};
@@ -90,9 +91,8 @@ pub fn order(
         });
     }
     if !options.allow_deferred_reads {
-        for (read, member) in
-            deferred_reads::find(document, &whole, &options.folder, orders.concat())
-        {
+        let reads = deferred_reads::find(document, &whole, &options.folder, orders.concat());
+        for (read, member) in reads {
             let message = format!(
                 "ordering it would put off the read of {read} until the apply, which can plan the replacement of \
                  resources that use it; {LOCK_AT_APPLY}, or read the plan and allow deferred reads, {ACCEPT}"
@@ -127,24 +127,22 @@ fn edges(document: &Document, chains: &[Chain]) -> BTreeMap<String, Edges> {
             continue;
         };
         let own: Vec<_> = document.own_depends_on(block).filter_map(string).collect();
-        if !own
-            .iter()
-            .any(|entry| entry.trim_start_matches("${").trim_end_matches('}') == target)
-        {
-            let new = || Edges {
-                path: block.path().map(String::from),
-                add: Vec::new(),
-                has_own: !own.is_empty(),
-            };
-            let Edges { add, .. } = edges.entry(member.clone()).or_insert_with(new);
-            if !add.contains(target) {
-                add.push(target.clone());
-            }
+        if own.iter().any(|entry| without_braces(entry) == target) {
+            continue;
+        }
+        let of_member = edges.entry(member.clone()).or_insert_with(|| Edges {
+            path: block.path().map(String::from),
+            add: Vec::new(),
+            has_own: !own.is_empty(),
+        });
+        if !of_member.add.contains(target) {
+            of_member.add.push(target.clone());
         }
     }
     edges
 }
 
+/// What keeps the blocks of one chain from taking turns in this order.
 fn obstacles(
     document: &Document,
     graph: &Graph,
@@ -153,10 +151,10 @@ fn obstacles(
 ) -> Vec<Diagnostic> {
     let place = |index: usize| document.blocks[index].place();
     let mut errors = Vec::new();
-    for pair in order
-        .windows(2)
-        .filter(|pair| graph.component[pair[0]] == graph.component[pair[1]])
-    {
+    for pair in order.windows(2) {
+        if graph.component[pair[0]] != graph.component[pair[1]] {
+            continue;
+        }
         let message = format!(
             "it and {} both feed and read one module, so an edge between them could make a cycle; \
              untangle them, {LOCK_AT_APPLY}, {ACCEPT}",
@@ -166,8 +164,9 @@ fn obstacles(
     }
     let members: HashSet<_> = order.iter().collect();
     for &index in order {
-        if let Some(asker) =
-            creates_first[index].filter(|asker| *asker != index && members.contains(asker))
+        if let Some(asker) = creates_first[index]
+            && asker != index
+            && members.contains(&asker)
         {
             let message = format!(
                 "it has create_before_destroy, so it must go first, but it depends on {0}, which has \

@@ -20,17 +20,15 @@ fn body(body: &Body) -> Value {
     for structure in body {
         match structure {
             Structure::Attribute(attribute) => {
-                drop(members.insert(attribute.key.as_str().into(), value(&attribute.value)))
+                members.insert(attribute.key.as_str().into(), value(&attribute.value));
             }
             Structure::Block(block) => {
-                let labels = block.labels.iter().rev();
-                let labelled = labels.fold(
-                    self::body(&block.body),
-                    |inner, label| json!({ label.as_str(): inner }),
-                );
-                if let Value::Array(blocks) =
-                    members.entry(block.ident.as_str()).or_insert(json!([]))
-                {
+                let mut labelled = self::body(&block.body);
+                for label in block.labels.iter().rev() {
+                    labelled = json!({ label.as_str(): labelled });
+                }
+                let same_kind = members.entry(block.ident.as_str()).or_insert(json!([]));
+                if let Value::Array(blocks) = same_kind {
                     blocks.push(labelled);
                 }
             }

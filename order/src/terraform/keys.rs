@@ -11,7 +11,7 @@ use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 
 use super::document::{Block, Document, Kind};
-use super::expression::{Path, References, Step, canonical, is_large_object};
+use super::expression::{Path, References, Step, canonical, is_large_object, sole_expression};
 use crate::json::{properties, string, values_at};
 use crate::rules::{AtSynth, Key, Rule, Rules, fold_azure_id};
 
@@ -90,9 +90,9 @@ impl<'a> Keys<'a> {
 
     fn value(&mut self, value: &'a Value<'a>, key: &mut Key) {
         let Some(text) = string(value) else {
-            return key
-                .text
-                .extend(value.text(self.document.json.text).split_whitespace());
+            let source = value.text(self.document.json.text);
+            key.text.extend(source.split_whitespace());
+            return;
         };
         match parse_template(text) {
             Ok(template) => {
@@ -136,7 +136,8 @@ impl<'a> Keys<'a> {
         };
         let block = self.document.find_own(&address);
         self.steps += 1;
-        if let Some(block) = block.filter(|_| self.steps < MOST_STEPS && self.depth < MOST_DEPTH) {
+        let may_go_on = self.steps < MOST_STEPS && self.depth < MOST_DEPTH;
+        if may_go_on && let Some(block) = block {
             self.depth += 1;
             let followed = self.follow(block, rest, key);
             self.depth -= 1;
@@ -149,99 +150,101 @@ impl<'a> Keys<'a> {
             matches!(block.kind, Kind::Resource | Kind::Read)
                 && block.type_name != "terraform_remote_state"
         });
-        let kept = rest
+        let is_kept = |step: &&Step| !is_parent || matches!(step, Step::Index(_));
+        let kept: String = rest
             .iter()
-            .take_while(|step| !is_parent || matches!(step, Step::Index(_)));
-        opaque(
-            &format!(
-                "${{{address}{}}}",
-                kept.map(Step::to_string).collect::<String>()
-            ),
-            key,
-        );
+            .take_while(is_kept)
+            .map(Step::to_string)
+            .collect();
+        opaque(&format!("${{{address}{kept}}}"), key);
     }
 
     /// Reads through a local, or through a sibling's own key attribute. Returns whether it could.
     fn follow(&mut self, block: &Block<'a>, rest: &[Step], key: &mut Key) -> bool {
-        if block.kind == Kind::Resource {
-            let names = rest
-                .iter()
-                .filter(|step| matches!(step, Step::Name(_)))
-                .map(Step::label);
-            let path = names.collect::<Vec<_>>().join(".");
-            let mut rules = self.rules.for_type(block.type_name);
-            rules.retain(|rule| !rule.is_for_parent());
-            let repeats = block.get("count").or(block.get("for_each")).is_some();
-            let values = values_at(block.body, &path);
-            let ([value], true) = (
-                &values[..],
-                !repeats && rules.iter().any(|rule| rule.key.contains(&path)),
-            ) else {
-                return false;
-            };
-            self.value(value, key);
-            return true;
+        match block.kind {
+            Kind::Resource => self.follow_sibling(block, rest, key),
+            Kind::Local => self.follow_local(block, rest, key),
+            _ => false,
         }
-        if block.kind != Kind::Local {
+    }
+
+    fn follow_sibling(&mut self, block: &Block<'a>, rest: &[Step], key: &mut Key) -> bool {
+        let names = rest.iter().filter(|step| matches!(step, Step::Name(_)));
+        let path = names.map(Step::label).collect::<Vec<_>>().join(".");
+        let names_parent = |rule: &&Rule| !rule.is_for_parent() && rule.key.contains(&path);
+        let is_key = self
+            .rules
+            .for_type(block.type_name)
+            .iter()
+            .any(names_parent);
+        let repeats = block.get("count").is_some() || block.get("for_each").is_some();
+        if !is_key || repeats {
             return false;
         }
+        let [value] = values_at(block.body, &path)[..] else {
+            return false;
+        };
+        self.value(value, key);
+        true
+    }
+
+    fn follow_local(&mut self, block: &Block<'a>, mut rest: &[Step], key: &mut Key) -> bool {
         let mut value = block.body;
-        let mut rest = rest;
-        while let Some((step, after)) = rest.split_first() {
-            let inner = match value {
-                Value::Array(list) => step
-                    .label()
-                    .parse()
-                    .ok()
-                    .and_then(|index: usize| list.elements.get(index)),
-                _ => self.member(value, step.label()),
-            };
-            let Some(inner) = inner else { break };
-            (value, rest) = (inner, after);
+        while let Some((step, after)) = rest.split_first()
+            && let Some(inner) = self.child(value, step.label())
+        {
+            value = inner;
+            rest = after;
         }
         if rest.is_empty() {
             self.value(value, key);
             return true;
         }
         // The local stands for a whole object, such as a resource, and the rest applies to that.
-        let parse = || {
-            let template =
-                parse_template(string(value).filter(|text| !is_large_object(text))?).ok()?;
-            Path::of(&template.as_single_element()?.as_interpolation()?.expr)
-        };
-        let Some(alias) = self.aliases.entry(value.start()).or_insert_with(parse) else {
+        let alias = self.aliases.entry(value.start());
+        let Some(alias) = alias.or_insert_with(|| sole_reference(value)) else {
             return false;
         };
-        let alias = Path([&alias.0, rest].concat());
-        self.path(&alias, key);
+        let whole = Path([&alias.0, rest].concat());
+        self.path(&whole, key);
         true
     }
 
-    fn member(&mut self, object: &'a Value<'a>, name: &str) -> Option<&'a Value<'a>> {
-        let index = || {
-            let set = Vec::from_iter(
-                properties(object).filter(|property| property.value.as_null_keyword().is_none()),
-            );
-            set.into_iter()
-                .rev()
-                .map(|property| (property.name.as_str(), &property.value))
-                .collect()
-        };
-        self.members
-            .entry(object.start())
-            .or_insert_with(index)
-            .get(name)
-            .copied()
+    /// An element of a list, or a member of an object.
+    fn child(&mut self, parent: &'a Value<'a>, label: &str) -> Option<&'a Value<'a>> {
+        if let Value::Array(list) = parent {
+            return list.elements.get(label.parse::<usize>().ok()?);
+        }
+        let members = self.members.entry(parent.start());
+        let members = members.or_insert_with(|| members_by_name(parent));
+        members.get(label).copied()
     }
+}
+
+/// The first value of each name that is not null.
+fn members_by_name<'a>(object: &'a Value<'a>) -> HashMap<&'a str, &'a Value<'a>> {
+    let mut members = HashMap::new();
+    for property in properties(object) {
+        if property.value.as_null_keyword().is_none() {
+            members
+                .entry(property.name.as_str())
+                .or_insert(&property.value);
+        }
+    }
+    members
+}
+
+/// The reference, if the value is one and nothing else.
+fn sole_reference(value: &Value) -> Option<Path> {
+    let text = string(value).filter(|text| !is_large_object(text))?;
+    Path::of(&sole_expression(text)?)
 }
 
 /// Adds text whose value is not known before the apply.
 fn opaque(template: &str, key: &mut Key) {
     let mut references = References::default();
     references.in_template(template);
-    key.varies |= references
-        .addresses
-        .iter()
-        .any(|name| name.starts_with("each.") || name == "count.index");
+    let is_per_instance = |name: &String| name.starts_with("each.") || name == "count.index";
+    key.varies |= references.addresses.iter().any(is_per_instance);
     key.text.push_str(template);
 }

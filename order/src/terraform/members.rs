@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use hcl_edit::expr::Expression;
-use hcl_edit::parser::parse_template;
+
 use jsonc_parser::ast::Value;
 
 use super::document::{Block, Document, Kind};
+use super::expression::sole_expression;
 use super::keys::Keys;
 use crate::chains::Members;
 use crate::diagnostic::Diagnostic;
 use crate::json::{all, string};
-use crate::rules::{AtSynth, Key, Rule, Rules};
+use crate::rules::{AtSynth, Group, Key, Rule, Rules};
 
 /// What the rules and the explicit groups make of a stack.
 #[derive(Default)]
@@ -26,72 +27,50 @@ pub(super) struct Found {
 pub(super) const ACCEPT: &str = "or accept it as unordered";
 pub(super) const LOCK_AT_APPLY: &str = "lock at apply, with at=\"apply\" or keylatch.json";
 
+const MODULE_IN_GROUP: &str = "depends_on on a module defers its data sources, which can plan needless \
+    replacements; list the resources instead, lock at apply with at=\"apply\", or allow modules";
+const READ_IN_GROUP: &str =
+    "depends_on on a data source defers its read until the apply; leave it out of the list";
+const STRANGER_IN_GROUP: &str = "this is not a resource of the stack; leave it out of the list";
+
 pub(super) fn find(document: &Document, rules: &Rules) -> Found {
     let mut found = Found::default();
     let mut keys = Keys::new(document, rules);
-    let accepted = |block: &Block| {
-        rules.is_unordered(&block.address)
-            || block.path().is_some_and(|path| rules.is_unordered(path))
-    };
     for (index, block) in document.blocks.iter().enumerate() {
-        if block.kind == Kind::Resource && !accepted(block) {
-            for rule in rules.for_type(block.type_name) {
-                match block.file {
-                    None => found.apply(rule, index, block, &mut keys),
-                    Some(_) if rule.between_stacks || !rule.only.is_empty() => {}
-                    Some(_) => found.warn(block, &format!("it is in another file, so it is not ordered with this one; move it here, {LOCK_AT_APPLY}, {ACCEPT}")),
-                }
+        if block.kind != Kind::Resource || is_accepted(rules, block) {
+            continue;
+        }
+        for rule in rules.for_type(block.type_name) {
+            if block.file.is_none() {
+                found.apply(rule, index, block, &mut keys);
+            } else if !rule.between_stacks && rule.only.is_empty() {
+                let why = "it is in another file, so it is not ordered with this one";
+                found.warn(
+                    block,
+                    &format!("{why}; move it here, {LOCK_AT_APPLY}, {ACCEPT}"),
+                );
             }
         }
     }
+    found.add_groups(document, rules);
+    found
+}
 
-    let by_path: HashMap<_, _> = (0..)
-        .zip(&document.blocks)
-        .filter_map(|(i, block)| Some((block.path()?, i)))
-        .collect();
-    for group in &rules.groups {
-        for path in &group.members {
-            let refusal = match by_path
-                .get(path.as_str())
-                .map(|index| (*index, &document.blocks[*index]))
-            {
-                Some((_, block)) if accepted(block) => continue,
-                Some((index, block))
-                    if block.kind == Kind::Resource
-                        || (block.kind == Kind::Module && group.allow_modules) =>
-                {
-                    let key = Key {
-                        text: group.key.clone(),
-                        varies: false,
-                    };
-                    found.add(key, group.limit, "listed explicitly".into(), index, block);
-                    continue;
-                }
-                Some((
-                    _,
-                    Block {
-                        kind: Kind::Module, ..
-                    },
-                )) => {
-                    "depends_on on a module defers its data sources, which can plan needless \
-                     replacements; list the resources instead, lock at apply with at=\"apply\", or allow modules"
-                }
-                Some((
-                    _,
-                    Block {
-                        kind: Kind::Read, ..
-                    },
-                )) => {
-                    "depends_on on a data source defers its read until the apply; leave it out of the list"
-                }
-                _ => "this is not a resource of the stack; leave it out of the list",
-            };
-            found
-                .errors
-                .push(Diagnostic::new(path.escape_debug().to_string(), refusal));
+fn is_accepted(rules: &Rules, block: &Block) -> bool {
+    rules.is_unordered(&block.address) || block.path().is_some_and(|path| rules.is_unordered(path))
+}
+
+/// Whether a resource passes the `only` of a built-in rule.
+fn passes_only<'a>(rule: &Rule, block: &Block<'a>, keys: &mut Keys<'a>) -> bool {
+    for (path, needles) in &rule.only {
+        for value in keys.at(block, path) {
+            let text = value.text.to_lowercase();
+            if needles.iter().any(|needle| text.contains(needle)) {
+                return true;
+            }
         }
     }
-    found
+    rule.only.is_empty()
 }
 
 /// Warnings for the user's rules and exceptions that apply to nothing in any of `documents`.
@@ -103,8 +82,11 @@ pub(super) fn unused<'a>(
     let mut names = BTreeSet::new();
     let mut has_modules = false;
     for block in documents.flat_map(|document| &document.blocks) {
-        types.extend((block.kind == Kind::Resource).then_some(block.type_name));
-        names.extend([block.address.as_str()].into_iter().chain(block.path()));
+        if block.kind == Kind::Resource {
+            types.insert(block.type_name);
+        }
+        names.insert(block.address.as_str());
+        names.extend(block.path());
         has_modules |= block.kind == Kind::Module;
     }
     rules.unused(&types, &names, &advice_for_no_match(has_modules))
@@ -121,27 +103,51 @@ pub(super) fn advice_for_no_match(has_modules: bool) -> String {
 }
 
 impl Found {
+    fn add_groups(&mut self, document: &Document, rules: &Rules) {
+        let mut by_path = HashMap::new();
+        for (index, block) in document.blocks.iter().enumerate() {
+            if let Some(path) = block.path() {
+                by_path.insert(path, (index, block));
+            }
+        }
+        for group in &rules.groups {
+            for path in &group.members {
+                match by_path.get(path.as_str()) {
+                    Some((_, block)) if is_accepted(rules, block) => {}
+                    Some((index, block)) => self.add_listed(group, path, *index, block),
+                    None => self.refuse_listed(path, STRANGER_IN_GROUP),
+                }
+            }
+        }
+    }
+
+    fn add_listed(&mut self, group: &Group, path: &str, index: usize, block: &Block) {
+        match block.kind {
+            Kind::Module if !group.allow_modules => self.refuse_listed(path, MODULE_IN_GROUP),
+            Kind::Resource | Kind::Module => {
+                let key = Key::literal(&group.key);
+                self.add(key, group.limit, "listed explicitly".into(), index, block);
+            }
+            Kind::Read => self.refuse_listed(path, READ_IN_GROUP),
+            _ => self.refuse_listed(path, STRANGER_IN_GROUP),
+        }
+    }
+
+    fn refuse_listed(&mut self, path: &str, why: &str) {
+        let place = path.escape_debug().to_string();
+        self.errors.push(Diagnostic::new(place, why));
+    }
+
     fn apply<'a>(&mut self, rule: &Rule, index: usize, block: &Block<'a>, keys: &mut Keys<'a>) {
-        let mut mentions = |(path, needles): (&String, &Vec<String>)| {
-            let texts = keys
-                .at(block, path)
-                .into_iter()
-                .map(|value| value.text.to_lowercase());
-            texts
-                .into_iter()
-                .any(|text| needles.iter().any(|needle| text.contains(needle)))
-        };
-        if !rule.only.is_empty() && !rule.only.iter().any(&mut mentions) {
+        if !passes_only(rule, block, keys) {
             return;
         }
         match rule.covers(|path| keys.at(block, path)) {
             Ok(true) => {}
             Ok(false) => return,
             Err(why) => {
-                return self.warn(
-                    block,
-                    &format!("{why}, so it is not ordered; {LOCK_AT_APPLY}, {ACCEPT}"),
-                );
+                let message = format!("{why}, so it is not ordered; {LOCK_AT_APPLY}, {ACCEPT}");
+                return self.warn(block, &message);
             }
         }
         let parents = keys.of(block, rule);
@@ -149,29 +155,36 @@ impl Found {
             return self.add_between_stacks(rule, parents);
         }
         if parents.is_empty() {
-            let first = rule.key[0].split('.').next().unwrap_or_default();
-            let dynamic =
-                all(block.body, "dynamic").any(|blocks| all(blocks, first).next().is_some());
-            let why = if dynamic {
-                "is in a dynamic block"
-            } else {
-                "is not set"
-            };
-            self.warn(
-                block,
-                &format!(
-                    "{:?} {why}, so it is not ordered; list it explicitly, {ACCEPT}",
-                    rule.key.join(" and ")
-                ),
-            );
+            self.warn_of_missing_key(rule, block);
         }
-        for key in parents {
-            match rule.finish(key) {
+        for parts in parents {
+            match rule.finish(parts) {
                 Ok(Some(key)) => self.add(key, rule.limit, rule.reason(), index, block),
-                Ok(None) => self.warn(block, &format!("its key is no literal, so match cannot be applied and it is not ordered; {LOCK_AT_APPLY}, {ACCEPT}")),
-                Err(why) => self.errors.push(Diagnostic::new(block.place(), why.to_string())),
+                Ok(None) => {
+                    let why =
+                        "its key is no literal, so match cannot be applied and it is not ordered";
+                    self.warn(block, &format!("{why}; {LOCK_AT_APPLY}, {ACCEPT}"));
+                }
+                Err(why) => self
+                    .errors
+                    .push(Diagnostic::new(block.place(), why.to_string())),
             }
         }
+    }
+
+    fn warn_of_missing_key(&mut self, rule: &Rule, block: &Block) {
+        let first_name = rule.key[0].split('.').next().unwrap_or_default();
+        let is_dynamic =
+            all(block.body, "dynamic").any(|blocks| all(blocks, first_name).next().is_some());
+        let why = if is_dynamic {
+            "is in a dynamic block"
+        } else {
+            "is not set"
+        };
+        let paths = rule.key.join(" and ");
+        let message =
+            format!("{paths:?} {why}, so it is not ordered; list it explicitly, {ACCEPT}");
+        self.warn(block, &message);
     }
 
     fn add_between_stacks(&mut self, rule: &Rule, parents: Vec<Vec<Key>>) {
@@ -231,21 +244,10 @@ fn at_most_one(count: &Value) -> bool {
             _ => false,
         }
     }
-    let Some(text) = count
-        .as_number_lit()
-        .map(|number| number.value)
-        .or(string(count))
-    else {
-        return false;
-    };
-    let chooses = || {
-        Some(small(
-            &parse_template(text)
-                .ok()?
-                .as_single_element()?
-                .as_interpolation()?
-                .expr,
-        ))
-    };
-    matches!(text, "0" | "1") || chooses() == Some(true)
+    let number = count.as_number_lit().map(|number| number.value);
+    match number.or(string(count)) {
+        Some("0" | "1") => true,
+        Some(text) => sole_expression(text).is_some_and(|expression| small(&expression)),
+        None => false,
+    }
 }

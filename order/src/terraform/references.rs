@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jsonc_parser::ast::Value;
 
 use super::document::{Block, Document, Kind};
-use super::expression::References;
+use super::expression::{References, without_braces};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, spread};
 use crate::json::{all, each, properties, string};
@@ -47,18 +47,14 @@ fn add_import<'a>(document: &Document, import: &'a Value<'a>, references: &mut [
     for to in all(import, "to").filter_map(string) {
         target.in_bare(to);
     }
-    let Some(index) = target
-        .addresses
-        .first()
-        .and_then(|address| document.find(address))
-    else {
+    let address = target.addresses.first();
+    let Some(index) = address.and_then(|address| document.find(address)) else {
         return;
     };
-    for value in ["id", "identity", "for_each"]
-        .iter()
-        .flat_map(|name| all(import, name))
-    {
-        scan(value, &mut references[index]);
+    for name in ["id", "identity", "for_each"] {
+        for value in all(import, name) {
+            scan(value, &mut references[index]);
+        }
     }
 }
 
@@ -74,93 +70,96 @@ pub(super) fn resolve(document: &Document, found: &References) -> impl Iterator<
 /// For each block that is replaced by creating first, the block that asked for that: itself, or one
 /// that depends on it, since Terraform spreads the setting.
 pub(super) fn creates_first(document: &Document, graph: &Graph) -> Vec<Option<usize>> {
-    spread(
-        &graph.needs,
-        (0..document.blocks.len()).filter(|index| asks_to_create_first(&document.blocks[*index])),
-    )
+    let asks = |index: &usize| asks_to_create_first(&document.blocks[*index]);
+    spread(&graph.needs, (0..document.blocks.len()).filter(asks))
 }
 
+/// All that one block refers to.
 fn references<'a>(document: &Document<'a>, block: &Block<'a>) -> References {
     let mut found = References::default();
-    let overrides = block.overrides.iter().copied();
-    for body in [block.body].into_iter().chain(overrides.clone()) {
-        if block.kind == Kind::Local {
+    if block.kind == Kind::Local {
+        for body in block.bodies() {
             scan(body, &mut found);
-            continue;
         }
-        for property in properties(body) {
-            match property.name.as_str() {
-                "//" | "depends_on" => {}
-                name if block.kind == Kind::Variable && name != "validation" => {}
-                // This is known to be a block, where `"//"` is a comment.
-                "lifecycle" => {
-                    for setting in
-                        properties(&property.value).filter(|setting| setting.name.as_str() != "//")
-                    {
-                        scan(&setting.value, &mut found);
-                    }
-                }
-                _ => scan(&property.value, &mut found),
-            }
-        }
-        let triggers =
-            all(body, "lifecycle").flat_map(|lifecycle| all(lifecycle, "replace_triggered_by"));
-        for entry in triggers.flat_map(each).filter_map(string) {
-            found.in_bare(entry);
-        }
+        return found;
     }
-    if block.kind != Kind::Local {
-        let overridden = overrides
-            .flat_map(|body| all(body, "depends_on"))
-            .flat_map(each);
-        for entry in document
-            .own_depends_on(block)
-            .chain(overridden)
-            .filter_map(string)
-        {
-            found.in_bare(entry);
-        }
-        found.addresses.extend(providers(document, block));
+    for body in block.bodies() {
+        scan_body(block.kind, body, &mut found);
     }
+    let mut depends_on: Vec<&Value> = document.own_depends_on(block).collect();
+    for body in &block.overrides {
+        depends_on.extend(all(body, "depends_on").flat_map(each));
+    }
+    for entry in depends_on.into_iter().filter_map(string) {
+        found.in_bare(entry);
+    }
+    found.addresses.extend(providers(document, block));
     found
 }
 
-/// A provider's settings may refer to resources, and then all that it manages depends on them.
+/// Scans a block's arguments, except for `depends_on`.
+fn scan_body<'a>(kind: Kind, body: &'a Value<'a>, found: &mut References) {
+    for property in properties(body) {
+        match property.name.as_str() {
+            "//" | "depends_on" => {}
+            name if kind == Kind::Variable && name != "validation" => {}
+            "lifecycle" => scan_lifecycle(&property.value, found),
+            _ => scan(&property.value, found),
+        }
+    }
+}
+
+fn scan_lifecycle<'a>(lifecycle: &'a Value<'a>, found: &mut References) {
+    for setting in properties(lifecycle) {
+        // This is known to be a block, where `"//"` is a comment.
+        if setting.name.as_str() != "//" {
+            scan(&setting.value, found);
+        }
+    }
+    let triggers = all(lifecycle, "replace_triggered_by").flat_map(each);
+    for entry in triggers.filter_map(string) {
+        found.in_bare(entry);
+    }
+}
+
+/// The addresses of a block's providers. A provider's settings may refer to resources, and then all that
+/// it manages depends on them.
 pub(super) fn providers<'a>(document: &Document<'a>, block: &Block<'a>) -> Vec<String> {
-    let provider = |name: &str| {
-        format!(
-            "provider.{}",
-            name.trim_start_matches("${").trim_end_matches('}')
-        )
-    };
     match block.kind {
         Kind::Resource | Kind::Read => {
-            let implied = block.type_name.split('_').next();
-            Vec::from_iter(
-                block
-                    .get("provider")
-                    .and_then(string)
-                    .or(implied)
-                    .map(provider),
-            )
+            let implied = block.type_name.split('_').next().unwrap_or_default();
+            let named = block.get("provider").and_then(string);
+            vec![provider_address(named.unwrap_or(implied))]
         }
         Kind::Module => {
-            let start = document
-                .blocks
-                .partition_point(|other| other.address.as_str() < "provider.");
-            let declared = document.blocks[start..]
-                .iter()
-                .take_while(|other| other.kind == Kind::Provider);
-            let inherited = declared
-                .filter(|other| other.get("alias").is_none())
-                .map(|other| other.address.clone());
-            let passed = all(block.body, "providers")
-                .flat_map(properties)
-                .filter_map(|entry| string(&entry.value));
-            passed.map(provider).chain(inherited).collect()
+            let mut addresses = default_providers(document);
+            for passed in all(block.body, "providers").flat_map(properties) {
+                addresses.extend(string(&passed.value).map(provider_address));
+            }
+            addresses
         }
         _ => Vec::new(),
     }
+}
+
+fn provider_address(name: &str) -> String {
+    format!("provider.{}", without_braces(name))
+}
+
+/// The addresses of the providers with no alias, which a module inherits.
+fn default_providers(document: &Document) -> Vec<String> {
+    let blocks = &document.blocks;
+    let start = blocks.partition_point(|block| block.address.as_str() < "provider.");
+    let mut addresses = Vec::new();
+    for block in &blocks[start..] {
+        if block.kind != Kind::Provider {
+            break;
+        }
+        if block.get("alias").is_none() {
+            addresses.push(block.address.clone());
+        }
+    }
+    addresses
 }
 
 /// Without a schema a nested block looks like an object, where `"//"` is a key like any other. An
@@ -186,12 +185,9 @@ pub(super) fn scan(value: &Value, found: &mut References) {
 fn asks_to_create_first(block: &Block) -> bool {
     let mut settings =
         all(block.body, "lifecycle").flat_map(|lifecycle| all(lifecycle, "create_before_destroy"));
-    let is_true = |value: &Value| {
-        value
-            .as_boolean_lit()
-            .map_or(matches!(string(value), Some("true" | "${true}")), |flag| {
-                flag.value
-            })
+    let is_true = |value: &Value| match value {
+        Value::BooleanLit(flag) => flag.value,
+        _ => matches!(string(value), Some("true" | "${true}")),
     };
     block.kind == Kind::Resource && settings.any(is_true)
 }

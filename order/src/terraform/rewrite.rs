@@ -18,15 +18,14 @@ use crate::json::{all, each, objects, string};
 pub fn rewrite(document: &Document, ordering: &Ordering) -> String {
     let text = document.json.text;
     let mut edits = Edits::new(text);
-    for block in document
-        .blocks
-        .iter()
-        .filter(|block| block.kind != Kind::Local && block.file.is_none())
-    {
-        let add = ordering
-            .edges
-            .get(&block.address)
-            .map_or(&[][..], |edges| &edges.add);
+    for block in &document.blocks {
+        if block.kind == Kind::Local || block.file.is_some() {
+            continue;
+        }
+        let add = match ordering.edges.get(&block.address) {
+            Some(edges) => edges.add.as_slice(),
+            None => &[],
+        };
         set_depends_on(&mut edits, document, block, add);
     }
 
@@ -41,10 +40,10 @@ pub fn rewrite(document: &Document, ordering: &Ordering) -> String {
         match old.remove(chain.gate.as_str()) {
             Some(gate) if is_up_to_date(gate, &body, text) => {}
             Some(gate) => edits.at(gate.body).replace = Some(body.to_string()),
-            None => new.push(format!(
-                "{}: {body}",
-                json!(chain.gate[GATE_TYPE.len() + 1..])
-            )),
+            None => {
+                let name = &chain.gate[GATE_TYPE.len() + 1..];
+                new.push(format!("{}: {body}", json!(name)));
+            }
         }
     }
     // A gate with no record came from `serialize`, and edges that are not ours may point to it.
@@ -55,6 +54,7 @@ pub fn rewrite(document: &Document, ordering: &Ordering) -> String {
     edits.apply(&document.json.root)
 }
 
+/// The body of a chain's gate.
 fn gate(chain: &Chain, ordering: &Ordering) -> serde_json::Value {
     let is_ours = |(member, target): &(&String, &String)| {
         ordering
@@ -83,47 +83,43 @@ fn set_depends_on<'a>(
 ) {
     let own: Vec<_> = document.own_depends_on(block).map(Ranged::start).collect();
     let mut missing: Vec<_> = add.iter().collect();
-    for entry in all(block.body, "depends_on")
-        .flat_map(each)
-        .filter(|entry| !own.contains(&entry.start()))
-    {
-        match missing
-            .iter()
-            .position(|target| Some(target.as_str()) == string(entry))
-        {
-            Some(kept) => drop(missing.remove(kept)),
-            None => edits.at(entry).remove = true,
+    for entry in all(block.body, "depends_on").flat_map(each) {
+        if own.contains(&entry.start()) {
+            continue;
+        }
+        // An earlier run wrote this entry. It stays only if it is still wanted.
+        let is_entry = |target: &&String| Some(target.as_str()) == string(entry);
+        if let Some(position) = missing.iter().position(is_entry) {
+            missing.remove(position);
+        } else {
+            edits.at(entry).remove = true;
         }
     }
     edits.extend_list(block.body, "depends_on", &missing);
 }
 
-/// A file has no module as a member, so with a member it has a `resource` section.
-fn add_gates<'a>(edits: &mut Edits<'a>, root: &'a Value<'a>, mut gates: Vec<String>) {
-    let Some(resources) = all(root, "resource")
-        .flat_map(objects)
-        .next()
-        .filter(|_| !gates.is_empty())
-    else {
+/// Adds new gates to the file's section for their type, and makes that section if there is none.
+fn add_gates<'a>(edits: &mut Edits<'a>, root: &'a Value<'a>, gates: Vec<String>) {
+    if gates.is_empty() {
+        return;
+    }
+    let sections = all(root, "resource").flat_map(|section| all(section, GATE_TYPE));
+    if let Some(section) = sections.flat_map(objects).next() {
+        edits.at(section).append.extend(gates);
+        return;
+    }
+    // A gate has members, so the file has resources.
+    let Some(resources) = all(root, "resource").flat_map(objects).next() else {
         return;
     };
-    let mut homes = all(root, "resource")
-        .flat_map(|section| all(section, GATE_TYPE))
-        .flat_map(objects);
-    match homes.next() {
-        Some(home) => edits.at(home).append.append(&mut gates),
-        None => {
-            let outer = resources
-                .properties
-                .last()
-                .map_or("", |last| edits.space_before(last.start()));
-            let unit = outer.trim_start_matches(['\r', '\n']);
-            let inner = format!("{outer}{}", &unit[..unit.len() / 2]);
-            let gates = gates.join(&format!(",{inner}"));
-            edits
-                .at(resources)
-                .append
-                .push(format!("\"{GATE_TYPE}\": {{{inner}{gates}{outer}}}"));
-        }
-    }
+    // A type is indented by two levels, and a gate by three.
+    let before_type = match resources.properties.last() {
+        Some(last) => edits.space_before(last.start()),
+        None => "",
+    };
+    let two_levels = before_type.trim_start_matches(['\r', '\n']);
+    let before_gate = format!("{before_type}{}", &two_levels[..two_levels.len() / 2]);
+    let gates = gates.join(&format!(",{before_gate}"));
+    let section = format!("\"{GATE_TYPE}\": {{{before_gate}{gates}{before_type}}}");
+    edits.at(resources).append.push(section);
 }

@@ -6,7 +6,7 @@ use super::document::{Document, Kind};
 use super::keys::Keys;
 use super::members;
 use crate::graph::spread;
-use crate::rules::Rules;
+use crate::rules::{Rules, replace_references};
 
 /// Two stacks that share a key, and neither of which depends on the other.
 pub struct Overlap {
@@ -56,13 +56,10 @@ fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String, BTreeSet<
     let mut exports = HashMap::<&str, Vec<(&str, String)>>::new();
     for (name, document, rules) in stacks {
         let mut keys = Keys::new(document, rules);
-        for output in document
-            .blocks
-            .iter()
-            .filter(|block| block.kind == Kind::Output)
-        {
-            if let (Some(id), Some(value)) =
-                (output.address.strip_prefix("output."), output.get("value"))
+        for output in &document.blocks {
+            if output.kind == Kind::Output
+                && let Some(id) = output.address.strip_prefix("output.")
+                && let Some(value) = output.get("value")
             {
                 let text = qualify(&keys.read(value).text, name, &HashMap::new());
                 exports.entry(id).or_default().push((name, text));
@@ -74,10 +71,8 @@ fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String, BTreeSet<
     for (index, (name, document, rules)) in stacks.iter().enumerate() {
         let found = members::find(document, rules);
         for key in found.by_key.keys().chain(&found.between_stacks) {
-            users
-                .entry(qualify(key, name, &exports))
-                .or_default()
-                .insert(index);
+            let key = qualify(key, name, &exports);
+            users.entry(key).or_default().insert(index);
         }
     }
     users.retain(|_, stacks| stacks.len() > 1);
@@ -86,23 +81,16 @@ fn shared_keys(stacks: &[(&str, Document, Rules)]) -> BTreeMap<String, BTreeSet<
 
 /// Rewrites a key's references so that they mean the same in every stack.
 fn qualify(key: &str, stack: &str, exports: &HashMap<&str, Vec<(&str, String)>>) -> String {
-    let mut pieces = key.split("${");
-    let mut qualified = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (reference, rest) = piece.split_once('}').unwrap_or((piece, ""));
-        let remote =
-            reference.strip_prefix("data.terraform_remote_state.cross-stack-reference-input-");
-        match remote.and_then(|remote| remote.split_once(".outputs.")) {
-            Some((from, output)) => {
-                let mut origins = exports.get(output).into_iter().flatten();
-                match origins.find(|(origin, _)| origin.replace('/', "") == from) {
-                    Some((_, text)) => qualified.push_str(text),
-                    None => qualified.push_str(&format!("${{{reference}}}")),
-                }
-            }
-            None => qualified.push_str(&format!("${{{reference} in {stack}}}")),
+    const FROM_OTHER_STACK: &str = "data.terraform_remote_state.cross-stack-reference-input-";
+    replace_references(key, |reference| {
+        let remote = reference.strip_prefix(FROM_OTHER_STACK);
+        let Some((from, output)) = remote.and_then(|rest| rest.split_once(".outputs.")) else {
+            return format!("${{{reference} in {stack}}}");
+        };
+        let mut origins = exports.get(output).into_iter().flatten();
+        match origins.find(|(origin, _)| origin.replace('/', "") == from) {
+            Some((_, text)) => text.clone(),
+            None => format!("${{{reference}}}"),
         }
-        qualified.push_str(rest);
-    }
-    qualified
+    })
 }
