@@ -63,6 +63,8 @@ def check_function(name: str, value: object) -> None:
 
 
 class Batch:
+    """The items of one `map` or `stream`, from their adding until their outcomes are read."""
+
     def __init__(
         self,
         locks: Table,
@@ -81,10 +83,16 @@ class Batch:
         self.scheduler = Scheduler(limit, concurrency, keep_going)
         # A bad option fails here, even if there is no item.
         locks.lock((), timeout=timeout, label=None if callable(label) else label)
-        self._request_for: Callable[[Any], Request] = lambda item: locks.lock(
-            key(item), limit=limit, timeout=timeout, label=label(item) if callable(label) else label
-        )
-        self.locks, self.fn, self._keep_going = locks, fn, keep_going
+
+        def request_for(item: Any) -> Request:
+            keys = key(item)
+            item_label = label(item) if callable(label) else label
+            return locks.lock(keys, limit=limit, timeout=timeout, label=item_label)
+
+        self._request_for = request_for
+        self.locks = locks
+        self.fn = fn
+        self._keep_going = keep_going
         self.outcomes: deque[Outcome[Any, Any]] = deque()
         self.error: BaseException | None = None
         """What ended the batch early."""
@@ -106,10 +114,16 @@ class Batch:
         task: int | None,
         spawn: Callable[[Turn, int], None],
     ) -> None:
-        self._runtime, self._waiter, self._task, self._spawn = runtime, waiter, task, spawn
+        """Says who coordinates, and how an item is started. `waiter` is `map` or `stream`."""
+        self._runtime = runtime
+        self._waiter = waiter
+        self._task = task
+        self._spawn = spawn
 
     def add(self, item: Any) -> None:
-        request = self._request_for(item)
+        self._add(item, self._request_for(item))
+
+    def _add(self, item: Any, request: Request) -> None:
         self._items[self.count] = item, request
         self.count += 1
         self.scheduler.add(request)
@@ -119,9 +133,7 @@ class Batch:
         try:
             self.add(item)
         except Exception as error:
-            self._items[self.count] = item, (no_keys := self.locks.lock(()))
-            self.scheduler.add(no_keys)
-            self.count += 1
+            self._add(item, self.locks.lock(()))
             self._finish(self.count - 1, None, error)
 
     @property
@@ -140,22 +152,31 @@ class Batch:
         self._is_paused = False
         while True:
             if self._jobs:
-                self._jobs.popleft()()
-            elif self._alarms and self._alarms[0][0] <= self._runtime.now():
-                self._poll(heappop(self._alarms)[1])
+                job = self._jobs.popleft()
+                job()
+            elif self._seconds_to_alarm() == 0:
+                _, due_index = heappop(self._alarms)
+                self._poll(due_index)
             elif (index := self.scheduler.next_to_ask()) is not None:
                 self._ask(index)
             else:
                 break
         if self.scheduler.is_stopped:
             self.stop()
-        return max(self._alarms[0][0] - self._runtime.now(), 0) if self._alarms else FOREVER
+        return self._seconds_to_alarm()
+
+    def _seconds_to_alarm(self) -> float:
+        if not self._alarms:
+            return FOREVER
+        due, _ = self._alarms[0]
+        return max(due - self._runtime.now(), 0)
 
     def pause(self) -> None:
         """Until the next `advance`, a grant passes on: nobody is there to start its item."""
         self._is_paused = True
         while self._jobs:
-            self._jobs.popleft()()
+            job = self._jobs.popleft()
+            job()
 
     def stop(self, error: BaseException | None = None) -> None:
         """Starts nothing more. A cancel or an interrupt outranks an item's failure."""
@@ -178,8 +199,9 @@ class Batch:
             if self._is_paused and index in self._asked_at and news.is_granted():
                 news.abandon()
 
+        _, request = self._items[index]
         try:
-            self._waits[index] = queue(self._items[index][1], wake, self._waiter, self._task, True)
+            self._waits[index] = queue(request, wake, self._waiter, self._task, True)
         except KeylatchError as error:
             return self._finish(index, None, error)
         self._asked_at[index] = self._runtime.now()
@@ -188,7 +210,8 @@ class Batch:
     def _poll(self, index: int) -> None:
         if index not in self._asked_at:
             return
-        wait, now = self._waits[index], self._runtime.now()
+        wait = self._waits[index]
+        now = self._runtime.now()
         try:
             seconds = wait.poll(now - self._asked_at[index])
         except KeylatchError as error:
@@ -204,11 +227,13 @@ class Batch:
         elif self.scheduler.granted(index):
             wait.hand_over()
             self._handed_out += 1
-            self._spawn(Turn(self, index, self._items[index][0], wait), self._handed_out)
+            item, _ = self._items[index]
+            self._spawn(Turn(self, index, item, wait), self._handed_out)
         else:
             self._waits.pop(index).abandon()
 
     def _set_alarm(self, due: float, index: int) -> None:
+        # An item that is granted leaves its alarm behind. Those are swept out now and then.
         if len(self._alarms) > 2 * len(self._asked_at) + 64:
             latest = {index: due for due, index in self._alarms if index in self._asked_at}
             self._alarms = [(due, index) for index, due in latest.items()]
@@ -217,9 +242,12 @@ class Batch:
             heappush(self._alarms, (due, index))
 
     def ends_batch(self, error: BaseException | None) -> bool:
-        return error is not None and not (self._keep_going and isinstance(error, Exception))
+        if isinstance(error, Exception):
+            return not self._keep_going
+        return error is not None
 
     def turn_ended(self, index: int, outcome: tuple[Any, BaseException | None] | None) -> None:
+        """`outcome` is the item's value and error, or `None` if it gave its grant back unused."""
         self._handed_out -= 1
         if outcome is not None:
             self._finish(index, *outcome)
@@ -251,7 +279,9 @@ class Results:
         for item in list(items):
             batch.add(item)
         batch.scheduler.prioritise()
-        self._batch, self._progress, self._done = batch, progress, 0
+        self._batch = batch
+        self._progress = progress
+        self._done = 0
         self._values: list[Any] = [None] * batch.count
 
     def collect(self) -> None:
@@ -271,7 +301,8 @@ class Results:
 def _add_note(error: Exception, index: int, item: object, keys: tuple[str, ...]) -> None:
     try:
         shown = repr(item)
-        shown = shown[:200] + "..." * (len(shown) > 200)
+        if len(shown) > 200:
+            shown = shown[:200] + "..."
         note = f"keylatch: this was item {index}, {shown}, with the key {quoted(keys)}"
         error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
     except Exception:
@@ -294,7 +325,10 @@ class Turn:
     """One item, on its worker. Whatever its block raises is the item's outcome."""
 
     def __init__(self, batch: Batch, index: int, item: Any, wait: Wait) -> None:
-        self.batch, self._index, self.item, self._wait = batch, index, item, wait
+        self.batch = batch
+        self.item = item
+        self._index = index
+        self._wait = wait
         self._guard: Guard | None = None
         self.value: Any = None
 
@@ -316,7 +350,8 @@ class Turn:
         return self._guard
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        batch, ran = self.batch, self._guard is not None or error is not None
+        batch = self.batch
+        has_run = self._guard is not None or error is not None
         # Before the release, so that nothing starts in between.
         if batch.ends_batch(error):
             batch.scheduler.stop()
@@ -325,7 +360,8 @@ class Turn:
                 self._guard._leave(error)
         except BaseException as failure:
             error = failure
-        outcome = (None if error is not None else self.value, error) if ran else None
+        value = self.value if error is None else None
+        outcome = (value, error) if has_run else None
         batch._jobs.append(lambda: batch.turn_ended(self._index, outcome))
         batch._running.discard(self._index)
         batch._runtime.wake()

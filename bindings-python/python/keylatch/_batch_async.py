@@ -84,9 +84,11 @@ class _Input:
     def __init__(
         self, batch: Batch, runtime: Asyncio | Trio, items: Iterator[Any] | AsyncIterator[Any]
     ) -> None:
-        self._batch, self._runtime = batch, runtime
+        self._batch = batch
+        self._runtime = runtime
         self._items: Any = items
-        self.is_open, self.is_reading = True, False
+        self.is_open = True
+        self.is_reading = False
         self.error: BaseException | None = None
         self.cancel: Callable[[], object] = lambda: None
         self._reader: Asyncio | Trio | None = None
@@ -98,7 +100,8 @@ class _Input:
             except Exception as error:
                 self._end(error)
         elif self._reader is None:
-            self.is_reading, self._reader = True, async_runtime()[0]
+            self.is_reading = True
+            self._reader, _ = async_runtime()
             self.cancel = self._runtime.spawn(self._read_async, lambda: None)
         else:
             self.is_reading = True
@@ -124,7 +127,9 @@ class _Input:
         self._batch.add_or_fail(item)
 
     def _end(self, error: Exception | None) -> None:
-        self.is_open, self.error = False, None if isinstance(error, StopIteration) else error
+        self.is_open = False
+        if not isinstance(error, StopIteration):
+            self.error = error
 
 
 async def run_stream(

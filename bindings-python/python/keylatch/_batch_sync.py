@@ -28,11 +28,13 @@ def refuse_coroutine(value: T, advice: str) -> T:
 
 def _work(turn: Turn, advice: str) -> None:
     with turn:
-        if turn.begin(current_greenlet()[0] if "gevent" in sys.modules else None):
+        greenlet = current_greenlet()[0] if "gevent" in sys.modules else None
+        if turn.begin(greenlet):
             turn.value = refuse_coroutine(turn.batch.fn(turn.item), advice)
 
 
 def _bind(batch: Batch, waiter: str) -> tuple[Gevent | Threads, Gevent | Threads]:
+    """Returns what the caller sleeps on, and what runs the items."""
     workers = Gevent() if Gevent.is_wanted() else Threads()
     # Under gevent the caller yields to its hub, even while real threads run the items.
     sleeper = Gevent() if Gevent.is_running() else workers
@@ -75,7 +77,10 @@ def run_map(batch: Batch, collect: Callable[[], None]) -> None:
                 runtime.sleep(seconds)
 
     try:
-        coordinate() if isinstance(runtime, Gevent) else callback_scope(coordinate)
+        if isinstance(runtime, Gevent):
+            coordinate()
+        else:
+            callback_scope(coordinate)
     except BaseException as error:
         _close(batch, runtime, workers, error)
     else:
@@ -84,7 +89,8 @@ def run_map(batch: Batch, collect: Callable[[], None]) -> None:
 
 def run_stream(batch: Batch, items: Iterator[Any]) -> Generator[Outcome[Any, Any], None, None]:
     runtime, workers = _bind(batch, "stream")
-    has_input, input_error = True, None
+    has_input = True
+    input_error = None
     try:
         while not batch.scheduler.is_stopped:
             seconds = batch.advance()
@@ -95,11 +101,11 @@ def run_stream(batch: Batch, items: Iterator[Any]) -> Generator[Outcome[Any, Any
                 batch.pause()
                 try:
                     batch.add_or_fail(next(items))
+                except StopIteration:
+                    has_input = False
                 except Exception as error:
-                    has_input, input_error = (
-                        False,
-                        None if isinstance(error, StopIteration) else error,
-                    )
+                    has_input = False
+                    input_error = error
             elif batch.has_items:
                 runtime.sleep(seconds)
             else:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from logging import Logger
 
-_DEBUG, _WARNING = 10, 30
+_DEBUG = 10
+_WARNING = 30
 _VERBS = {
     "waiting": "waiting for",
     "acquired": "acquired",
@@ -74,9 +75,13 @@ def emit(
     call_site: str | None,
 ) -> None:
     subject = quoted(keys) if label is None else f"{quoted(keys)} as {label!r}"
-    rest = "" if call_site is None else f" at {call_site}"
-    rest += "" if event == "waiting" else f" after {duration:.3f} s"
-    rest += "" if ahead is None else f": {in_one_line(ahead) or 'the backend has not answered'}"
+    rest = ""
+    if call_site is not None:
+        rest += f" at {call_site}"
+    if event != "waiting":
+        rest += f" after {duration:.3f} s"
+    if ahead is not None:
+        rest += f": {in_one_line(ahead) or 'the backend has not answered'}"
     message = f"{_VERBS[event]} {subject}{rest}"
     try:
         if (logger := _logger()) is not None:

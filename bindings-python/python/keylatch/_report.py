@@ -41,8 +41,10 @@ def quoted(keys: tuple[str, ...]) -> str:
 def _claim(names: Names, raw: RawClaim) -> Claim:
     label, limit, thread, task, pid, age, host, call_site, job = raw
     owner = names.of(thread, task) if pid is None else f"process {pid}"
-    owner = owner if host is None else f"{owner} on {host!r}"
-    owner = owner if job is None else f"{owner} ({repr(job)[1:-1]})"
+    if host is not None:
+        owner = f"{owner} on {host!r}"
+    if job is not None:
+        owner = f"{owner} ({repr(job)[1:-1]})"
     return Claim(label, limit, owner, age, pid, host, call_site)
 
 
@@ -99,7 +101,7 @@ def lost(keys: tuple[str, ...], why: str) -> LockLostError:
 def leave_lost_block(
     keys: tuple[str, ...], why: str, error: BaseException | None, was_cancelled: bool | None
 ) -> None:
-    """An exit, an interrupt or someone else's cancel outranks the loss."""
+    """Raises the loss, unless the block ends with an exit, an interrupt or another's cancel."""
     if was_cancelled and not isinstance(error, (KeyboardInterrupt, SystemExit, LockLostError)):
         raise lost(keys, why)
     if error is None or (isinstance(error, Exception) and not isinstance(error, LockLostError)):

@@ -34,8 +34,11 @@ class Claim:
         """The file and line that made the request, if call sites are on."""
 
     def __str__(self) -> str:
-        names = [repr(self.label)] if self.label is not None else []
-        names += [self.owner] if self.owner else []
+        names = []
+        if self.label is not None:
+            names.append(repr(self.label))
+        if self.owner:
+            names.append(self.owner)
         mode = {1: "", None: " (shared)"}.get(self.limit, f" (limit {self.limit})")
         site = "" if self.call_site is None else f" at {repr(self.call_site)[1:-1]}"
         return f"{' in '.join(names) or 'an unlabelled guard'}{site}{mode} for {self.age:.3f} s"
@@ -78,7 +81,7 @@ class Snapshot(list[KeyInfo]):
         return "\n".join(map(str, self)) or "no key is held"
 
     def to_json(self) -> list[dict[str, object]]:
-        """The same, as plain lists and dicts."""
+        """The snapshot as plain lists and dicts."""
 
         def plain(claims: list[Claim]) -> list[dict[str, object]]:
             return [{name: getattr(claim, name) for name in Claim.__slots__} for claim in claims]
