@@ -18,9 +18,9 @@ use crate::python_calls::hook;
 /// An argument that the caller may leave out.
 pub type Arg<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-/// Strings, within the limits.
+/// The keys of a request, checked to be strings and within the limits.
 pub enum Keys {
-    /// One that is valid Unicode.
+    /// A single key that is valid Unicode, which is the common case.
     One(Py<PyString>),
     Any(Py<PyTuple>),
 }
@@ -42,7 +42,7 @@ impl Keys {
             return Ok(Self::Any(PyTuple::new(keys.py(), [keys])?.unbind()));
         }
         // These iterate too, and an empty one would quietly lock nothing.
-        let mistake = keys.is_instance_of::<PyBytes>()
+        let is_mistake = keys.is_instance_of::<PyBytes>()
             || keys.is_instance_of::<PyByteArray>()
             || keys.is_instance_of::<PyDict>();
         let listed =
@@ -51,8 +51,9 @@ impl Keys {
             } else {
                 hook(keys.py(), "listed", (keys, MAX_KEYS + 1))?
             };
-        let Some(items) = listed.try_iter().ok().filter(|_| !mistake) else {
-            return Err(wrong_type("key", "a str or a list of str", keys));
+        let items = match listed.try_iter() {
+            Ok(items) if !is_mistake => items,
+            _ => return Err(wrong_type("key", "a str or a list of str", keys)),
         };
         let items = items.take(MAX_KEYS + 1).collect::<PyResult<Vec<_>>>()?;
         if items.len() > MAX_KEYS {
@@ -75,10 +76,8 @@ impl Keys {
             .iter()
             .map(encode)
             .collect::<PyResult<SmallVec<[_; 4]>>>()?;
-        Ok(f(&bytes
-            .iter()
-            .map(|key| &**key)
-            .collect::<SmallVec<[_; 4]>>()))
+        let slices: SmallVec<[&[u8]; 4]> = bytes.iter().map(AsRef::as_ref).collect();
+        Ok(f(&slices))
     }
 
     /// The keys as they were given, without repeats.
@@ -113,7 +112,8 @@ impl Keys {
 }
 
 pub fn key<'a>(name: &str, value: &'a Bound<PyAny>) -> PyResult<Cow<'a, [u8]>> {
-    let bytes = encode(value.cast().map_err(|_| wrong_type(name, "a str", value))?)?;
+    let text = value.cast().map_err(|_| wrong_type(name, "a str", value))?;
+    let bytes = encode(text)?;
     check_key(&bytes).map_err(too_big)?;
     Ok(bytes)
 }
@@ -122,11 +122,8 @@ pub fn key<'a>(name: &str, value: &'a Bound<PyAny>) -> PyResult<Cow<'a, [u8]>> {
 pub fn encode<'a>(text: &'a Bound<PyString>) -> PyResult<Cow<'a, [u8]>> {
     fn with_surrogates(text: &Bound<PyString>) -> PyResult<Vec<u8>> {
         let encode = text.py().get_type::<PyString>().getattr("encode")?;
-        Ok(encode
-            .call1((text, "utf-8", "surrogatepass"))?
-            .cast::<PyBytes>()?
-            .as_bytes()
-            .to_vec())
+        let bytes = encode.call1((text, "utf-8", "surrogatepass"))?;
+        Ok(bytes.cast::<PyBytes>()?.as_bytes().to_vec())
     }
     match text.to_str() {
         Ok(text) => Ok(Cow::Borrowed(text.as_bytes())),
@@ -148,7 +145,8 @@ pub fn limit(shared: bool, limit: Arg) -> PyResult<Limit> {
         (true, None) => Ok(Limit::SHARED),
         (true, Some(_)) => Err(PyValueError::new_err("shared and limit cannot be combined")),
         (false, Some(limit)) => {
-            Ok(Limit::new(count("limit", limit, 1)? as u64).unwrap_or(Limit::EXCLUSIVE))
+            let holders = count("limit", limit, 1)?;
+            Ok(Limit::new(holders as u64).unwrap_or(Limit::EXCLUSIVE))
         }
     }
 }
@@ -189,10 +187,10 @@ pub fn seconds(name: &str, value: Arg) -> PyResult<Option<Duration>> {
 
 pub fn flag(name: &str, value: Arg) -> PyResult<bool> {
     let Some(value) = value else { return Ok(false) };
-    Ok(value
-        .cast::<PyBool>()
-        .map_err(|_| wrong_type(name, "True or False", value))?
-        .is_true())
+    match value.cast::<PyBool>() {
+        Ok(flag) => Ok(flag.is_true()),
+        Err(_) => Err(wrong_type(name, "True or False", value)),
+    }
 }
 
 pub fn label(value: Arg) -> PyResult<Option<Py<PyString>>> {

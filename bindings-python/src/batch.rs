@@ -18,14 +18,12 @@ impl Scheduler {
     fn new(limit: &Bound<PyAny>, concurrency: &Bound<PyAny>, keep_going: bool) -> PyResult<Self> {
         let limit = args::count("limit", limit, 1)?;
         let concurrency = args::count("concurrency", concurrency, 1)?;
-        Ok(Self(Mutex::new(Batch::new(
-            BatchSettings {
-                limit,
-                concurrency,
-                keep_going,
-            },
-            random_seed(),
-        ))))
+        let settings = BatchSettings {
+            limit,
+            concurrency,
+            keep_going,
+        };
+        Ok(Self(Mutex::new(Batch::new(settings, random_seed()))))
     }
 
     fn add(&self, py: Python, request: &Request) -> PyResult<()> {

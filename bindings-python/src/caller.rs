@@ -30,6 +30,7 @@ pub struct Caller {
     pub owner: Owner,
     /// Whether they go on owning the hold after that.
     pub scoped: bool,
+    /// The owners whose holds a reentrant request may share.
     pub reenters: Vec<Actor>,
 }
 
@@ -45,11 +46,9 @@ impl Caller {
         if reentrant {
             // Plain code that a task calls is still that task.
             reenters.extend(task(py)?.into_iter().chain(greenlet));
-            reenters.extend(if shares_thread {
-                Vec::new()
-            } else {
-                thread_and_scopes(py)?
-            });
+            if !shares_thread {
+                reenters.extend(thread_and_scopes(py)?);
+            }
         }
         Ok(Self {
             owner: Owner::new(Some(thread(py)?), greenlet),
@@ -81,8 +80,10 @@ impl Caller {
 /// digest of the thread's ident, from which `_owners.py` finds its name.
 fn new_actor(digest: u64) -> Actor {
     static COUNT: AtomicU64 = AtomicU64::new(0);
-    Actor::new(1 << 63 | COUNT.fetch_add(1, Relaxed) << 24 | digest & 0xff_ffff)
-        .unwrap_or(Actor::MAX)
+    const THREAD_BIT: u64 = 1 << 63;
+    let serial = COUNT.fetch_add(1, Relaxed) << 24;
+    let digest = digest & 0xff_ffff;
+    Actor::new(THREAD_BIT | serial | digest).unwrap_or(Actor::MAX)
 }
 
 pub fn thread(py: Python) -> PyResult<Actor> {
@@ -117,16 +118,17 @@ pub fn outer_scopes(py: Python) -> PyResult<Vec<Actor>> {
     let mut scopes = OUTER_SCOPES.with_borrow(Vec::clone);
     if !IS_MAIN.get() {
         let thread = scopes.first().copied().unwrap_or(current);
-        scopes.extend(
-            hook(py, "context_actor", (thread, None::<Actor>))?.extract::<Option<Actor>>()?,
-        );
+        let of_context = hook(py, "context_actor", (thread, None::<Actor>))?;
+        scopes.extend(of_context.extract::<Option<Actor>>()?);
     }
     Ok(scopes)
 }
 
 /// Everyone who cannot run while this thread is blocked.
 pub fn thread_and_scopes(py: Python) -> PyResult<Vec<Actor>> {
-    Ok([outer_scopes(py)?, vec![thread(py)?]].concat())
+    let mut actors = outer_scopes(py)?;
+    actors.push(thread(py)?);
+    Ok(actors)
 }
 
 pub fn in_callback_scope<T>(py: Python, body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {

@@ -22,32 +22,32 @@ pub fn use_loggers(loggers: [Py<PyAny>; 2]) {
 
 /// False if the loggers' levels rule debug records out, which takes no Python code to see.
 pub fn may_log(py: Python) -> bool {
+    const NOT_SET: i64 = 0;
     const DEBUG: i64 = 10;
     let Some(loggers) = LOGGERS.get() else {
         return is_imported(intern!(py, "logging"));
     };
-    let level = |logger: &Py<PyAny>| {
-        logger
-            .bind(py)
-            .getattr(intern!(py, "level"))
-            .ok()?
-            .extract::<i64>()
-            .ok()
-    };
-    loggers
-        .iter()
-        .map(level)
-        .find(|level| *level != Some(0))
-        .flatten()
-        .is_none_or(|level| level <= DEBUG)
+    for logger in loggers {
+        let level = logger.bind(py).getattr(intern!(py, "level"));
+        match level.and_then(|level| level.extract::<i64>()) {
+            Ok(NOT_SET) => {}
+            Ok(level) => return level <= DEBUG,
+            Err(_) => return true,
+        }
+    }
+    true
 }
 
 /// Whether to report every lock and unlock. Locks that a listener takes are not reported.
 pub fn are_wanted(py: Python, has_listener: bool) -> PyResult<bool> {
-    if !(has_listener || may_log(py)) || REPORTING.get() {
+    let may_be_heard = has_listener || may_log(py);
+    if !may_be_heard || REPORTING.get() {
         return Ok(false);
     }
-    Ok(has_listener || in_callback_scope(py, || hook(py, "debugging", ()))?.is_truthy()?)
+    if has_listener {
+        return Ok(true);
+    }
+    in_callback_scope(py, || hook(py, "debugging", ()))?.is_truthy()
 }
 
 /// Only an exit or an interrupt comes back from a listener.
@@ -59,7 +59,8 @@ pub fn emit<'py>(py: Python<'py>, arguments: impl Arguments<'py>) -> PyResult<()
     REPORTING.set(false);
     match result {
         Err(error) if error.is_instance_of::<PyException>(py) => error.write_unraisable(py, None),
-        result => drop(result?),
+        Err(interrupt) => return Err(interrupt),
+        Ok(_) => {}
     }
     Ok(())
 }

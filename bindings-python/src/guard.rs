@@ -76,7 +76,7 @@ impl Guard {
     ) -> PyResult<Self> {
         let handle = options.handle.get();
         if let Err(interrupt) = options.emit(py, "acquired", waited, None) {
-            wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
+            handle.leave(py, ticket)?;
             return Err(interrupt);
         }
         handle.core().assign(&ticket, owner);
@@ -101,36 +101,39 @@ impl Guard {
         Done::get(py)
     }
 
+    /// Whether this process was forked from the one that has the hold.
+    fn is_inherited(&self) -> bool {
+        self.generation != generation()
+    }
+
+    fn is_released(&self) -> bool {
+        lock(&self.state).ticket.is_none()
+    }
+
     fn has_release_under_way(&self) -> bool {
-        self.options.handle.get().is_in_store() && self.generation == generation() && !self.lost()
+        self.options.handle.get().is_in_store() && !self.is_inherited() && !self.lost()
     }
 
     /// Starts the release. A second call does nothing.
     fn let_go(&self, py: Python) -> PyResult<()> {
         let handle = self.options.handle.get();
         let mut state = lock(&self.state);
-        let Some(ticket) = state
-            .ticket
-            .take()
-            .filter(|_| self.generation == generation())
-        else {
+        let Some(ticket) = state.ticket.take() else {
             return Ok(());
         };
-        state.last_status = handle
-            .core()
-            .has_backend()
-            .then(|| Box::new(handle.core().status(&ticket)));
+        if self.is_inherited() {
+            return Ok(());
+        }
+        if handle.core().has_backend() {
+            state.last_status = Some(Box::new(handle.core().status(&ticket)));
+        }
         drop(state);
-        wake::run(handle.with_core(py, |core| core.leave(ticket).1))?;
+        handle.leave(py, ticket)?;
         let Some(since) = self.reported_at else {
             return Ok(());
         };
-        self.options.emit(
-            py,
-            if self.lost() { "lost" } else { "released" },
-            since.elapsed(),
-            None,
-        )
+        let event = if self.lost() { "lost" } else { "released" };
+        self.options.emit(py, event, since.elapsed(), None)
     }
 
     /// Starts the release at the end of a block, which raised `error` or nothing.
@@ -144,31 +147,25 @@ impl Guard {
             .transpose();
         self.let_go(py)?;
         let was_cancelled = was_cancelled?.map(Bound::unbind);
-        match self.status().lost {
-            Some(why) => hook(
-                py,
-                "leave_lost_block",
-                (self.keys(py)?, why, error, was_cancelled),
-            )
-            .map(drop),
-            None => Ok(()),
+        if let Some(why) = self.status().lost {
+            let arguments = (self.keys(py)?, why, error, was_cancelled);
+            hook(py, "leave_lost_block", arguments)?;
         }
+        Ok(())
     }
 
     fn status(&self) -> HoldStatus {
-        match &*lock(&self.state) {
-            State {
-                ticket: Some(ticket),
-                ..
-            } if self.generation == generation() => self.options.handle.get().core().status(ticket),
-            State { last_status, .. } => last_status.as_deref().cloned().unwrap_or_default(),
+        let state = lock(&self.state);
+        match &state.ticket {
+            Some(ticket) if !self.is_inherited() => self.options.handle.get().core().status(ticket),
+            _ => state.last_status.as_deref().cloned().unwrap_or_default(),
         }
     }
 
     /// What a request needs to know in order to be made within this hold.
     pub fn as_outer(&self, py: Python) -> PyResult<Vec<Outer>> {
         let actors = match &lock(&self.state).ticket {
-            Some(ticket) if self.generation == generation() => ticket.claim_actors(),
+            Some(ticket) if !self.is_inherited() => ticket.claim_actors(),
             _ => return Ok(Vec::new()),
         };
         let Options {
@@ -192,8 +189,7 @@ impl Guard {
     }
 
     fn check_held(&self) -> PyResult<()> {
-        let is_released = lock(&self.state).ticket.is_none();
-        if is_released {
+        if self.is_released() {
             return Err(PyRuntimeError::new_err(
                 "this guard was released; acquire its keys again",
             ));
@@ -232,7 +228,7 @@ impl Guard {
 
     /// Release the keys. A second call does nothing. Outside a task, it waits for the store.
     fn release(&self, py: Python) -> PyResult<()> {
-        let was_held = self.check_held().is_ok();
+        let was_held = !self.is_released();
         self.let_go(py)?;
         if was_held && self.has_release_under_way() && caller::task(py)?.is_none() {
             self.wait_for_release(py)?;
@@ -265,11 +261,15 @@ impl Guard {
         if is_lost {
             callback.run();
         }
-        outer.map_or(Ok(()), |stop| call(stop.bind(py), (py.None(),)).map(drop))
+        if let Some(stop) = outer {
+            call(stop.bind(py), (py.None(),))?;
+        }
+        Ok(())
     }
 
     fn __enter__(slf: Bound<Self>) -> PyResult<Bound<Self>> {
-        slf.get().check_held().map(|()| slf)
+        slf.get().check_held()?;
+        Ok(slf)
     }
 
     #[pyo3(signature = (*exception))]
@@ -291,11 +291,7 @@ impl Guard {
     }
 
     fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        hook(
-            py,
-            "describe_guard",
-            (self.keys(py)?, self.check_held().is_ok()),
-        )
+        hook(py, "describe_guard", (self.keys(py)?, !self.is_released()))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
@@ -313,12 +309,9 @@ fn error_in<'py>(exception: &Bound<'py, PyTuple>) -> Bound<'py, PyAny> {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if self
-            .state
-            .get_mut()
-            .is_ok_and(|state| state.ticket.is_some())
-            && self.generation == generation()
-        {
+        let state = self.state.get_mut();
+        let is_held = state.is_ok_and(|state| state.ticket.is_some());
+        if is_held && !self.is_inherited() {
             in_finalizer(|py| hook(py, "leaked", (self.keys(py)?,)).map(drop));
         }
     }

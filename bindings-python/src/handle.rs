@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keylatch::raw::{PerProcess, Settings, SharedTable, Table};
+use keylatch::raw::{PerProcess, Settings, SharedTable, Table, Ticket};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
+
+use crate::wake;
 
 /// The base of `Table`, which adds the methods.
 #[pyclass(frozen, subclass, module = "keylatch._native")]
@@ -19,7 +21,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// A forked child gets an empty one.
+    /// The core's table. A forked child gets an empty one.
     pub fn core(&self) -> &Table {
         self.core.get_or_init(|| match &self.shared {
             Some(shared) => shared.open(self.settings),
@@ -29,6 +31,12 @@ impl Handle {
 
     pub fn is_in_store(&self) -> bool {
         matches!(self.shared, Some(SharedTable::Remote(_)))
+    }
+
+    /// Gives up a hold or a wait, and wakes whoever comes next.
+    pub fn leave(&self, py: Python, ticket: Ticket) -> PyResult<()> {
+        let (_, wakeups) = self.with_core(py, |core| core.leave(ticket));
+        wake::run(wakeups)
     }
 
     /// Other threads run during a call that may reach a backend.

@@ -9,12 +9,13 @@ mod python_calls;
 
 mod args;
 mod caller;
-mod entering;
+mod last_task;
 mod report;
 
 mod events;
-mod handle;
 mod wake;
+
+mod handle;
 
 mod errand;
 mod options;
@@ -44,10 +45,10 @@ mod _native {
     use crate::{
         batch::Scheduler,
         caller::callback_scope,
-        entering::use_task_tables,
         errand::{Errand, start_flush, start_snapshot},
         events::use_loggers,
         guard::Guard,
+        last_task::use_task_tables,
         order,
         python_calls::use_hooks,
         request::{Request, queue, try_as_task},

@@ -1,5 +1,6 @@
 //! A request's keys and options, checked.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use keylatch::Owner;
@@ -56,23 +57,13 @@ impl Options {
         reenters: &[Actor],
         f: impl FnOnce(&[&[u8]], &HoldOptions) -> R,
     ) -> PyResult<R> {
-        let label = self
-            .label
-            .as_ref()
-            .map(|text| args::encode(text.bind(py)))
-            .transpose()?;
-        let call_site = self
-            .call_site
-            .as_ref()
-            .map(|text| args::encode(text.bind(py)))
-            .transpose()?;
-        let label = label.as_deref();
-        let call_site = call_site.as_deref();
+        let label = encode_if_given(py, &self.label)?;
+        let call_site = encode_if_given(py, &self.call_site)?;
         let hold = HoldOptions {
             limit: self.limit,
             owner,
-            label,
-            call_site,
+            label: label.as_deref(),
+            call_site: call_site.as_deref(),
             lease: None,
             reenters,
         };
@@ -83,7 +74,7 @@ impl Options {
         events::are_wanted(py, self.handle.get().on_event.is_some())
     }
 
-    /// `ahead` is a snapshot, for the warning.
+    /// Reports an event of this request. `ahead` is a snapshot, for the warning.
     pub fn emit(
         &self,
         py: Python,
@@ -127,5 +118,15 @@ impl Options {
         visit.call(&self.label)?;
         visit.call(&self.within)?;
         self.keys.traverse(visit)
+    }
+}
+
+fn encode_if_given<'a>(
+    py: Python<'a>,
+    text: &'a Option<Py<PyString>>,
+) -> PyResult<Option<Cow<'a, [u8]>>> {
+    match text {
+        Some(text) => args::encode(text.bind(py)).map(Some),
+        None => Ok(None),
     }
 }

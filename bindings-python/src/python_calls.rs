@@ -46,13 +46,11 @@ fn find_hook<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
 }
 
 pub fn is_imported(module: &Bound<PyString>) -> bool {
-    HOOKS.get().is_some_and(|hooks| {
-        hooks
-            .modules
-            .bind(module.py())
-            .contains(module)
-            .unwrap_or(false)
-    })
+    let Some(hooks) = HOOKS.get() else {
+        return false;
+    };
+    let modules = hooks.modules.bind(module.py());
+    modules.contains(module).unwrap_or(false)
 }
 
 #[allow(unsafe_code)]

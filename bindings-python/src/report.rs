@@ -42,25 +42,19 @@ pub fn snapshot<'py>(py: Python<'py>, keys: &[KeyInfo]) -> PyResult<Bound<'py, P
         claims.iter().map(|each| claim(py, each)).collect()
     };
     let rows = PyList::empty(py);
-    for KeyInfo {
-        key,
-        holders,
-        waiters,
-        ..
-    } in keys
-    {
-        rows.append((
-            decode(py, key.as_bytes())?,
-            claims(holders)?,
-            claims(waiters)?,
-        ))?;
+    for info in keys {
+        let key = decode(py, info.key.as_bytes())?;
+        rows.append((key, claims(&info.holders)?, claims(&info.waiters)?))?;
     }
     hook(py, "snapshot", (rows,))
 }
 
 /// The error that the hook of this name makes.
 pub fn error<'py>(py: Python<'py>, kind: &str, arguments: impl Arguments<'py>) -> PyErr {
-    hook(py, kind, arguments).map_or_else(|failure| failure, PyErr::from_value)
+    match hook(py, kind, arguments) {
+        Ok(error) => PyErr::from_value(error),
+        Err(failure) => failure,
+    }
 }
 
 pub fn backend_error(keys: Bound<PyTuple>, failure: &BackendError) -> PyErr {
@@ -79,25 +73,17 @@ pub fn acquire_error(
 ) -> PyResult<PyErr> {
     let py = keys.py();
     Ok(match failure {
-        AcquireError::Busy(ahead) => error(
-            py,
-            "timed_out",
-            (
-                keys,
-                timeout.unwrap_or_default().as_secs_f64(),
-                snapshot(py, &ahead)?,
-            ),
-        ),
+        AcquireError::Busy(ahead) => {
+            let seconds = timeout.unwrap_or_default().as_secs_f64();
+            error(py, "timed_out", (keys, seconds, snapshot(py, &ahead)?))
+        }
         AcquireError::Backend(failure) => backend_error(keys, &failure),
         AcquireError::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),
         AcquireError::Deadlock(cycle) => {
             let steps = PyList::empty(py);
             for step in &cycle {
-                steps.append((
-                    decode(py, step.key.as_bytes())?,
-                    claim(py, &step.claim)?,
-                    step.holding,
-                ))?;
+                let key = decode(py, step.key.as_bytes())?;
+                steps.append((key, claim(py, &step.claim)?, step.holding))?;
             }
             error(py, "deadlock", (steps,))
         }

@@ -12,8 +12,8 @@ use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::caller::{self, Caller};
-use crate::entering::Entering;
 use crate::guard::Guard;
+use crate::last_task;
 use crate::options::Options;
 use crate::python_calls::{hook, is_imported};
 use crate::wait::{Queued, Wait};
@@ -21,6 +21,7 @@ use crate::{events, within};
 
 /// Holds keys for a `with` or `async with` block. It can be kept and entered again, by any number of
 /// threads and tasks at once.
+// Its `__aenter__` is `enter` in `_waits.py`: a coroutine gives its result faster than a native object can.
 #[pyclass(frozen, module = "keylatch")]
 pub struct Request {
     pub options: Options,
@@ -30,7 +31,7 @@ pub struct Request {
 /// The blocks that have been entered and not left, each with its task or thread.
 #[derive(Default)]
 struct Blocks {
-    /// Older than all the others.
+    /// The oldest block. Most requests have only this one, which then needs no allocation.
     first: Option<(Actor, Py<Guard>)>,
     others: BTreeMap<(Actor, u64), Py<Guard>>,
     count: u64,
@@ -48,16 +49,15 @@ impl Blocks {
 
     /// Removes the latest block of `who` or, if it has none, one that was entered elsewhere.
     fn remove(&mut self, who: Option<Actor>) -> Option<Py<Guard>> {
-        let latest =
-            who.and_then(|who| Some(*self.others.range((who, 0)..=(who, u64::MAX)).next_back()?.0));
-        match latest {
-            Some(latest) => self.others.remove(&latest),
-            None => self
-                .first
-                .take()
-                .map(|(_, guard)| guard)
-                .or_else(|| Some(self.others.pop_first()?.1)),
+        if let Some(who) = who
+            && let Some((&latest, _)) = self.others.range((who, 0)..=(who, u64::MAX)).next_back()
+        {
+            return self.others.remove(&latest);
         }
+        if let Some((_, guard)) = self.first.take() {
+            return Some(guard);
+        }
+        self.others.pop_first().map(|(_, guard)| guard)
     }
 }
 
@@ -80,12 +80,16 @@ impl Request {
             caller.final_owner()
         };
         let reenters = within::reenters(py, options, caller)?;
-        match options.with_hold(py, owner, &reenters, |keys, hold| core.try_hold(keys, hold))? {
-            Some(ticket) if wants_events => {
-                Guard::reported(py, options, ticket, Duration::ZERO, caller.final_owner()).map(Some)
-            }
-            ticket => Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None))),
+        let ticket =
+            options.with_hold(py, owner, &reenters, |keys, hold| core.try_hold(keys, hold))?;
+        let Some(ticket) = ticket else {
+            return Ok(None);
+        };
+        if wants_events {
+            return Guard::reported(py, options, ticket, Duration::ZERO, caller.final_owner())
+                .map(Some);
         }
+        Ok(Some(Guard::new(py, options, ticket, None)))
     }
 
     /// Blocks the thread, or under gevent the greenlet, until the keys are held.
@@ -123,6 +127,21 @@ impl Request {
         Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None)))
     }
 
+    /// Records the block of a task, if its try has given a guard.
+    fn keep_block(
+        &self,
+        py: Python,
+        task: Actor,
+        guard: Option<Guard>,
+    ) -> PyResult<Option<Py<Guard>>> {
+        let Some(guard) = guard else {
+            return Ok(None);
+        };
+        let guard = Py::new(py, guard)?;
+        self._entered(task, guard.clone_ref(py));
+        Ok(Some(guard))
+    }
+
     /// Ends the block of `who`, and returns its guard.
     fn exit<'py>(
         &self,
@@ -130,12 +149,16 @@ impl Request {
         who: impl FnOnce() -> PyResult<Option<Actor>>,
     ) -> PyResult<Bound<'py, Guard>> {
         let mut entered = lock(&self.entered);
-        let only = entered.others.is_empty().then(|| entered.remove(None));
-        drop(entered);
-        let guard = match only {
-            Some(guard) => guard,
-            None => who().map(|who| lock(&self.entered).remove(who))?,
+        let guard = if entered.others.is_empty() {
+            entered.remove(None)
+        } else {
+            // `who` runs Python code, so the lock cannot stay held.
+            drop(entered);
+            let who = who()?;
+            entered = lock(&self.entered);
+            entered.remove(who)
         };
+        drop(entered);
         let guard = guard.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
         let guard = guard.into_bound(error.py());
         guard.get().exit(error.py(), error)?;
@@ -156,15 +179,14 @@ impl Request {
         let this = slf.get();
         let thread = caller::thread(py)?;
         let owner = caller::owner_of_block(py, thread)?;
-        let (by, guard) = match this.try_plain(py, Owner::new(Some(owner), None))? {
-            Some(guard) => (thread, Bound::new(py, guard)?),
+        let mut by = thread;
+        let guard = match this.try_plain(py, Owner::new(Some(owner), None))? {
+            Some(guard) => Bound::new(py, guard)?,
             None => {
                 let mut caller = Caller::blocking(py, true, this.options.reentrant)?;
                 caller.owner.thread = Some(owner);
-                (
-                    caller.owner.task.unwrap_or(thread),
-                    Self::hold_blocking(slf, caller)?,
-                )
+                by = caller.owner.task.unwrap_or(thread);
+                Self::hold_blocking(slf, caller)?
             }
         };
         this._entered(by, guard.clone().unbind());
@@ -179,14 +201,26 @@ impl Request {
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
         let guard = self.exit(error, || {
-            Caller::blocking(error.py(), true, false)
-                .map(|Caller { owner, .. }| owner.task.or(owner.thread))
+            let owner = Caller::blocking(error.py(), true, false)?.owner;
+            Ok(owner.task.or(owner.thread))
         })?;
         guard.get().wait_for_release(error.py())
     }
 
-    fn __aenter__(slf: Bound<Self>) -> Entering {
-        Entering::new(slf.into_any().unbind(), enter_at_once)
+    /// Enters an `async with` block, if its task is the last one to have entered any, and need not wait.
+    fn _enter_as_last_task(&self, py: Python) -> PyResult<Option<Py<Guard>>> {
+        let Some(task) = last_task::if_running(py)? else {
+            return Ok(None);
+        };
+        let owner = Owner::new(Some(caller::thread(py)?), Some(task));
+        self.keep_block(py, task, self.try_plain(py, owner)?)
+    }
+
+    /// Enters an `async with` block of this asyncio task, if it need not wait.
+    fn _enter_as(&self, task: &Bound<PyAny>, number: Actor) -> PyResult<Option<Py<Guard>>> {
+        let py = task.py();
+        last_task::remember(task, number);
+        self.keep_block(py, number, try_as_task(py, self, number, true)?)
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /), text_signature = "($self, kind, error, traceback, /)")]
@@ -196,9 +230,8 @@ impl Request {
         error: &Bound<'py, PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.exit(error, || caller::task(error.py()))?
-            .get()
-            .released(error)
+        let guard = self.exit(error, || caller::task(error.py()))?;
+        guard.get().released(error)
     }
 
     fn _entered(&self, by: Actor, guard: Py<Guard>) {
@@ -210,29 +243,17 @@ impl Request {
         let Ok(entered) = self.entered.try_lock() else {
             return Ok(());
         };
-        entered
-            .first
-            .iter()
-            .map(|(_, guard)| guard)
-            .chain(entered.others.values())
-            .try_for_each(|guard| visit.call(guard))
+        if let Some((_, guard)) = &entered.first {
+            visit.call(guard)?;
+        }
+        for guard in entered.others.values() {
+            visit.call(guard)?;
+        }
+        Ok(())
     }
 }
 
-/// Enters an `async with` block if that needs no wait, no backend and no report.
-fn enter_at_once(request: &Bound<PyAny>, task: Actor) -> PyResult<Option<Py<PyAny>>> {
-    let py = request.py();
-    let request = request.cast::<Request>()?.get();
-    let owner = Owner::new(Some(caller::thread(py)?), Some(task));
-    let Some(guard) = request.try_plain(py, owner)? else {
-        return Ok(None);
-    };
-    let guard = Py::new(py, guard)?;
-    request._entered(task, guard.clone_ref(py));
-    Ok(Some(guard.into_any()))
-}
-
-/// A task's try.
+/// Holds the keys for a task, if that needs no wait and no backend.
 #[pyfunction]
 pub fn try_as_task(
     py: Python,
@@ -240,10 +261,8 @@ pub fn try_as_task(
     task: Actor,
     scoped: bool,
 ) -> PyResult<Option<Guard>> {
-    request.try_hold(
-        py,
-        &Caller::task(py, task, scoped, request.options.reentrant)?,
-    )
+    let caller = Caller::task(py, task, scoped, request.options.reentrant)?;
+    request.try_hold(py, &caller)
 }
 
 /// Queues `request`. `waiter` says who waits:

@@ -37,13 +37,10 @@ impl Shared<'_> {
             Self::Named(name) => SharedTable::Named(args::encode(&name)?.into()),
             Self::Directory((path,)) => SharedTable::Directory(path),
             Self::Remote(program, url, ttl) => {
-                let ttl =
-                    raw::check_ttl(args::seconds("ttl", Some(&ttl))?.unwrap_or(Duration::MAX));
-                SharedTable::Remote(HelperSettings {
-                    program,
-                    url,
-                    ttl: ttl.map_err(|error| PyValueError::new_err(error.to_string()))?,
-                })
+                let ttl = args::seconds("ttl", Some(&ttl))?.unwrap_or(Duration::MAX);
+                let ttl = raw::check_ttl(ttl)
+                    .map_err(|error| PyValueError::new_err(error.to_string()))?;
+                SharedTable::Remote(HelperSettings { program, url, ttl })
             }
         })
     }
@@ -59,7 +56,10 @@ impl<'py> FromPyObject<'_, 'py> for Given<'py> {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        Ok(Self::Value((!value.is_none()).then(|| value.to_owned())))
+        if value.is_none() {
+            return Ok(Self::Value(None));
+        }
+        Ok(Self::Value(Some(value.to_owned())))
     }
 }
 
@@ -190,10 +190,8 @@ impl Table {
         let mut request = Self::lock(slf, keys, shared, limit, None, label, reentrant, within)?;
         let caller = Caller::blocking(py, false, request.options.reentrant)?;
         if !slf.as_super().get().core().has_backend() {
-            return request
-                .try_hold(py, &caller)?
-                .map(|guard| Bound::new(py, guard))
-                .transpose();
+            let guard = request.try_hold(py, &caller)?;
+            return guard.map(|guard| Bound::new(py, guard)).transpose();
         }
         request.options.timeout = Some(Duration::ZERO);
         match Request::hold_blocking(&Bound::new(py, request)?, caller) {
@@ -206,23 +204,19 @@ impl Table {
     fn locked(slf: &Bound<Self>, key: &Bound<PyAny>) -> PyResult<bool> {
         let py = slf.py();
         let key = args::key("key", key)?;
-        let is_locked = slf
-            .as_super()
-            .get()
-            .with_core(py, |core| core.is_locked(&key));
+        let handle = slf.as_super().get();
+        let is_locked = handle.with_core(py, |core| core.is_locked(&key));
         is_locked.map_err(|error| report::backend_error(PyTuple::empty(py), &error))
     }
 
     /// Every key that is held or waited for, at one instant, sorted by key.
     fn snapshot<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let keys = slf
-            .as_super()
-            .get()
-            .with_core(slf.py(), raw::Table::snapshot);
-        report::snapshot(
-            slf.py(),
-            &keys.map_err(|error| report::backend_error(PyTuple::empty(slf.py()), &error))?,
-        )
+        let py = slf.py();
+        let handle = slf.as_super().get();
+        match handle.with_core(py, raw::Table::snapshot) {
+            Ok(keys) => report::snapshot(py, &keys),
+            Err(error) => Err(report::backend_error(PyTuple::empty(py), &error)),
+        }
     }
 
     /// End the helper and the session of a table on a store. Its holds are lost, and its next use

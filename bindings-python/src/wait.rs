@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use keylatch::Owner;
 use keylatch::raw::{
-    AcquireError, Acquisition, Actor, Callback, HoldOptions, Parker, Step, Ticket, Timers,
-    WaitOptions, generation, lock,
+    AcquireError, Acquisition, Actor, Callback, HoldOptions, Parker, Progress, Step, Table, Ticket,
+    Timers, WaitOptions, generation, lock,
 };
 use pyo3::prelude::*;
 
@@ -20,7 +20,7 @@ use crate::{report, wake, within};
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
 
-/// A request that has joined the queue, and is not granted yet.
+/// A request from when it joins the queue until its guard is handed out.
 pub struct Queued {
     options: Options,
     caller: Caller,
@@ -55,27 +55,29 @@ impl Queued {
     /// Blocks the thread until it holds, open to signals.
     pub fn block(&self, py: Python) -> PyResult<Guard> {
         let parker = Parker::new();
-        let joined = self.join(
-            py,
-            &caller::thread_and_scopes(py)?,
-            &Callback::to(parker.clone()),
-        );
-        let guard = joined
-            .and_then(|()| self.park(py, &parker))
-            .and_then(|()| self.collect(py, None));
-        guard.or_else(|error| self.abandon(py).and(Err(error)))
+        let guard = self.join_and_park(py, &parker);
+        if guard.is_err() {
+            self.abandon(py)?;
+        }
+        guard
+    }
+
+    fn join_and_park(&self, py: Python, parker: &Arc<Parker>) -> PyResult<Guard> {
+        let suspends = caller::thread_and_scopes(py)?;
+        self.join(py, &suspends, &Callback::to(parker.clone()))?;
+        self.park(py, parker)?;
+        self.collect(py, None)
     }
 
     fn park(&self, py: Python, parker: &Parker) -> PyResult<()> {
         // Most waits end within the first slice, and never ask which thread this is.
         let mut takes_signals = None;
         while let Next::Sleep { at_most, .. } = self.step(py, self.since.elapsed())? {
-            let slice = (takes_signals != Some(false)).then_some(SIGNAL_CHECKS);
-            let alarm = at_most
-                .into_iter()
-                .chain(slice)
-                .min()
-                .map(|span| Instant::now() + span);
+            let mut span = at_most;
+            if takes_signals != Some(false) {
+                span = Some(at_most.unwrap_or(Duration::MAX).min(SIGNAL_CHECKS));
+            }
+            let alarm = span.map(|span| Instant::now() + span);
             let was_notified = py.detach(|| parker.park(alarm));
             caller::in_callback_scope(py, || {
                 py.check_signals()?;
@@ -88,7 +90,7 @@ impl Queued {
         Ok(())
     }
 
-    /// After an error it must still be abandoned.
+    /// Joins the queue. After an error, the caller must still call `abandon`.
     fn join(&self, py: Python, suspends: &[Actor], callback: &Callback) -> PyResult<()> {
         let Self {
             options, caller, ..
@@ -108,17 +110,15 @@ impl Queued {
         };
         within::check_deadlock(py, options)?;
         let reenters = within::reenters(py, options, caller)?;
-        let (ticket, waits) = match options.with_hold(py, caller.owner, &reenters, acquire)? {
-            Ok(Acquisition::Held(ticket)) => (ticket, false),
-            Ok(Acquisition::Waiting(ticket)) => (ticket, true),
+        let acquisition = match options.with_hold(py, caller.owner, &reenters, acquire)? {
+            Ok(acquisition) => acquisition,
             Err(error) => return Err(self.error(py, error)?),
         };
-        *lock(&self.state) = Some((ticket, timers));
         // With a backend every request takes a moment, so the event is for those that queue here.
-        let queues = waits
-            && lock(&self.state)
-                .as_ref()
-                .is_some_and(|(ticket, _)| !handle.core().is_held(ticket));
+        let queues =
+            matches!(&acquisition, Acquisition::Waiting(ticket) if !handle.core().is_held(ticket));
+        let (Acquisition::Held(ticket) | Acquisition::Waiting(ticket)) = acquisition;
+        *lock(&self.state) = Some((ticket, timers));
         if queues && options.wants_events(py)? {
             options.emit(py, "waiting", Duration::ZERO, None)?;
         }
@@ -127,14 +127,11 @@ impl Queued {
 
     fn step(&self, py: Python, waited: Duration) -> PyResult<Next> {
         loop {
-            if self.generation != generation() {
-                return Err(report::error(
-                    py,
-                    "forked",
-                    (self.options.keys.to_tuple(py)?,),
-                ));
+            if self.is_inherited() {
+                let keys = self.options.keys.to_tuple(py)?;
+                return Err(report::error(py, "forked", (keys,)));
             }
-            let core = self.options.handle.get().core();
+            let core = self.core();
             let step = lock(&self.state)
                 .as_mut()
                 .map(|(ticket, timers)| timers.step(core, ticket, waited));
@@ -151,8 +148,8 @@ impl Queued {
                 }
                 Some(Step::Failed(error)) => return Err(self.error(py, error)?),
                 Some(Step::Warn(ahead)) => {
-                    self.options
-                        .emit(py, "slow", waited, Some(report::snapshot(py, &ahead)?))?
+                    let ahead = report::snapshot(py, &ahead)?;
+                    self.options.emit(py, "slow", waited, Some(ahead))?;
                 }
             }
         }
@@ -165,11 +162,8 @@ impl Queued {
         } = self;
         let wants_events = options.wants_events(py)?;
         let Some(ticket) = self.take_ticket() else {
-            return Err(report::error(
-                py,
-                "passed_on",
-                (options.keys.to_tuple(py)?,),
-            ));
+            let keys = options.keys.to_tuple(py)?;
+            return Err(report::error(py, "passed_on", (keys,)));
         };
         let core = options.handle.get().core();
         let owner = new_owner.unwrap_or(caller.final_owner());
@@ -188,12 +182,7 @@ impl Queued {
         let Some(ticket) = self.take_ticket() else {
             return Ok(());
         };
-        wake::run(
-            self.options
-                .handle
-                .get()
-                .with_core(py, |core| core.leave(ticket).1),
-        )?;
+        self.options.handle.get().leave(py, ticket)?;
         if self.options.wants_events(py)? {
             self.options
                 .emit(py, "gave_up", self.since.elapsed(), None)?;
@@ -202,8 +191,20 @@ impl Queued {
     }
 
     fn take_ticket(&self) -> Option<Ticket> {
-        (self.generation == generation()).then_some(())?;
-        Some(lock(&self.state).take()?.0)
+        if self.is_inherited() {
+            return None;
+        }
+        let (ticket, _) = lock(&self.state).take()?;
+        Some(ticket)
+    }
+
+    /// Whether this process was forked from the one that joined the queue.
+    fn is_inherited(&self) -> bool {
+        self.generation != generation()
+    }
+
+    fn core(&self) -> &Table {
+        self.options.handle.get().core()
     }
 
     fn error(&self, py: Python, error: AcquireError) -> PyResult<PyErr> {
@@ -241,9 +242,14 @@ impl Wait {
         // `wake` may be cut short by Ctrl-C, so it is tried again and must bear being called twice.
         let deliver = move |py: Python| {
             let handle = Py::new(py, Self::new(queued.upgrade()?)).ok()?;
-            (0..3)
-                .map_while(|_| call(wake.bind(py), (&handle,)).err())
-                .last()
+            let mut interrupt = None;
+            for _ in 0..3 {
+                match call(wake.bind(py), (&handle,)) {
+                    Ok(_) => break,
+                    Err(error) => interrupt = Some(error),
+                }
+            }
+            interrupt
         };
         wait.queued.join(py, suspends, &wake::callback(deliver))?;
         Ok(wait)
@@ -282,28 +288,22 @@ impl Wait {
     /// Records that the grant is on its way to a worker, so that it no longer needs this thread.
     fn hand_over(&self) {
         if let Some((ticket, _)) = &*lock(&self.queued.state) {
-            self.queued
-                .options
-                .handle
-                .get()
-                .core()
-                .assign(ticket, Owner::NOBODY);
+            self.queued.core().assign(ticket, Owner::NOBODY);
         }
     }
 
     /// The guard of a batch's item, owned by this thread and `task`.
     fn adopt(&self, py: Python, task: Option<Actor>) -> PyResult<Guard> {
-        self.queued
-            .collect(py, Some(Owner::new(Some(caller::thread(py)?), task)))
+        let owner = Owner::new(Some(caller::thread(py)?), task);
+        self.queued.collect(py, Some(owner))
     }
 
     /// Whether it has its keys. It changes nothing, so any thread may ask.
     fn is_granted(&self) -> bool {
-        let core = self.queued.options.handle.get().core();
-        let is_granted = |(ticket, _): &(Ticket, _)| {
-            matches!(core.progress(ticket), keylatch::raw::Progress::Granted)
-        };
-        lock(&self.queued.state).as_ref().is_some_and(is_granted)
+        match &*lock(&self.queued.state) {
+            Some((ticket, _)) => matches!(self.queued.core().progress(ticket), Progress::Granted),
+            None => false,
+        }
     }
 
     /// Whether it has been collected or abandoned.
@@ -323,7 +323,7 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        if *self.abandons.get_mut() && self.queued.generation == generation() && !self.is_over() {
+        if *self.abandons.get_mut() && !self.queued.is_inherited() && !self.is_over() {
             in_finalizer(|py| self.queued.abandon(py));
         }
     }

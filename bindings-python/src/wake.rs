@@ -49,21 +49,35 @@ impl Drop for Target {
 impl Notify for Target {
     fn notify(&self, _: u64) {
         Python::try_attach(|py| {
-            let mut next = self.0.clone();
-            BACKLOG.with_borrow_mut(|backlog| match backlog {
-                Some(backlog) => backlog.extend(next.take()),
-                None => *backlog = Some(VecDeque::new()),
-            });
-            if next.is_some() {
-                while let Some(deliver) = next {
-                    if let Some(interrupt) = deliver(py) {
-                        INTERRUPT.replace(Some(interrupt));
-                    }
-                    drop(deliver);
-                    next = BACKLOG.with_borrow_mut(|backlog| backlog.as_mut()?.pop_front());
-                }
-                BACKLOG.set(None);
+            if let Some(deliver) = &self.0 {
+                deliver_in_turn(py, deliver.clone());
             }
         });
     }
+}
+
+/// Delivers now or, if this thread is in the middle of a delivery, after that one.
+fn deliver_in_turn(py: Python, first: Deliver) {
+    let mut next = BACKLOG.with_borrow_mut(|backlog| match backlog {
+        Some(backlog) => {
+            backlog.push_back(first);
+            None
+        }
+        None => {
+            *backlog = Some(VecDeque::new());
+            Some(first)
+        }
+    });
+    if next.is_none() {
+        return;
+    }
+    while let Some(deliver) = next {
+        if let Some(interrupt) = deliver(py) {
+            INTERRUPT.replace(Some(interrupt));
+        }
+        // Dropping it may add to the backlog.
+        drop(deliver);
+        next = BACKLOG.with_borrow_mut(|backlog| backlog.as_mut()?.pop_front());
+    }
+    BACKLOG.set(None);
 }

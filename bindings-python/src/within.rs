@@ -13,11 +13,9 @@ use crate::report;
 pub fn reenters(py: Python, options: &Options, caller: &Caller) -> PyResult<Vec<Actor>> {
     let mut actors = caller.reenters.clone();
     if options.reentrant {
-        actors.extend(
-            outer_holds(py, options)?
-                .into_iter()
-                .flat_map(|outer| outer.actors),
-        );
+        for outer in outer_holds(py, options)? {
+            actors.extend(outer.actors);
+        }
     }
     Ok(actors)
 }
@@ -35,11 +33,8 @@ pub fn check_deadlock(py: Python, options: &Options) -> PyResult<()> {
         let is_wanted =
             |keys: &[&[u8]]| outer.keys.iter().find(|key| keys.contains(&key.as_bytes()));
         if let Some(key) = options.keys.with_bytes(py, is_wanted)? {
-            return Err(report::error(
-                py,
-                "deadlock_within",
-                (decode(py, key.as_bytes())?,),
-            ));
+            let key = decode(py, key.as_bytes())?;
+            return Err(report::error(py, "deadlock_within", (key,)));
         }
     }
     Ok(())

@@ -28,6 +28,49 @@ def test_a_grant_to_a_closed_loop_passes_on(locks, loop, spawn, queued, closes_f
     gc.collect()
 
 
+@pytest.mark.parametrize("waited", [0, 5])
+def test_a_grant_from_a_task_passes_on_if_the_loop_closes_at_once(locks, waited):
+    # uvloop gives tasks one more turn as it stops, and has a clock of its own.
+    loop = asyncio.SelectorEventLoop()
+    guard = locks.acquire("k")
+    [task] = leave_waiting(loop, locks, 1)
+    skip_time(loop, waited)
+
+    async def release():
+        guard.release()
+        loop.stop()
+
+    releasing = loop.create_task(release())
+    loop.run_forever()
+    assert releasing.done()
+    assert not task.done()
+    assert locks.locked("k")
+    loop.close()
+    assert not locks.locked("k")
+
+
+def skip_time(loop, seconds):
+    later = loop.time() + seconds
+    loop.time = lambda: later
+    for _ in range(3):
+        loop.run_until_complete(asyncio.sleep(0))
+
+
+def test_waits_that_share_a_timer_each_end_at_their_own_timeout(locks):
+    loop = asyncio.SelectorEventLoop()
+    clock = [0.0]
+    loop.time = lambda: clock[0]
+    with locks.acquire("k"):
+        tasks = [loop.create_task(locks.acquire_async("k", timeout=limit)) for limit in (3, 5)]
+        for now, expected in [(0, 0), (1, 0), (2.9, 0), (3.1, 1), (4.9, 1), (5.1, 2)]:
+            clock[0] = now
+            for _ in range(3):
+                loop.run_until_complete(asyncio.sleep(0))
+            assert sum(task.done() for task in tasks) == expected
+    loop.close()
+    assert all(isinstance(task.exception(), keylatch.LockTimeoutError) for task in tasks)
+
+
 def test_a_stopped_loop_keeps_its_grant(locks, loop):
     with locks.acquire("k"):
         [task] = leave_waiting(loop, locks, 1)

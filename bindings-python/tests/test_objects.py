@@ -83,7 +83,7 @@ def test_no_way_through_keeps_or_loses_a_reference(level, caplog, monkeypatch):
                 await locks.acquire_async(keys, **options)
         asyncio.get_running_loop().call_soon(locks.acquire(keys).release)
         async with request:
-            request.__aenter__()
+            request.__aenter__().close()
         async with await locks.acquire_async(keys, **options):
             pass
         with pytest.raises(RuntimeError):

@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 
 from . import _events, _owners, _report, _waits
-from ._native import use_hooks
+from ._native import Request, use_hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ def listed(keys: Iterable[object], most: int) -> list[object] | None:
 
 
 def as_float(value: Any, must_be_whole: bool) -> float | None:
-    """`None` if it is no such number."""
+    """A number as a float. `None` if the value is no number, or is not whole though it must be."""
     kind = type(value)
-    if kind is bool or not (
-        hasattr(kind, "__index__") or (hasattr(kind, "__float__") and not must_be_whole)
-    ):
+    is_whole = hasattr(kind, "__index__")
+    is_allowed = is_whole or (hasattr(kind, "__float__") and not must_be_whole)
+    if kind is bool or not is_allowed:
         return None
     try:
         return float(value.__index__() if must_be_whole else value)
@@ -41,6 +41,7 @@ def as_float(value: Any, must_be_whole: bool) -> float | None:
 
 
 def call_site() -> str | None:
+    """The file and line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -49,19 +50,33 @@ def call_site() -> str | None:
 
 def install() -> None:
     hooks: list[Any] = [
-        *(listed, as_float, call_site),
-        *(_events.debugging, _events.emit),
-        *(
-            _owners.current_greenlet,
-            _owners.current_task,
-            _owners.on_main_thread,
-            _owners.thread_digest,
-        ),
-        *(_owners.asyncio_task, _owners.context_actor, _owners.is_in_generator),
-        *(_waits.hold, _waits.enter_guard, _waits.hold_in_greenlet),
-        *(_waits.await_releases, _waits.block_for_releases),
-        *(_report.snapshot, _report.describe_guard, _report.leaked, _report.leave_lost_block),
-        *(_report.backend_failed, _report.deadlock, _report.queue_full, _report.timed_out),
-        *(_report.forked, _report.lost, _report.passed_on, _report.deadlock_within),
+        listed,
+        as_float,
+        call_site,
+        _events.debugging,
+        _events.emit,
+        _owners.context_actor,
+        _owners.current_greenlet,
+        _owners.current_task,
+        _owners.is_in_generator,
+        _owners.on_main_thread,
+        _owners.thread_digest,
+        _report.backend_failed,
+        _report.deadlock,
+        _report.deadlock_within,
+        _report.describe_guard,
+        _report.forked,
+        _report.leaked,
+        _report.leave_lost_block,
+        _report.lost,
+        _report.passed_on,
+        _report.queue_full,
+        _report.snapshot,
+        _report.timed_out,
+        _waits.await_releases,
+        _waits.block_for_releases,
+        _waits.enter_guard,
+        _waits.hold_in_greenlet,
     ]
+    Request.__aenter__ = _waits.enter  # type: ignore[method-assign,assignment]
     use_hooks({hook.__name__: hook for hook in hooks}, sys.modules)

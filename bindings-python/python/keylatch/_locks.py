@@ -9,7 +9,7 @@ from ._batch import Batch, Outcome, Results
 from ._errors import LockBackendError, LockTimeoutError
 from ._executable import find_executable
 from ._native import Guard, Request, Table, default_url, prepare_directory, start_snapshot
-from ._waits import await_errand, hold
+from ._waits import acquire, await_errand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,7 +104,9 @@ class Locks(Table):
         """
         if url is not None and not isinstance(url, str):
             raise TypeError(f"url must be a str, not {type(url).__name__}")
-        if not (url := os.environ.get("KEYLATCH_URL") if url is None else url):
+        if url is None:
+            url = os.environ.get("KEYLATCH_URL")
+        if not url:
             raise LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL")
         shared = find_executable(), url, ttl
         locks = Locks(
@@ -160,7 +162,7 @@ class Locks(Table):
             reentrant=reentrant,
             within=within,
         )
-        return await hold(request, False)
+        return await acquire(request)
 
     async def try_acquire_async(
         self,
@@ -183,7 +185,7 @@ class Locks(Table):
             within=within,
         )
         try:
-            return await hold(request, False)
+            return await acquire(request)
         except LockTimeoutError:
             return None
 
@@ -357,10 +359,10 @@ class Locks(Table):
     ) -> AsyncGenerator[Outcome[Item, Result], None]:
         """Like `stream`, with tasks, for `async for`. `items` may be async too."""
         batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
-        source: Any = items
-        return _batch_async.run_stream(
-            batch, aiter(source) if hasattr(source, "__aiter__") else iter(source)
-        )
+        any_items: Any = items
+        is_async = hasattr(items, "__aiter__")
+        source = aiter(any_items) if is_async else iter(any_items)
+        return _batch_async.run_stream(batch, source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from functools import partial
@@ -369,7 +371,8 @@ class Locks(Table):
         if self._path is not None:
             return partial(Locks.in_directory, **settings), (self._path,)
         if self._store is not None:
-            return partial(Locks.connect, ttl=self._store[1], **settings), (self._store[0],)
+            url, ttl = self._store
+            return partial(Locks.connect, ttl=ttl, **settings), (url,)
         what = "pickle or copy a private" if self._name is None else "pickle a named"
         raise TypeError(
             f"cannot {what} Locks: the copy would not exclude the original. "
@@ -379,6 +382,7 @@ class Locks(Table):
     def __copy__(self) -> Locks:
         """Within a process, a table that has a name or a place is its own copy."""
         if self._name is None:
+            # This raises for a private table.
             self.__reduce__()
         return self
 

@@ -32,10 +32,12 @@ def number_of(task: object) -> int:
 
 
 def _give_number(task: object) -> int:
+    _share_task_tables()
     address = id(task)
     number = next(_counter)
     # A task may end after this module's globals are gone.
-    numbers, tasks = _numbers, _tasks
+    numbers = _numbers
+    tasks = _tasks
 
     def forget(_: object) -> None:
         numbers.pop(address, None)
@@ -53,16 +55,15 @@ def task_of(library: str) -> Any:
         return None
 
 
-def asyncio_task() -> tuple[int, int] | None:
-    """The address and the number of the running asyncio task."""
-    if (task := task_of("asyncio")) is None:
-        return None
-    if sys.version_info < (3, 12):
-        use_task_tables(sys.modules["asyncio.tasks"]._current_tasks, _numbers)
-    return id(task), number_of(task)
+def _share_task_tables() -> None:
+    """Lets the native module see which asyncio task is running, where asking asyncio is slow."""
+    running = getattr(sys.modules.get("asyncio.tasks"), "_current_tasks", None)
+    if running is not None and sys.version_info < (3, 12):
+        use_task_tables(running, _numbers)
 
 
 def current_task() -> int | None:
+    """The number of the running asyncio or trio task."""
     task = task_of("asyncio") or task_of("trio.lowlevel")
     return None if task is None else number_of(task)
 
@@ -76,7 +77,7 @@ def gevent_hub() -> Any:
 
 
 def current_greenlet() -> tuple[int | None, bool]:
-    """Its number, and whether it is one of many that gevent runs on this thread."""
+    """The running greenlet's number, and whether it is one of many that gevent runs here."""
     try:
         greenlet = sys.modules["greenlet"].getcurrent()
     except (KeyError, AttributeError):
@@ -104,6 +105,7 @@ def context_actor(thread: int, new: int | None) -> int | None:
 
 
 def thread_digest(ident: int | None = None) -> int:
+    """The last 24 bits of a thread's number. By default the thread is this one."""
     return (get_ident() if ident is None else ident) % 0xFFFFFD
 
 
@@ -122,17 +124,19 @@ class Names:
     def of(self, thread: int | None, task: int | None) -> str | None:
         if thread is None:
             return None
-        name = self._threads.get(thread & 0xFFFFFF)
-        words = f"thread {name!r}" if name is not None else f"thread {thread & 0xFFFFFF:#x}"
+        digest = thread & 0xFFFFFF
+        name = self._threads.get(digest)
+        words = f"thread {name!r}" if name is not None else f"thread {digest:#x}"
         if task is None:
             return words
-        live = _tasks.get(task, lambda: None)()
+        reference = _tasks.get(task)
+        live = reference() if reference is not None else None
         if live is None:
             return f"a finished task on {words}"
-        if hasattr(live, "switch"):
-            return (
-                words
-                if live.parent is None
-                else f"greenlet {getattr(live, 'name', task)!r} on {words}"
-            )
-        return f"task {live.get_name() if hasattr(live, 'get_name') else live.name!r} on {words}"
+        is_greenlet = hasattr(live, "switch")
+        if is_greenlet and live.parent is None:
+            return words
+        if is_greenlet:
+            return f"greenlet {getattr(live, 'name', task)!r} on {words}"
+        task_name = live.get_name() if hasattr(live, "get_name") else live.name
+        return f"task {task_name!r} on {words}"

@@ -13,11 +13,13 @@ from time import monotonic
 from types import coroutine
 
 from ._owners import current_task, gevent_hub, number_of, task_of
+from ._shared_timer import SHARED_SECONDS, SharedTimer, join_shared_timer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Generator
     from typing import Any
+    from weakref import ref
 
     from ._native import Wait
 
@@ -27,11 +29,15 @@ FOREVER = float("inf")
 
 
 class Asyncio:
+    """A sleeper in an asyncio task."""
+
     def __init__(self, task: Any) -> None:
         self._loop = task.get_loop()
         self._thread = get_ident()
         self._future: Any = None
         self._is_woken = False
+        self._has_slept = False
+        self._shared_timer: ref[SharedTimer] | None = None
         self.now: Callable[[], float] = self._loop.time
 
     def wake(self, news: Wait | None = None) -> None:
@@ -41,34 +47,54 @@ class Asyncio:
             # With no task running this may be a signal handler, and the loop may be asleep.
             if get_ident() == self._thread and sys.modules["asyncio"].current_task(loop):
                 # The sleeper then runs on the loop's next turn, as with `asyncio.Lock`.
-                self._resume(news)
+                self.resume(news)
             else:
-                loop.call_soon_threadsafe(self._resume, news)
+                loop.call_soon_threadsafe(self.resume, news)
         except RuntimeError:
             if not loop.is_closed():
                 raise
         if news is not None and loop.is_closed():
             news.abandon()
 
-    def _resume(self, news: Wait | None = None) -> None:
+    def resume(self, news: Wait | None = None) -> None:
         self._is_woken = True
         if self._future is not None and not self._future.done():
             self._future.set_result(None)
-        if news is not None:
+        if news is None:
+            return
+        timer = self._shared_timer() if self._shared_timer else None
+        if timer is not None and self in timer.sleepers:
+            timer.sleepers[self].append(news)
+        else:
             self._loop.call_soon(news.mark_delivered)
 
     @coroutine
     def sleep(self, seconds: float) -> Generator[Any, None, None]:
-        timer = None if seconds == FOREVER else self._loop.call_later(seconds, self._resume)
+        """It may end early, unless it is to sleep for ever."""
+        timer = None
+        if SHARED_SECONDS < seconds < FOREVER and not self._has_slept:
+            self._shared_timer = join_shared_timer(self._loop, self)
+        elif seconds < FOREVER:
+            timer = self._loop.call_later(seconds, self.resume)
+        self._has_slept = True
         try:
             while not self._is_woken:
                 # A new one each time, because a wrapper may resume this before the last is done.
                 self._future = self._loop.create_future()
                 yield next(self._future.__await__())
         finally:
-            self._future, self._is_woken = None, False
+            self._future = None
+            self._is_woken = False
             if timer is not None:
                 timer.cancel()
+            self._leave_shared_timer()
+
+    def _leave_shared_timer(self) -> None:
+        timer = self._shared_timer() if self._shared_timer else None
+        self._shared_timer = None
+        if timer is not None:
+            for news in timer.sleepers.pop(self, ()):
+                news.mark_delivered()
 
     async def sleep_shielded(self, seconds: float) -> None:
         # anyio cancels a task on each turn of the loop, unless it is shielded in anyio's way.
@@ -87,7 +113,9 @@ class Asyncio:
 
     def watch_for_loss(self) -> tuple[Job, Callable[[BaseException | None], bool]]:
         """Returns a function that cancels the running block, and one to call at its end."""
-        task, is_running, has_cancelled = task_of("asyncio"), True, False
+        task = task_of("asyncio")
+        is_running = True
+        has_cancelled = False
 
         def cancel() -> None:
             nonlocal has_cancelled
@@ -111,6 +139,8 @@ _asyncio_tasks: set[object] = set()
 
 
 class Trio:
+    """A sleeper in a trio task."""
+
     def __init__(self) -> None:
         self._trio = sys.modules["trio"]
         self._token = self._trio.lowlevel.current_trio_token()
@@ -159,7 +189,7 @@ class Trio:
 
 
 def async_runtime() -> tuple[Asyncio | Trio, int]:
-    """For the running task, with its number."""
+    """A new sleeper for the running task, and that task's number."""
     # Trio can run as a guest on an asyncio loop, so the loop alone does not tell.
     if (task := task_of("asyncio")) is not None:
         return Asyncio(task), number_of(task)
@@ -169,20 +199,21 @@ def async_runtime() -> tuple[Asyncio | Trio, int]:
 
 
 class Gevent:
+    """A sleeper in a greenlet. It runs a batch's items on greenlets too."""
+
     now = staticmethod(monotonic)
 
     def __init__(self) -> None:
-        self._loop, self._woken = gevent_hub().loop, sys.modules["gevent.event"].Event()
+        self._loop = gevent_hub().loop
+        self._woken = sys.modules["gevent.event"].Event()
 
     @staticmethod
     def is_running() -> bool:
         """Whether the caller can yield to a hub."""
         hub = gevent_hub()
-        return (
-            hub is not None
-            and hub is not sys.modules["greenlet"].getcurrent()
-            and not current_task()
-        )
+        if hub is None or current_task():
+            return False
+        return hub is not sys.modules["greenlet"].getcurrent()
 
     @staticmethod
     def is_wanted() -> bool:
@@ -211,7 +242,10 @@ class Gevent:
 
 
 class Threads:
-    """Every step is one call into C, so Ctrl-C cannot leave a lock held or a worker stranded."""
+    """A sleeper on a thread, with a pool of threads for a batch's items.
+
+    Every step is one call into C, so Ctrl-C cannot leave a lock held or a worker stranded.
+    """
 
     now = staticmethod(monotonic)
 
@@ -235,7 +269,7 @@ class Threads:
             pass
 
     def spawn(self, work: Job, running: int) -> None:
-        """`running` counts this job too."""
+        """Gives a worker the job. `running` is the number of jobs under way, with this one."""
         if self._workers < running:
             self._start_worker()
             self._workers += 1
@@ -262,6 +296,8 @@ class Threads:
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:
-            job[0].run(job[1])
-            del job
+            context, work = job
+            context.run(work)
+            # An idle worker must not keep its last item alive.
+            del job, context, work
         self._jobs.put(None)

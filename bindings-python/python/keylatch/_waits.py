@@ -18,32 +18,67 @@ if TYPE_CHECKING:
     Start = Callable[[Table, Callable[[], object]], Errand]
 
 
-async def hold(request: Request, scoped: bool) -> Guard:
-    if (running := task_of("asyncio")) is not None:
-        task = number_of(running)
-        runtime: Asyncio | Trio = Asyncio(running)
-        # A cancelled task keeps its traceback, and so this frame.
-        del running
-        guard = try_as_task(request, task, scoped)
-    else:
-        # Trio expects every await to be a point where a task can be cancelled and others can run.
-        runtime, task = async_runtime()
-        trio = sys.modules["trio.lowlevel"]
-        await trio.checkpoint_if_cancelled()
-        if (guard := try_as_task(request, task, scoped)) is not None:
-            await trio.cancel_shielded_checkpoint()
+async def enter(request: Request, /) -> Guard:
+    """`Request.__aenter__`."""
+    guard = request._enter_as_last_task()
+    if guard is not None:
+        return guard
+    running = task_of("asyncio")
+    if running is None:
+        return await _enter_in_trio(request)
+    task = number_of(running)
+    guard = request._enter_as(running, task)
+    if guard is not None:
+        return guard
+    runtime = Asyncio(running)
+    # A cancelled task keeps its traceback, and so this frame.
+    del running
+    return await _wait(request, runtime, task, scoped=True)
+
+
+async def _enter_in_trio(request: Request) -> Guard:
+    runtime, task = async_runtime()
+    guard = await _try_in_trio(request, task, scoped=True)
     if guard is None:
-        start = runtime.now()
-        wait = queue(request, runtime.wake, "task", task, scoped)
-        try:
-            while (seconds := wait.poll(runtime.now() - start)) is not None:
-                await runtime.sleep(seconds)
-            guard = wait.collect()
-        finally:
-            wait.abandon()
-        if scoped:
-            guard._watch_for_loss(runtime.watch_for_loss)
+        return await _wait(request, runtime, task, scoped=True)
+    request._entered(task, guard)
+    return guard
+
+
+async def acquire(request: Request) -> Guard:
+    """Waits in a task for a guard that has no owner."""
+    runtime, task = async_runtime()
+    if isinstance(runtime, Trio):
+        guard = await _try_in_trio(request, task, scoped=False)
+    else:
+        guard = try_as_task(request, task, scoped=False)
+    return guard or await _wait(request, runtime, task, scoped=False)
+
+
+async def _try_in_trio(request: Request, task: int, *, scoped: bool) -> Guard | None:
+    # Trio expects every await to be a point where a task can be cancelled and others can run.
+    trio = sys.modules["trio.lowlevel"]
+    await trio.checkpoint_if_cancelled()
+    guard = try_as_task(request, task, scoped)
+    if guard is not None:
+        await trio.cancel_shielded_checkpoint()
+    return guard
+
+
+async def _wait(request: Request, runtime: Asyncio | Trio, task: int, *, scoped: bool) -> Guard:
+    """Queues until the keys are held. A `scoped` hold is that of an `async with` block."""
+    start = runtime.now()
+    wait = queue(request, runtime.wake, "task", task, scoped)
+    try:
+        seconds = wait.poll(0.0)
+        while seconds is not None:
+            await runtime.sleep(seconds)
+            seconds = wait.poll(runtime.now() - start)
+        guard = wait.collect()
+    finally:
+        wait.abandon()
     if scoped:
+        guard._watch_for_loss(watch_for_loss)
         request._entered(task, guard)
     return guard
 
