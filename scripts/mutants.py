@@ -54,7 +54,7 @@ MUTANTS = [
         "Answer::Granted(_), _",
     ),
     ("directory", "backend/replay.rs", "limit: record.limit,", ""),
-    ("simulation", "backend.rs", "(self.link.clock)() >= deadline", "deadline.is_zero()"),
+    ("simulation", "backend.rs", "if now >= deadline", "if now.is_zero() && deadline.is_zero()"),
     ("simulation", "retry.rs", "_ if self.has_reached_store => false,", ""),
     ("simulation", "session.rs", "(Some(ids), Some(_)) =>", "(Some(ids), Some(_)) if false =>"),
 ]

@@ -89,7 +89,9 @@ impl Link {
 
     fn publish(&self, deadline: Option<Duration>) {
         let previous = std::mem::replace(&mut *lock(&self.deadline), deadline);
-        if let Some(watcher) = self.watcher.get().filter(|_| previous != deadline) {
+        if previous != deadline
+            && let Some(watcher) = self.watcher.get()
+        {
             watcher(deadline);
         }
     }
@@ -104,10 +106,8 @@ impl Backend for Remote {
         request.record.host = Some(self.origin.host.clone());
         request.record.job.clone_from(&self.origin.job);
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let sent = self
-            .link
-            .messages
-            .send(Message::Submit(id, request, listener));
+        let message = Message::Submit(id, request, listener);
+        let sent = self.link.messages.send(message);
         sent.map_err(|_| refused("the store's thread has ended"))?;
         Ok(Box::new(RemoteClaim {
             id,
@@ -161,7 +161,12 @@ impl BackendClaim for RemoteClaim {
 
     fn loss(&self) -> Option<String> {
         let deadline = (*lock(&self.link.deadline))?;
-        ((self.link.clock)() >= deadline).then(|| "its lease was not renewed in time".into())
+        let now = (self.link.clock)();
+        if now >= deadline {
+            Some("its lease was not renewed in time".into())
+        } else {
+            None
+        }
     }
 }
 

@@ -43,11 +43,17 @@ struct State {
     clock: Clock,
     session: Session,
     inbox: UnboundedReceiver<Message>,
-    /// Each with the time at which it stops being tried again.
-    queries: Vec<(Duration, QueryReply)>,
+    queries: Vec<Query>,
     flushes: Vec<Flush>,
     /// Once the table is closed, when to stop trying its last releases.
     close_by: Option<Duration>,
+}
+
+/// Someone who waits for a snapshot of the store.
+struct Query {
+    /// After this time, a failure is its answer.
+    give_up_at: Duration,
+    reply: QueryReply,
 }
 
 /// Someone who waits for the releases so far.
@@ -99,9 +105,7 @@ impl<S: Store> Driver<S> {
             let now = self.state.now();
             let write_at = self.state.session.next_write();
             if let Some(next_try) = self.retries.next_try().filter(|at| *at > now) {
-                self.state
-                    .during(std::future::pending::<()>(), Some(next_try), Also::Nothing)
-                    .await;
+                self.state.pause_until(next_try).await;
                 may_have_changed = true;
             } else if write_at.is_some_and(|at| at <= now) {
                 // A query must see all earlier calls, but must not wait for ever behind later ones.
@@ -130,26 +134,21 @@ impl<S: Store> Driver<S> {
                 None => std::future::pending().await,
             }
         };
-        self.state
-            .during(changed, write_at, Also::AnyMessage)
-            .await
-            .is_some()
+        let outcome = self.state.during(changed, write_at, Also::AnyMessage).await;
+        outcome.is_some()
     }
 
     async fn write(&mut self) {
         let sent = self.state.now();
         let give_up_at = self.give_up_at(sent);
         let call = self.state.session.next_call(sent);
-        let outcome = self
-            .state
-            .during(self.store.write(&call), give_up_at, Also::Nothing)
-            .await;
+        let write = self.store.write(&call);
+        let outcome = self.state.during(write, give_up_at, Also::Nothing).await;
         if let Ok(reply) = self.settle(outcome, sent) {
-            self.state
-                .session
-                .written(&call, sent, &reply, self.state.now());
-            self.state
-                .finish_flushes(|flush| flush.sequence <= call.sequence);
+            let now = self.state.now();
+            self.state.session.written(&call, sent, &reply, now);
+            let is_covered = |flush: &Flush| flush.sequence <= call.sequence;
+            self.state.finish_flushes(is_covered);
         }
     }
 
@@ -165,39 +164,33 @@ impl<S: Store> Driver<S> {
         }
     }
 
-    async fn answer(&mut self, mut queries: Vec<(Duration, QueryReply)>) {
+    async fn answer(&mut self, mut queries: Vec<Query>) {
         if self.retries.next_try().is_some() && self.state.session.has_changes() {
             // The earlier calls have not arrived yet. Only those queries go on that cannot wait.
-            let now = self.state.now();
-            self.state
-                .queries
-                .extend(queries.extract_if(.., |(until, _)| *until > now));
+            self.state.put_off(&mut queries);
         }
         if queries.is_empty() {
             return;
         }
         let sent = self.state.now();
         let give_up_at = self.give_up_at(sent);
-        let outcome = self
-            .state
-            .during(self.store.read_all(), give_up_at, Also::Nothing)
-            .await;
+        let read = self.store.read_all();
+        let outcome = self.state.during(read, give_up_at, Also::Nothing).await;
         let keys = match self.settle(outcome, sent) {
             Ok(reply) => replay(&reply.claims).map(|mut replay| replay.snapshot()),
             Err((failure, Verdict::GiveUp)) => Err(failure.error),
             Err((failure, Verdict::KeepWaiting)) => {
-                let now = self.state.now();
-                self.state
-                    .queries
-                    .extend(queries.extract_if(.., |(until, _)| *until > now));
+                self.state.put_off(&mut queries);
                 Err(failure.error)
             }
         };
-        for (_, reply) in queries {
-            reply(keys.clone());
+        for query in queries {
+            (query.reply)(keys.clone());
         }
     }
 
+    /// When to give up on a call that goes out at `sent`.
+    ///
     /// A silent connection must leave time to try another before the lease is lost. A first call may
     /// also have to fetch credentials, or to create the store.
     fn give_up_at(&self, sent: Duration) -> Option<Duration> {
@@ -250,9 +243,10 @@ impl State {
             }
             Message::KeepOnly(id, keys) => self.session.keep_only(id, keys),
             Message::Release(id) => self.session.release(id),
-            Message::Query(reply) => self
-                .queries
-                .push((now + answer_time(Duration::ZERO), reply)),
+            Message::Query(reply) => {
+                let give_up_at = now + answer_time(Duration::ZERO);
+                self.queries.push(Query { give_up_at, reply });
+            }
             Message::Flush(done) => {
                 let sequence = self.session.next_sequence();
                 self.flushes.push(Flush {
@@ -266,6 +260,18 @@ impl State {
                 self.close_by.get_or_insert(now + FLUSH_TIME);
             }
         }
+    }
+
+    /// Takes back those of `queries` that have time for another try.
+    fn put_off(&mut self, queries: &mut Vec<Query>) {
+        let now = self.now();
+        let can_wait = queries.extract_if(.., |query| query.give_up_at > now);
+        self.queries.extend(can_wait);
+    }
+
+    async fn pause_until(&mut self, until: Duration) {
+        let no_work = std::future::pending::<()>();
+        self.during(no_work, Some(until), Also::Nothing).await;
     }
 
     fn is_closed(&self) -> bool {
@@ -288,11 +294,8 @@ impl State {
 
     fn finish_flushes(&mut self, is_over: impl Fn(&Flush) -> bool) {
         // They are in order of arrival, so those that are over come first.
-        let count = self
-            .flushes
-            .iter()
-            .take_while(|flush| is_over(flush))
-            .count();
+        let first_open = self.flushes.iter().position(|flush| !is_over(flush));
+        let count = first_open.unwrap_or(self.flushes.len());
         for flush in self.flushes.drain(..count) {
             (flush.done)();
         }
@@ -313,10 +316,8 @@ impl State {
             if has_other_work || self.is_closed() || until.is_some_and(|until| until <= now) {
                 return None;
             }
-            let pause = alarm
-                .unwrap_or_default()
-                .saturating_sub(now)
-                .min(LONGEST_SLEEP);
+            let to_alarm = alarm.unwrap_or_default().saturating_sub(now);
+            let pause = to_alarm.min(LONGEST_SLEEP);
             tokio::select! {
                 biased;
                 outcome = &mut work => return Some(outcome),

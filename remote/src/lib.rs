@@ -59,22 +59,19 @@ pub fn describe(url: &str) -> String {
     if postgres::is_url(url) {
         return postgres::describe(url).unwrap_or_else(|| "the store".into());
     }
-    let without_secrets = |url: Url| {
-        format!(
-            "{}://{}",
-            url.scheme(),
-            &url[url::Position::BeforeHost..url::Position::AfterPath]
-        )
+    let Ok(url) = Url::parse(url.trim()) else {
+        return "the store".into();
     };
-    Url::parse(url.trim()).map_or_else(|_| "the store".into(), without_secrets)
+    let host_and_path = &url[url::Position::BeforeHost..url::Position::AfterPath];
+    format!("{}://{host_and_path}", url.scheme())
 }
 
 /// The backend behind [`connect`].
 pub fn backend(url: &str, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
     let ttl = check_ttl(ttl).map_err(|error| refused(error.to_string()))?;
-    let engine = Destination::for_url(url)?;
-    let place = engine.place_name();
-    let backend = match engine {
+    let destination = Destination::for_url(url)?;
+    let place = destination.place_name();
+    let backend = match destination {
         Destination::Postgres(postgres) => backend::start(*postgres, ttl)?,
         Destination::Object(object) => backend::start(*object, ttl)?,
         Destination::Directory(path) => Arc::new(Directory::new(&path)),
@@ -94,9 +91,10 @@ pub fn inspect(url: &str) -> Result<Contents, Error> {
     match Destination::for_url(url)? {
         Destination::Postgres(postgres) => Ok(admin::inspect(*postgres)?),
         Destination::Object(object) => Ok(admin::inspect(*object)?),
-        Destination::Directory(path) => Ok(Contents::of_directory(
-            Locks::in_directory(path)?.try_snapshot()?,
-        )),
+        Destination::Directory(path) => {
+            let keys = Locks::in_directory(path)?.try_snapshot()?;
+            Ok(Contents::of_directory(keys))
+        }
     }
 }
 

@@ -41,8 +41,6 @@ fn job() -> Option<String> {
 fn github_run() -> Option<String> {
     let server = variable("GITHUB_SERVER_URL")?;
     let repository = variable("GITHUB_REPOSITORY")?;
-    Some(format!(
-        "{server}/{repository}/actions/runs/{}",
-        variable("GITHUB_RUN_ID")?
-    ))
+    let run = variable("GITHUB_RUN_ID")?;
+    Some(format!("{server}/{repository}/actions/runs/{run}"))
 }

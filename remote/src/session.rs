@@ -14,7 +14,7 @@ use crate::lease::Lease;
 use crate::retry::{Failure, Verdict};
 use crate::store::{Call, MAX_CLAIMS, Record, Reply, StoredClaim, refused};
 
-/// In bytes of keys.
+/// The most bytes of keys in one request.
 const MAX_REQUEST: usize = 1 << 20;
 
 /// Hears each new time at which the session's holds are lost.
@@ -101,12 +101,8 @@ impl Session {
     }
 
     pub fn submit(&mut self, id: u64, request: BackendRequest, listener: Listener, now: Duration) {
-        let size: usize = request
-            .record
-            .keys
-            .iter()
-            .map(|key| key.as_bytes().len())
-            .sum();
+        let keys = &request.record.keys;
+        let size: usize = keys.iter().map(|key| key.as_bytes().len()).sum();
         if size > MAX_REQUEST {
             let error = refused("the keys of one request to a store can have 1 MiB in all");
             return listener(BackendEvent::Failed(error));
@@ -117,15 +113,13 @@ impl Session {
         if let Some(timeout) = request.timeout {
             self.answer_by.insert(id, now + answer_time(timeout));
         }
-        self.claims.insert(
-            id,
-            Claim {
-                request,
-                listener,
-                submitted: now,
-                was_sent: false,
-            },
-        );
+        let claim = Claim {
+            request,
+            listener,
+            submitted: now,
+            was_sent: false,
+        };
+        self.claims.insert(id, claim);
         self.unsent.insert(id);
         self.watched.insert(id);
     }
@@ -169,12 +163,14 @@ impl Session {
         if self.has_changes() {
             return Some(Duration::ZERO);
         }
-        let heartbeat = self
-            .lease
-            .heartbeat_at()
-            .filter(|_| !self.claims.is_empty());
-        let for_waiters = self.write_at.filter(|_| !self.watched.is_empty());
-        heartbeat.into_iter().chain(for_waiters).min()
+        let mut times = Vec::new();
+        if !self.claims.is_empty() {
+            times.extend(self.lease.heartbeat_at());
+        }
+        if !self.watched.is_empty() {
+            times.extend(self.write_at);
+        }
+        times.into_iter().min()
     }
 
     pub fn next_call(&mut self, now: Duration) -> Call {
@@ -251,7 +247,8 @@ impl Session {
         }
     }
 
-    /// The store has other claims than were expected: after a crash, a failover or `keylatch unlock`.
+    /// Takes the store's word for which claims it has. They differ from those expected after a crash, a
+    /// failover or `keylatch unlock`.
     fn agree_with(&mut self, in_store: &BTreeSet<u64>) {
         for id in &self.stored - in_store {
             if self.watched.contains(&id) {
@@ -287,24 +284,30 @@ impl Session {
         }
         for claim in &reply.claims {
             match claim.decode() {
-                Ok(record) => drop(replay.push(claim.ticket, record)),
+                Ok(record) => replay.push(claim.ticket, record),
                 Err(error) => return self.failed(error, &Verdict::GiveUp),
-            }
+            };
         }
         for waiter in waiters {
             self.answer(waiter, &mut replay);
         }
     }
 
+    /// Plans a write for when a pause ends, or a session in the way expires.
     fn plan_write(&mut self, reply: &Reply, now: Duration) {
-        let pause = Some(reply.paused_ms).filter(|ms| *ms > 0);
-        let soonest = pause.into_iter().chain(reply.expiry_in_ms).min();
-        let due = soonest.map(|ms| now + Duration::from_millis(ms + 1));
-        let earlier = self.write_at.filter(|_| reply.is_partial);
-        self.write_at = due.into_iter().chain(earlier).min();
+        let just_after = |ms: u64| now + Duration::from_millis(ms + 1);
+        let mut times = Vec::from_iter(reply.expiry_in_ms.map(just_after));
+        if reply.paused_ms > 0 {
+            times.push(just_after(reply.paused_ms));
+        }
+        // A partial reply says nothing of the older waiters, so their plan stands.
+        if reply.is_partial {
+            times.extend(self.write_at);
+        }
+        self.write_at = times.into_iter().min();
     }
 
-    /// Stands in the way of every waiter while the store grants nothing.
+    /// A made-up claim that stands in the way of every waiter while the store grants nothing.
     fn unknown_holder(&self, waiters: &[&StoredClaim]) -> ClaimRecord {
         let keys_of = |waiter: &&StoredClaim| self.claims[&waiter.id].request.record.keys.clone();
         let mut holder =
@@ -321,9 +324,8 @@ impl Session {
         self.answer_by.remove(&waiter.id);
         if replay.holds(&waiter.ticket) {
             self.watched.remove(&waiter.id);
-            return (claim.listener)(BackendEvent::Granted {
-                fence: Some(waiter.ticket),
-            });
+            let fence = Some(waiter.ticket);
+            return (claim.listener)(BackendEvent::Granted { fence });
         }
         let busy = BackendEvent::Busy(replay.ahead_of(&waiter.ticket));
         if claim.request.is_try() {
@@ -349,20 +351,20 @@ impl Session {
     /// Reports what has run out of time, and publishes the deadline. Returns when to call it again.
     pub fn check_deadlines(&mut self, now: Duration) -> Option<Duration> {
         if self.lost_at().is_some_and(|lost_at| now >= lost_at) {
-            let cause = self.last_error.as_ref().map(|error| format!(": {error}"));
-            self.lose(&format!(
-                "its lease was not renewed in time{}",
-                cause.unwrap_or_default()
-            ));
+            let mut why = String::from("its lease was not renewed in time");
+            if let Some(error) = &self.last_error {
+                why += &format!(": {error}");
+            }
+            self.lose(&why);
         }
         let late = Vec::from_iter(self.answer_by.extract_if(.., |_, by| *by <= now));
         for (id, _) in late {
             // A store that gives errors may still take the release.
             self.is_silent = self.last_error.is_none();
-            let error = self
-                .last_error
-                .clone()
-                .unwrap_or_else(|| Failure::silence().error);
+            let error = match &self.last_error {
+                Some(error) => error.clone(),
+                None => Failure::silence().error,
+            };
             self.end(id, BackendEvent::Failed(error));
         }
         (self.publish)(self.lease.lost_at().filter(|_| !self.claims.is_empty()));

@@ -65,16 +65,15 @@ pub fn client(settings: &Settings, http: &Recorder) -> Result<Client, SettingsEr
     })
 }
 
-/// Each source of a value replaces those before it.
+/// A builder with all that the settings say. Each source of a value replaces those before it.
 fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsError> {
-    let connection = settings
-        .get("AZURE_STORAGE_CONNECTION_STRING")
-        .unwrap_or_default();
-    let fields = HashMap::<&str, &str>::from_iter(
-        connection
-            .split(';')
-            .filter_map(|field| field.trim().split_once('=')),
-    );
+    let connection = settings.get("AZURE_STORAGE_CONNECTION_STRING");
+    let mut fields = HashMap::new();
+    for field in connection.unwrap_or_default().split(';') {
+        if let Some((name, value)) = field.trim().split_once('=') {
+            fields.insert(name, value);
+        }
+    }
     let field = |name| fields.get(name).copied();
     let (suffix, authority) = cloud(settings)?;
 
@@ -91,12 +90,9 @@ fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsErro
         (Key::SasKey, field("SharedAccessSignature")),
     ];
     values.extend(VARIABLES.map(|(key, names)| (key, settings.first(names))));
-    values.extend(
-        settings
-            .for_library("AZURE_")
-            .into_iter()
-            .map(|(key, value)| (key, Some(value))),
-    );
+    for (key, value) in settings.for_library("AZURE_") {
+        values.push((key, Some(value)));
+    }
     values.push((Key::AccountName, settings.parameter("storage_account_name")));
     let mut builder = MicrosoftAzureBuilder::new();
     for (key, value) in values {
@@ -126,12 +122,8 @@ fn configured(settings: &Settings) -> Result<MicrosoftAzureBuilder, SettingsErro
 
 /// The end of the names of a cloud's storage accounts, and where its users log in.
 fn cloud(settings: &Settings) -> Result<(&'static str, &'static str), SettingsError> {
-    match settings
-        .get("ARM_ENVIRONMENT")
-        .unwrap_or("public")
-        .to_lowercase()
-        .as_str()
-    {
+    let name = settings.get("ARM_ENVIRONMENT").unwrap_or("public");
+    match name.to_lowercase().as_str() {
         "public" | "global" => Ok(("core.windows.net", "https://login.microsoftonline.com")),
         "usgovernment" => Ok(("core.usgovcloudapi.net", "https://login.microsoftonline.us")),
         "china" => Ok(("core.chinacloudapi.cn", "https://login.chinacloudapi.cn")),
@@ -165,14 +157,14 @@ fn choose_source(
         .get("AZURE_CONFIG_DIR")
         .map_or(settings.home.join(".azure"), PathBuf::from);
     let may_use_cli = settings.get("ARM_USE_CLI").is_none() || settings.is_true("ARM_USE_CLI");
-    if may_use_cli && !settings.is_true("ARM_USE_MSI") && folder.join("azureProfile.json").is_file()
-    {
+    let is_logged_in = folder.join("azureProfile.json").is_file();
+    if may_use_cli && is_logged_in && !settings.is_true("ARM_USE_MSI") {
         return Ok(Source::Cli);
     }
     Ok(Source::ManagedIdentity)
 }
 
-/// Exchanges the CI service's word for a token.
+/// A login that exchanges the CI service's OIDC token for one of Azure's.
 #[derive(Clone)]
 struct OidcLogin {
     token_url: String,
@@ -203,15 +195,14 @@ impl OidcLogin {
         let get = |key, name| builder.get_config_value(&key).ok_or(lacks(name));
         let url = settings.first(&["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL"]);
         let token = settings.first(&["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"]);
-        let assertion = match (
-            settings.get("ARM_OIDC_TOKEN"),
-            settings.get("ARM_OIDC_TOKEN_FILE_PATH"),
-            url.zip(token),
-        ) {
-            (Some(text), ..) => Assertion::Given(text.into()),
-            (_, Some(path), _) => Assertion::File(path.into()),
-            (.., Some((url, token))) => Assertion::Requested(url.into(), token.into()),
-            _ => return Err(lacks("ARM_OIDC_TOKEN")),
+        let assertion = if let Some(text) = settings.get("ARM_OIDC_TOKEN") {
+            Assertion::Given(text.into())
+        } else if let Some(path) = settings.get("ARM_OIDC_TOKEN_FILE_PATH") {
+            Assertion::File(path.into())
+        } else if let (Some(url), Some(token)) = (url, token) {
+            Assertion::Requested(url.into(), token.into())
+        } else {
+            return Err(lacks("ARM_OIDC_TOKEN"));
         };
         let authority = get(Key::AuthorityHost, "AZURE_AUTHORITY_HOST")?;
         let tenant = get(Key::AuthorityId, "ARM_TENANT_ID")?;
@@ -240,10 +231,8 @@ impl OidcLogin {
                 url.query_pairs_mut()
                     .append_pair("audience", "api://AzureADTokenExchange");
                 let bearer = format!("Bearer {token}");
-                from_json::<Token>(
-                    &credentials::get(&self.http, url.as_str(), Some(&bearer)).await?,
-                )?
-                .value
+                let reply = credentials::get(&self.http, url.as_str(), Some(&bearer)).await?;
+                from_json::<Token>(&reply)?.value
             }
         };
         let form = [
@@ -257,9 +246,8 @@ impl OidcLogin {
             ("client_assertion", assertion.trim()),
         ];
         let reply = credentials::post(&self.http, &self.token_url, &form).await?;
-        Ok(AzureCredential::BearerToken(
-            from_json::<Token>(&reply)?.value,
-        ))
+        let token: Token = from_json(&reply)?;
+        Ok(AzureCredential::BearerToken(token.value))
     }
 }
 

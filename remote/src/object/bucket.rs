@@ -91,23 +91,24 @@ impl Bucket {
         self.request(get).await
     }
 
-    /// The new tag, or `None` if the condition did not hold.
+    /// Writes the object on a condition. Returns its new tag, or `None` if the condition did not hold.
     pub async fn put(
         &mut self,
         body: PutPayload,
         mode: PutMode,
     ) -> Result<Option<UpdateVersion>, Failure> {
         let put = async |store: Arc<dyn ObjectStore>, path: Path| {
-            Ok(store
-                .put_opts(&path, body.clone(), mode.clone().into())
-                .await?
-                .into())
+            let options = mode.clone().into();
+            let result = store.put_opts(&path, body.clone(), options).await?;
+            Ok(result.into())
         };
         self.request(put).await
     }
 
-    /// `None` if the object is missing, or is not as the request's condition says. After a refusal that
-    /// other credentials or another region may cure, it reads the settings again and asks once more.
+    /// Sends a request. `None` if the object is missing, or is not as the request's condition says.
+    ///
+    /// After a refusal that other credentials or another region may cure, it reads the settings again
+    /// and asks once more.
     async fn request<T>(
         &mut self,
         send: impl AsyncFn(Arc<dyn ObjectStore>, Path) -> Result<T, Error>,
@@ -155,25 +156,14 @@ impl Bucket {
         }
     }
 
-    fn explain(
-        &self,
-        Refusal {
-            status,
-            code,
-            message,
-            ..
-        }: &Refusal,
-    ) -> Failure {
-        let failure = self.failure(
-            Cause::of_http_status(*status, code),
-            &format!("{status} {code}: {message}"),
-        );
-        if *status == 501 {
-            return unsupported(format!(
-                "{}; the store needs conditional writes",
-                failure.error
-            ))
-            .into();
+    fn explain(&self, refusal: &Refusal) -> Failure {
+        const NOT_IMPLEMENTED: u16 = 501;
+        let cause = Cause::of_http_status(refusal.status, &refusal.code);
+        let why = format!("{} {}: {}", refusal.status, refusal.code, refusal.message);
+        let failure = self.failure(cause, &why);
+        if refusal.status == NOT_IMPLEMENTED {
+            let why = format!("{}; the store needs conditional writes", failure.error);
+            return unsupported(why).into();
         }
         failure
     }
@@ -182,16 +172,12 @@ impl Bucket {
     fn failure(&self, cause: Cause, why: &str) -> Failure {
         let mut message = format!("cannot lock in {}:", self.name);
         for word in why.split_whitespace() {
-            let without_query = word
-                .split_once('?')
-                .filter(|(start, _)| start.contains("://"));
+            let shown = match word.split_once('?') {
+                Some((url, _query)) if url.contains("://") => url,
+                _ => word,
+            };
             message.push(' ');
-            message.extend(
-                without_query
-                    .map_or(word, |(start, _)| start)
-                    .chars()
-                    .filter(|c| !c.is_control()),
-            );
+            message.extend(shown.chars().filter(|letter| !letter.is_control()));
         }
         Failure::new(cause, message)
     }

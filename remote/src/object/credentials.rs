@@ -70,7 +70,9 @@ impl<T: Send + Sync> CredentialProvider for Fetched<T> {
 
     async fn get_credential(&self) -> object_store::Result<Arc<T>> {
         let mut last = self.last.lock().await;
-        if let Some((_, credential)) = last.as_ref().filter(|(at, _)| at.elapsed() < KEEP_FOR) {
+        if let Some((fetched_at, credential)) = &*last
+            && fetched_at.elapsed() < KEEP_FOR
+        {
             return Ok(credential.clone());
         }
         let failed = |error: FetchError| object_store::Error::Generic {

@@ -39,10 +39,8 @@ struct Sighting {
 impl Crowd {
     pub fn observe(&mut self, document: &Document) {
         self.sightings.retain(|id, sighting| {
-            document
-                .sessions
-                .get(id)
-                .is_some_and(|session| session.sequence == sighting.sequence)
+            let session = document.sessions.get(id);
+            session.is_some_and(|session| session.sequence == sighting.sequence)
         });
         for (id, session) in &document.sessions {
             let sighting = Sighting {
@@ -55,24 +53,24 @@ impl Crowd {
         self.has_looked = true;
     }
 
-    /// A lease later a session has expired, whatever the server's clock says.
+    /// How long a session has been seen not to write. A lease later it has expired, whatever the server's
+    /// clock says.
     pub fn silent_for(&self, id: &str, sequence: u64) -> Duration {
-        let sighting = self
-            .sightings
-            .get(id)
-            .filter(|sighting| sighting.sequence == sequence);
-        sighting.map_or(Duration::ZERO, |sighting| sighting.since.elapsed())
+        match self.sightings.get(id) {
+            Some(sighting) if sighting.sequence == sequence => sighting.since.elapsed(),
+            _ => Duration::ZERO,
+        }
     }
 
     /// How many other sessions are writing.
     pub fn rivals(&self, own: &str) -> u32 {
-        let is_active =
-            |sighting: &Sighting| sighting.is_fresh && sighting.since.elapsed() < ACTIVE_FOR;
-        let rivals = self
-            .sightings
-            .iter()
-            .filter(|(id, sighting)| *id != own && is_active(sighting));
-        rivals.take(MOST_RIVALS as usize).count() as u32
+        let mut count = 0;
+        for (id, sighting) in &self.sightings {
+            if id != own && sighting.is_fresh && sighting.since.elapsed() < ACTIVE_FOR {
+                count += 1;
+            }
+        }
+        count.min(MOST_RIVALS)
     }
 
     /// Notes a write of this process that went out at `sent`, and has succeeded.

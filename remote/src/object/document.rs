@@ -9,6 +9,8 @@ use crate::store::{Call, MAX_CLAIMS, Record, Reply, StoredClaim, VERSION};
 /// The server gives times in whole seconds, so an event may be this much later than its time says.
 pub const PRECISION_MS: u64 = 1000;
 
+/// Every session and its claims.
+///
 /// Times are the server's, in milliseconds. A writer cannot know the time of its own write, so it leaves
 /// that to the next one, which has read it as `Last-Modified`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -83,14 +85,11 @@ impl Document {
         }
     }
 
-    /// Returns the parts of the reply that only a write has: `is_full` and `own_ids`.
+    /// Makes a call's changes. Returns the parts of the reply that only a write has: `is_full` and
+    /// `own_ids`.
     pub fn apply(&mut self, call: &Call) -> Reply {
-        self.nonce = format!(
-            "{}-{}-{:016x}",
-            call.session,
-            call.sequence,
-            fastrand::u64(..)
-        );
+        let random = fastrand::u64(..);
+        self.nonce = format!("{}-{}-{random:016x}", call.session, call.sequence);
         if call.is_first {
             let new = Session {
                 sequence: 0,
@@ -111,19 +110,18 @@ impl Document {
             session.claims.remove(id);
         }
         for (id, record) in &call.shrink {
-            session
-                .claims
-                .entry(*id)
-                .and_modify(|claim| claim.record = record.clone());
+            if let Some(claim) = session.claims.get_mut(id) {
+                claim.record = record.clone();
+            }
         }
         // A call that is repeated has added its claims already.
-        let new = Vec::from_iter(
-            call.add
-                .iter()
-                .filter(|(id, _)| !session.claims.contains_key(id)),
-        );
+        let mut new = Vec::from_iter(&call.add);
+        new.retain(|(id, _)| !session.claims.contains_key(id));
         let is_full = others_claims + session.claim_count() + new.len() > MAX_CLAIMS;
-        for (id, record) in new.into_iter().filter(|_| !is_full) {
+        if is_full {
+            new.clear();
+        }
+        for (id, record) in new {
             self.last_ticket += 1;
             let claim = Claim {
                 ticket: self.last_ticket,
@@ -151,29 +149,19 @@ impl Document {
         }
     }
 
-    /// In order. `now_ms` is only for their ages.
+    /// All claims, in the order of their tickets. `now_ms` is only for their ages.
     pub fn claims(&self, now_ms: u64) -> Vec<StoredClaim> {
         let mut all = Vec::new();
-        for (session, Session { claims, .. }) in &self.sessions {
-            all.extend(claims.iter().map(
-                |(
-                    id,
-                    Claim {
-                        ticket,
-                        since,
-                        record,
-                    },
-                )| {
-                    let age_ms = since.map_or(0, |since| now_ms.saturating_sub(since));
-                    StoredClaim {
-                        ticket: *ticket,
-                        session: session.clone(),
-                        id: *id,
-                        age_ms,
-                        record: record.clone(),
-                    }
-                },
-            ));
+        for (session_id, session) in &self.sessions {
+            for (id, claim) in &session.claims {
+                all.push(StoredClaim {
+                    ticket: claim.ticket,
+                    session: session_id.clone(),
+                    id: *id,
+                    age_ms: now_ms.saturating_sub(claim.since.unwrap_or(now_ms)),
+                    record: claim.record.clone(),
+                });
+            }
         }
         all.sort_by_key(|claim| claim.ticket);
         all

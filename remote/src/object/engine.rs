@@ -78,7 +78,7 @@ impl Object {
         }))
     }
 
-    /// The new tag, or `None` if the condition did not hold.
+    /// Writes the object on a condition. Returns its new tag, or `None` if the condition did not hold.
     async fn put(
         &mut self,
         document: &Document,
@@ -110,17 +110,15 @@ impl Object {
     async fn create(&mut self) -> Result<Version, Failure> {
         self.put(&Document::empty(), PutMode::Create).await?;
         let Some(version) = self.get().await? else {
-            return Err(Failure::new(
-                Cause::NoConnection,
-                format!("{} could not be created", self.bucket.name),
-            ));
+            let why = format!("{} could not be created", self.bucket.name);
+            return Err(Failure::new(Cause::NoConnection, why));
         };
         self.check_refuses(&version.document, PutMode::Create)
             .await?;
         Ok(version)
     }
 
-    /// Some stores accept a conditional write and ignore its condition.
+    /// Fails if a write on a false condition succeeds. Some stores ignore the condition.
     async fn check_refuses(
         &mut self,
         document: &Document,
@@ -130,19 +128,18 @@ impl Object {
             return Ok(());
         }
         let name = &self.bucket.name;
-        Err(unsupported(format!(
-            "cannot lock in {name}: this store ignores conditional writes"
-        ))
-        .into())
+        let why = format!("cannot lock in {name}: this store ignores conditional writes");
+        Err(unsupported(why).into())
     }
 
     /// Waits until the second in which a new object was created is over. The wait is remembered, so
     /// a call that is given up and made again does not start it afresh.
     async fn outwait_creation(&mut self, version: &Version) {
-        self.new_object.take_if(|(tag, _)| *tag != version.tag);
-        let (_, first_seen) = self
-            .new_object
-            .get_or_insert_with(|| (version.tag.clone(), Instant::now()));
+        let first_seen = match &self.new_object {
+            Some((tag, first_seen)) if *tag == version.tag => *first_seen,
+            _ => Instant::now(),
+        };
+        self.new_object = Some((version.tag.clone(), first_seen));
         sleep(Duration::from_millis(PRECISION_MS).saturating_sub(first_seen.elapsed())).await;
     }
 
@@ -157,27 +154,22 @@ impl Object {
             self.outwait_creation(&version).await;
         }
         self.remove_expired(&mut version);
-        let Reply {
-            is_full, own_ids, ..
-        } = version.document.apply(call);
+        let applied = version.document.apply(call);
         let sent = Instant::now();
-        let Some(tag) = self
-            .put(&version.document, PutMode::Update(version.tag))
-            .await?
-        else {
+        let if_unchanged = PutMode::Update(version.tag);
+        let Some(tag) = self.put(&version.document, if_unchanged).await? else {
             return Ok(None);
         };
         self.crowd.wrote(sent);
         version.tag = tag;
-        let reply = self.reply(&version, &call.session, &call.watched);
+        let mut reply = self.reply(&version, &call.session, &call.watched);
+        reply.is_full = applied.is_full;
+        reply.own_ids = applied.own_ids;
         self.known = Some(version);
-        Ok(Some(Reply {
-            is_full,
-            own_ids,
-            ..reply
-        }))
+        Ok(Some(reply))
     }
 
+    /// Writes a call, again and again until no one else has written first.
     async fn write_in_turn(&mut self, call: &Call) -> Result<Reply, Failure> {
         for lost_races in 0_u32.. {
             let start = Instant::now();
@@ -191,6 +183,7 @@ impl Object {
         Err(Failure::silence())
     }
 
+    /// How long until a session expires.
     fn time_left(&self, version: &Version, id: &str, session: &Session) -> Duration {
         if session.has_expired_by(version.modified_ms) {
             return Duration::ZERO;
@@ -208,13 +201,11 @@ impl Object {
     fn reply(&self, version: &Version, session: &str, watched: &[u64]) -> Reply {
         let sessions = &version.document.sessions;
         let claims = claims_that_matter(&version.document, session, watched);
-        let others = claims
-            .iter()
-            .map(|claim| &claim.session)
-            .filter(|id| *id != session);
-        let expiry = others
-            .map(|id| self.time_left(version, id, &sessions[id]))
-            .min();
+        let others = claims.iter().filter(|claim| claim.session != session);
+        let time_left = |claim: &StoredClaim| {
+            self.time_left(version, &claim.session, &sessions[&claim.session])
+        };
+        let expiry = others.map(time_left).min();
         Reply {
             own_claims: sessions.get(session).map(Session::claim_count),
             expiry_in_ms: expiry.map(|left| left.as_millis() as u64),
@@ -253,31 +244,20 @@ fn now_ms() -> u64 {
 impl Store for Object {
     async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
         let longest_pause = SLOWEST_POLL.min(Duration::from_millis(call.lease_ms) / 20);
-        sleep(
-            self.crowd
-                .pause_before_write(&call.session)
-                .min(longest_pause),
-        )
-        .await;
-        let reply = self.write_in_turn(call).await?;
-        if reply.expiry_in_ms.is_none() || call.add.is_empty() {
-            return Ok(reply);
+        let pause = self.crowd.pause_before_write(&call.session);
+        sleep(pause.min(longest_pause)).await;
+        let first = self.write_in_turn(call).await?;
+        if first.expiry_in_ms.is_none() || call.add.is_empty() {
+            return Ok(first);
         }
         // Only a write shows the server's time, and by that a holder in the way may be long dead.
-        let later = self.read(&call.session, &call.watched).await?;
-        let Reply {
-            is_full, own_ids, ..
-        } = reply;
-        let later = if later.expiry_in_ms == Some(0) {
-            self.write_in_turn(call).await?
-        } else {
-            later
-        };
-        Ok(Reply {
-            is_full,
-            own_ids: later.own_ids.clone().or(own_ids),
-            ..later
-        })
+        let mut reply = self.read(&call.session, &call.watched).await?;
+        if reply.expiry_in_ms == Some(0) {
+            reply = self.write_in_turn(call).await?;
+        }
+        reply.is_full = first.is_full;
+        reply.own_ids = reply.own_ids.or(first.own_ids);
+        Ok(reply)
     }
 
     async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
@@ -306,16 +286,12 @@ impl Store for Object {
             return Ok(());
         };
         version.document.remove(tickets);
-        match self
-            .put(&version.document, PutMode::Update(version.tag))
-            .await?
-        {
-            Some(_) => Ok(()),
-            None => Err(Failure::new(
-                Cause::Busy,
-                format!("{} keeps changing", self.bucket.name),
-            )),
+        let if_unchanged = PutMode::Update(version.tag);
+        if self.put(&version.document, if_unchanged).await?.is_none() {
+            let why = format!("{} keeps changing", self.bucket.name);
+            return Err(Failure::new(Cause::Busy, why));
         }
+        Ok(())
     }
 
     async fn changed(&mut self, waited: Duration, ttl: Duration) {

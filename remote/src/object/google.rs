@@ -61,16 +61,15 @@ fn with_credentials(
         return Ok(builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential))));
     }
     let default_file = settings.get("GOOGLE_APPLICATION_CREDENTIALS");
-    let path = match settings.first(&CREDENTIALS) {
-        Some(json) if json.trim_start().starts_with('{') => {
-            return Ok(builder.with_service_account_key(json));
-        }
-        Some(path) => path,
-        None => match default_file {
-            Some(path) => path,
-            // The client library looks for gcloud's login, and then asks the machine's metadata service.
-            None => return Ok(builder),
-        },
+    let given = settings.first(&CREDENTIALS);
+    if let Some(json) = given
+        && json.trim_start().starts_with('{')
+    {
+        return Ok(builder.with_service_account_key(json));
+    }
+    let Some(path) = given.or(default_file) else {
+        // The client library looks for gcloud's login, and then asks the machine's metadata service.
+        return Ok(builder);
     };
     if is_known_to_library(&read_file(path)?) {
         return Ok(builder.with_application_credentials(path));
@@ -86,7 +85,8 @@ fn with_credentials(
     Ok(builder.with_credentials(Fetched::new(from_gcloud)))
 }
 
-/// Other kinds, such as workload identity federation, need gcloud.
+/// Whether the client library can use a credentials file. Other kinds, such as workload identity
+/// federation, need gcloud.
 fn is_known_to_library(json: &str) -> bool {
     #[derive(Deserialize)]
     struct File {

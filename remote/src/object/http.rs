@@ -28,7 +28,8 @@ pub struct Refusal {
     pub region: Option<String>,
 }
 
-/// The rest of an error's body can repeat the request that was signed, with its token.
+/// The parts of an error's body that are safe to show. The rest can repeat the request that was signed,
+/// with its token.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct ErrorBody {

@@ -12,7 +12,7 @@ use super::credentials::{self, FetchError, Fetched, from_json};
 use super::http::Recorder;
 use super::settings::{Client, Settings, SettingsError, no_retries, read_file};
 
-/// They have the names and the meanings that they have in Terraform's backend.
+/// The parameters of an `s3://` URL. Their names and meanings are those of Terraform's backend.
 const PARAMETERS: &[&str] = &["region", "encrypt", "kms_key_id", "skip_s3_checksum"];
 
 /// A profile with one of these gets its credentials in a way that only the AWS CLI knows in full.
@@ -83,10 +83,11 @@ pub fn client(
         builder = builder.with_endpoint(endpoint);
     }
     // A bucket with Object Lock demands a checksum. Not every other service can take one.
-    if settings
-        .parameter("skip_s3_checksum")
-        .map_or(endpoint.is_none(), |skip| skip == "false")
-    {
+    let sends_checksum = match settings.parameter("skip_s3_checksum") {
+        Some(skip) => skip == "false",
+        None => endpoint.is_none(),
+    };
+    if sends_checksum {
         builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
     builder = with_encryption(builder, settings)?;
@@ -128,7 +129,7 @@ fn with_encryption(
     Ok(builder)
 }
 
-/// The order is that of the AWS SDKs. It makes no request.
+/// Chooses where the credentials come from, in the order of the AWS SDKs. It makes no request.
 fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, SettingsError> {
     let needs = |set, missing| {
         settings
@@ -149,23 +150,13 @@ fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, Setti
     }
     let named = profile_name(settings);
     let has_web_identity = settings.get("AWS_WEB_IDENTITY_TOKEN_FILE").is_some();
-    if named.is_some() || !has_web_identity {
-        if INDIRECT
-            .iter()
-            .any(|setting| profile.contains_key(*setting))
-        {
-            return Ok(Source::Cli(named.unwrap_or("default").into()));
-        }
-        let get = |name: &str| profile.get(name).cloned();
-        if let Some((id, secret)) = get("aws_access_key_id").zip(get("aws_secret_access_key")) {
-            return Ok(Source::Keys {
-                id,
-                secret,
-                token: get("aws_session_token"),
-            });
-        }
+    let profile_counts = named.is_some() || !has_web_identity;
+    if profile_counts && let Some(source) = source_in_profile(named.unwrap_or("default"), profile) {
+        return Ok(source);
     }
-    if let Some(name) = named.filter(|_| profile.is_empty()) {
+    if profile.is_empty()
+        && let Some(name) = named
+    {
         return Err(SettingsError::NoProfile(name.into()));
     }
     if has_web_identity {
@@ -185,6 +176,18 @@ fn choose_source(settings: &Settings, profile: &Profile) -> Result<Source, Setti
         return Err(SettingsError::NoAwsCredentials);
     }
     Ok(Source::InstanceMetadata)
+}
+
+fn source_in_profile(name: &str, profile: &Profile) -> Option<Source> {
+    let has = |setting: &str| profile.contains_key(setting);
+    if INDIRECT.into_iter().any(has) {
+        return Some(Source::Cli(name.into()));
+    }
+    Some(Source::Keys {
+        id: profile.get("aws_access_key_id")?.clone(),
+        secret: profile.get("aws_secret_access_key")?.clone(),
+        token: profile.get("aws_session_token").cloned(),
+    })
 }
 
 fn with_source(
@@ -256,12 +259,11 @@ fn read_profile(settings: &Settings) -> Result<Profile, SettingsError> {
             path,
             why: why.into(),
         })?;
-        for section in sections
-            .iter()
-            .filter_map(|section| file.section(Some(section)))
-        {
-            let entries = section.iter().filter(|(_, value)| !value.is_empty());
-            profile.extend(entries.map(|(name, value)| (name.to_lowercase(), value.to_owned())));
+        let found = sections.iter().filter_map(|name| file.section(Some(name)));
+        for (name, value) in found.flatten() {
+            if !value.is_empty() {
+                profile.insert(name.to_lowercase(), value.to_owned());
+            }
         }
     }
     Ok(profile)
@@ -278,15 +280,11 @@ struct Exported {
 }
 
 fn read_exported(json: &[u8]) -> Result<AwsCredential, FetchError> {
-    let Exported {
-        access_key_id,
-        secret_access_key,
-        session_token,
-    } = from_json(json)?;
+    let exported: Exported = from_json(json)?;
     Ok(AwsCredential {
-        key_id: access_key_id,
-        secret_key: secret_access_key,
-        token: session_token,
+        key_id: exported.access_key_id,
+        secret_key: exported.secret_access_key,
+        token: exported.session_token,
     })
 }
 

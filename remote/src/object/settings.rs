@@ -51,7 +51,7 @@ pub enum SettingsError {
 pub struct Settings {
     pub bucket: String,
     parameters: BTreeMap<String, String>,
-    /// Without the empty ones, since CI leaves a missing secret set and empty.
+    /// The variables that are not empty. CI leaves a missing secret set and empty.
     variables: BTreeMap<String, String>,
     pub home: PathBuf,
 }
@@ -88,14 +88,12 @@ impl Settings {
     }
 
     pub fn allow_parameters(&self, known: &'static [&'static str]) -> Result<(), SettingsError> {
-        if self
-            .parameters
-            .keys()
-            .all(|name| known.contains(&name.as_str()))
-        {
-            return Ok(());
+        for name in self.parameters.keys() {
+            if !known.contains(&name.as_str()) {
+                return Err(SettingsError::UnknownParameter(known));
+            }
         }
-        Err(SettingsError::UnknownParameter(known))
+        Ok(())
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
@@ -126,17 +124,12 @@ impl Settings {
     /// The variables that start with `prefix` and that the client library knows, as its own keys.
     pub fn for_library<Key: std::str::FromStr>(&self, prefix: &str) -> Vec<(Key, &str)> {
         let mut known = Vec::new();
-        for (name, value) in self
-            .variables
-            .iter()
-            .filter(|(name, _)| name.starts_with(prefix))
-        {
-            known.extend(
-                name.to_ascii_lowercase()
-                    .parse()
-                    .ok()
-                    .map(|key| (key, value.as_str())),
-            );
+        for (name, value) in &self.variables {
+            if name.starts_with(prefix)
+                && let Ok(key) = name.to_ascii_lowercase().parse()
+            {
+                known.push((key, value.as_str()));
+            }
         }
         known
     }
@@ -150,7 +143,8 @@ pub fn read_file(path: impl AsRef<Path>) -> Result<String, SettingsError> {
     })
 }
 
-/// A call is repeated by reading again, never by sending the same write twice.
+/// Switches the library's retries off. A call is repeated by reading again, never by sending the same
+/// write twice.
 pub fn no_retries() -> RetryConfig {
     RetryConfig {
         max_retries: 0,

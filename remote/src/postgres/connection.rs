@@ -77,13 +77,8 @@ impl Connection {
             index,
             task: task.abort_handle(),
         };
-        if settings.servers.len() > 1
-            && connection
-                .setting("transaction_read_only")
-                .await
-                .map_err(failed)?
-                == "on"
-        {
+        let has_other_servers = settings.servers.len() > 1;
+        if has_other_servers && connection.is_read_only().await.map_err(failed)? {
             let why = format!("cannot lock on {}: the server is read-only", settings.name);
             return Err(Failure::new(Cause::NoConnection, why));
         }
@@ -92,11 +87,14 @@ impl Connection {
         Ok(connection)
     }
 
+    async fn is_read_only(&self) -> Result<bool, tokio_postgres::Error> {
+        Ok(self.setting("transaction_read_only").await? == "on")
+    }
+
+    /// The value of one of the server's settings.
     pub async fn setting(&self, name: &str) -> Result<String, tokio_postgres::Error> {
-        let rows = self
-            .client
-            .query_typed(&format!("SHOW {name}"), &[])
-            .await?;
+        let sql = format!("SHOW {name}");
+        let rows = self.client.query_typed(&sql, &[]).await?;
         rows.first().map_or(Ok(String::new()), |row| row.try_get(0))
     }
 
@@ -116,9 +114,10 @@ impl Connection {
     /// Finds out, once, whether notifications arrive. It sends one from a second connection, because a
     /// client's own notification reaches it even through a pooler.
     pub fn test_notifications(&mut self) {
-        if self.was_notified || std::mem::replace(&mut self.has_tested_notifications, true) {
+        if self.was_notified || self.has_tested_notifications {
             return;
         }
+        self.has_tested_notifications = true;
         let settings = self.settings.clone();
         let index = self.index;
         tokio::spawn(async move {

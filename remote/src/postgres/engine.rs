@@ -71,13 +71,9 @@ impl Postgres {
     }
 
     async fn connect(&mut self) -> Result<&mut Connection, Failure> {
-        let connection = match self
-            .connection
-            .take()
-            .filter(|open| !open.client.is_closed())
-        {
-            Some(connection) => connection,
-            None => {
+        let connection = match self.connection.take() {
+            Some(connection) if !connection.client.is_closed() => connection,
+            _ => {
                 // Notifications may have been missed meanwhile.
                 self.has_news = true;
                 Connection::open(&self.settings, &mut self.next_server).await?
@@ -86,7 +82,8 @@ impl Postgres {
         Ok(self.connection.insert(connection))
     }
 
-    /// A connection to a node that has turned read-only is dropped, so that the next finds the new primary.
+    /// Explains an error. It drops a connection to a node that has turned read-only, so that the next
+    /// connection finds the new primary.
     fn failure(&mut self, error: &Error) -> Failure {
         let failure = explain(&self.settings, error);
         if failure.cause == Cause::NoConnection {
@@ -95,7 +92,7 @@ impl Postgres {
         failure
     }
 
-    /// `None` if the schema, or the function in it, is not there.
+    /// Runs a statement. `None` if the schema, or the function in it, is not there.
     async fn query(
         &mut self,
         sql: &str,
@@ -106,13 +103,8 @@ impl Postgres {
             SqlState::UNDEFINED_FUNCTION,
             SqlState::UNDEFINED_TABLE,
         ];
-        match self
-            .connect()
-            .await?
-            .client
-            .query_typed(sql, arguments)
-            .await
-        {
+        let connection = self.connect().await?;
+        match connection.client.query_typed(sql, arguments).await {
             Ok(rows) => Ok(Some(rows)),
             Err(error) if error.code().is_some_and(|code| missing.contains(code)) => Ok(None),
             Err(error) => Err(self.failure(&error)),
@@ -142,7 +134,7 @@ impl Postgres {
         Ok(Some(serde_json::from_str(text).map_err(damaged)?))
     }
 
-    /// Zero if there is no schema. It fails if the schema is of a newer version.
+    /// The schema's revision, or zero if there is no schema. It fails on a schema of a newer version.
     async fn revision(&mut self) -> Result<u64, Failure> {
         #[derive(Deserialize)]
         struct State {
@@ -160,41 +152,49 @@ impl Postgres {
             return Ok(());
         }
         let revision = self.revision().await?;
-        if revision < REVISION
-            && let Err(error) = self
-                .connect()
-                .await?
-                .client
-                .batch_execute(&migration())
-                .await
-        {
-            if revision == 0 || error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
-                return Err(self.failure(&error));
-            }
-            let commits = self.connect().await?.setting("synchronous_commit").await;
-            if commits.map_err(|error| self.failure(&error))? == "off" {
-                return Err(self.needs_owner("is not safe with synchronous_commit=off"));
-            }
+        if revision < REVISION {
+            self.migrate_from(revision).await?;
         }
         self.is_prepared = true;
         Ok(())
     }
 
+    async fn migrate_from(&mut self, revision: u64) -> Result<(), Failure> {
+        let connection = self.connect().await?;
+        let Err(error) = connection.client.batch_execute(&migration()).await else {
+            return Ok(());
+        };
+        if revision == 0 || error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
+            return Err(self.failure(&error));
+        }
+        let commits = self.connect().await?.setting("synchronous_commit").await;
+        if commits.map_err(|error| self.failure(&error))? == "off" {
+            return Err(self.needs_owner("is not safe with synchronous_commit=off"));
+        }
+        Ok(())
+    }
+
+    /// Why a write found nothing to call.
+    async fn explain_missing_schema(&mut self) -> Failure {
+        self.is_prepared = false;
+        let schema = self.schema_name();
+        match self.revision().await {
+            Ok(0) => Failure::new(Cause::Busy, format!("{schema} was dropped")),
+            Ok(_) => unsupported(format!("{schema} is incomplete; drop it")).into(),
+            Err(failure) => failure,
+        }
+    }
+
     fn needs_owner(&self, problem: &str) -> Failure {
         let cure = "run `keylatch run KEY -- true` once as the schema's owner";
-        refused(format!(
-            "{} is out of date, and {problem}; {cure}",
-            self.schema_name()
-        ))
-        .into()
+        let schema = self.schema_name();
+        refused(format!("{schema} is out of date, and {problem}; {cure}")).into()
     }
 
     /// Takes in the notifications so far.
     fn read_notifications(&mut self) {
-        while let Some(notification) = self
-            .connection
-            .as_mut()
-            .and_then(Connection::waiting_notification)
+        while let Some(connection) = &mut self.connection
+            && let Some(notification) = connection.waiting_notification()
         {
             self.hear(&notification);
         }
@@ -215,7 +215,7 @@ impl Postgres {
             && self.last_look.elapsed() < self.at_least(FALLBACK_POLLS[1])
     }
 
-    /// Looking at thousands of waiters must take a small part of the time.
+    /// Stretches an interval between reads, so that reading thousands of waiters takes a tenth of it.
     fn at_least(&self, interval: Duration) -> Duration {
         interval.max(10 * self.look_time)
     }
@@ -249,20 +249,9 @@ impl Store for Postgres {
         };
         let text = text.map_err(|error| refused(error.to_string()))?;
         let asked = Instant::now();
-        let reply = self
-            .ask("CALL keylatch.write($1, NULL)", &[(&text, Type::TEXT)])
-            .await?;
-        let Some::<Reply>(reply) = reply else {
-            self.is_prepared = false;
-            if self.revision().await? == 0 {
-                return Err(Failure::new(
-                    Cause::Busy,
-                    format!("{} was dropped", self.schema_name()),
-                ));
-            }
-            return Err(
-                unsupported(format!("{} is incomplete; drop it", self.schema_name())).into(),
-            );
+        let sql = "CALL keylatch.write($1, NULL)";
+        let Some(reply) = self.ask::<Reply>(sql, &[(&text, Type::TEXT)]).await? else {
+            return Err(self.explain_missing_schema().await);
         };
         if is_partial {
             self.waiters
@@ -299,13 +288,8 @@ impl Store for Postgres {
     async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
         self.prepare().await?;
         let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
-        match self
-            .query(
-                "SELECT keylatch.remove($1)",
-                &[(&tickets, Type::INT8_ARRAY)],
-            )
-            .await?
-        {
+        let arguments: Arguments = &[(&tickets, Type::INT8_ARRAY)];
+        match self.query("SELECT keylatch.remove($1)", arguments).await? {
             Some(_) => Ok(()),
             None => Err(self.needs_owner("cannot end a hold")),
         }

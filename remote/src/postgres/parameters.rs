@@ -60,34 +60,33 @@ pub fn is_url(url: &str) -> bool {
 pub fn describe(url: &str) -> Option<String> {
     let parameters = from_url(url).ok()?;
     let get = |name: &str| parameters.get(name).map_or("", String::as_str);
-    let port = if get("port").is_empty() {
-        String::new()
-    } else {
-        format!(":{}", get("port"))
-    };
-    Some(format!(
-        "postgres://{}{port}/{}",
-        get("host").escape_debug(),
-        get("dbname").escape_debug()
-    ))
+    let host = get("host").escape_debug();
+    let database = get("dbname").escape_debug();
+    match get("port") {
+        "" => Some(format!("postgres://{host}/{database}")),
+        port => Some(format!("postgres://{host}:{port}/{database}")),
+    }
 }
 
-/// A URL with nothing after its scheme stands for `PG_CONN_STR`, which Terraform's backend reads.
+/// The parameters from every source. A URL with nothing after its scheme stands for `PG_CONN_STR`, which
+/// Terraform's backend reads.
 pub fn collect(url: &str) -> Result<Parameters, SettingsError> {
-    if let Some(name) = UNSUPPORTED
-        .into_iter()
-        .find(|name| variable(name).is_some())
-    {
-        return Err(SettingsError::Unsupported(name.into()));
+    for name in UNSUPPORTED {
+        if variable(name).is_some() {
+            return Err(SettingsError::Unsupported(name.into()));
+        }
     }
-    let given = match variable("PG_CONN_STR").filter(|_| after_scheme(url) == Some("")) {
+    let given = match variable("PG_CONN_STR") {
+        _ if after_scheme(url) != Some("") => from_url(url)?,
         Some(text) if is_url(&text) => from_url(&text)?,
         Some(text) => from_pairs(&text)?,
         None => from_url(url)?,
     };
     let mut parameters = Parameters::new();
     for (name, source) in USED {
-        parameters.extend(variable(source).map(|value| (name.to_owned(), value)));
+        if let Some(value) = variable(source) {
+            parameters.insert(name.to_owned(), value);
+        }
     }
     if let Some(service) = given.get("service").or(parameters.get("service")) {
         parameters.extend(from_service(service)?);
@@ -96,14 +95,14 @@ pub fn collect(url: &str) -> Result<Parameters, SettingsError> {
     Ok(parameters)
 }
 
-/// SQLAlchemy names its driver in the scheme, as in `postgresql+psycopg`.
+/// The rest of a PostgreSQL URL. SQLAlchemy names its driver in the scheme, as in `postgresql+psycopg`.
 fn after_scheme(url: &str) -> Option<&str> {
     let (scheme, rest) = url.trim().split_once("://")?;
     let name = scheme.split('+').next()?.to_ascii_lowercase();
     (name == "postgres" || name == "postgresql").then_some(rest)
 }
 
-/// A general URL parser will not do, since libpq allows several hosts.
+/// Reads a URL. A general parser will not do, since libpq allows several hosts.
 fn from_url(url: &str) -> Result<Parameters, SettingsError> {
     let rest = after_scheme(url).ok_or(SettingsError::Unreadable)?;
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -145,10 +144,10 @@ fn set_addresses(parameters: &mut Parameters, addresses: &str) -> Result<(), Set
     for address in addresses.split(',') {
         let is_bare = address.starts_with('/') || address.parse::<std::net::Ipv6Addr>().is_ok();
         let has_port = !is_bare && !address.ends_with(']');
-        let (host, port) = address
-            .rsplit_once(':')
-            .filter(|_| has_port)
-            .unwrap_or((address, ""));
+        let (host, port) = match address.rsplit_once(':') {
+            Some(both) if has_port => both,
+            _ => (address, ""),
+        };
         if !port.is_empty() && port.parse::<u16>().is_err() {
             return Err(SettingsError::Unreadable);
         }
@@ -211,14 +210,11 @@ pub fn user_file(name: &str) -> Option<PathBuf> {
     let name = name
         .trim_start_matches(".postgresql/")
         .replace(".pgpass", "pgpass.conf");
-    Some(
-        PathBuf::from(variable("APPDATA")?)
-            .join("postgresql")
-            .join(name),
-    )
+    let folder = PathBuf::from(variable("APPDATA")?).join("postgresql");
+    Some(folder.join(name))
 }
 
-/// An empty value counts as not given.
+/// Sets a parameter under libpq's name for it. An empty value counts as not given.
 fn set(parameters: &mut Parameters, name: &str, value: &str) -> Result<(), SettingsError> {
     let (name, value) = match (name, value) {
         ("ssl", "true") => ("sslmode", "require"),

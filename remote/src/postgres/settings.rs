@@ -47,11 +47,8 @@ impl Settings {
         let mut servers = Vec::new();
         let mut names = Vec::new();
         for index in 0..count {
-            let address = addresses
-                .get(index)
-                .copied()
-                .filter(|address| !address.is_empty());
-            let host = hosts.get(index).copied().filter(|host| !host.is_empty());
+            let address = entry(&addresses, index);
+            let host = entry(&hosts, index);
             let host = host.or(address).unwrap_or("localhost");
             let port = given.port(index, count)?;
             let mut server = given.server(host, address, port)?;
@@ -68,6 +65,11 @@ impl Settings {
             name,
         })
     }
+}
+
+/// An entry of a list, unless it is missing or empty.
+fn entry<'a>(list: &[&'a str], index: usize) -> Option<&'a str> {
+    list.get(index).copied().filter(|entry| !entry.is_empty())
 }
 
 fn bad_value(name: &'static str, allowed: &'static str) -> SettingsError {
@@ -88,14 +90,9 @@ impl Given {
             user,
             database,
         };
-        if matches!(
-            given.get("target_session_attrs"),
-            Some("read-only" | "standby")
-        ) {
-            return Err(bad_value(
-                "target_session_attrs",
-                "one that allows the primary",
-            ));
+        if let Some("read-only" | "standby") = given.get("target_session_attrs") {
+            let allowed = "one that allows the primary";
+            return Err(bad_value("target_session_attrs", allowed));
         }
         if given.get("gssencmode") == Some("require") {
             return Err(bad_value("gssencmode", "disable or prefer"));
@@ -142,11 +139,8 @@ impl Given {
             .dbname(&self.database);
         config.application_name(self.get("application_name").unwrap_or("keylatch"));
         if let Some(address) = address {
-            config.hostaddr(
-                address
-                    .parse()
-                    .map_err(|_| bad_value("hostaddr", "an IP address"))?,
-            );
+            let address = address.parse();
+            config.hostaddr(address.map_err(|_| bad_value("hostaddr", "an IP address"))?);
         }
         if let Some(password) = self.password(host, port) {
             config.password(password);
@@ -165,19 +159,22 @@ impl Given {
         }
         let (mode, trust) = self.security(address.unwrap_or(host))?;
         config.ssl_mode(mode);
-        let seconds = self
-            .get("connect_timeout")
-            .and_then(|seconds| seconds.parse().ok());
         Ok(Server {
             config,
             tls: tls::connector(&trust, self.identity())?,
-            connect_timeout: seconds
-                .filter(|seconds| *seconds > 0)
-                .map(Duration::from_secs),
+            connect_timeout: self.connect_timeout(),
         })
     }
 
-    /// Unlike libpq, it verifies a server off loopback unless it is told not to.
+    fn connect_timeout(&self) -> Option<Duration> {
+        match self.get("connect_timeout")?.parse().ok()? {
+            0 => None,
+            seconds => Some(Duration::from_secs(seconds)),
+        }
+    }
+
+    /// Whether to use TLS, and what to trust. Unlike libpq, keylatch verifies a server off loopback
+    /// unless it is told not to.
     fn security(&self, host: &str) -> Result<(SslMode, Trust), SettingsError> {
         let wants_system = self.get("sslrootcert") == Some("system");
         let roots = self
@@ -201,23 +198,20 @@ impl Given {
             }
         };
         let has_said_nothing = self.get("sslmode").is_none() && self.get("sslrootcert").is_none();
-        Ok((
-            mode,
-            Trust {
-                verify,
-                has_system_roots: roots.is_none() || has_said_nothing,
-                roots,
-            },
-        ))
+        let has_system_roots = roots.is_none() || has_said_nothing;
+        let trust = Trust {
+            verify,
+            roots,
+            has_system_roots,
+        };
+        Ok((mode, trust))
     }
 
     /// The files of the client's certificate and its key.
     fn identity(&self) -> Option<(PathBuf, PathBuf)> {
         let certificate = self.file("sslcert", ".postgresql/postgresql.crt")?;
-        Some((
-            certificate,
-            self.file("sslkey", ".postgresql/postgresql.key")?,
-        ))
+        let key = self.file("sslkey", ".postgresql/postgresql.key")?;
+        Some((certificate, key))
     }
 
     /// The file that a parameter names, or else the user's default one if that exists.
@@ -239,10 +233,8 @@ impl Given {
         let wanted = [host, &port.to_string(), &self.database, &self.user];
         for line in text.trim_start_matches('\u{feff}').lines() {
             let fields = fields_of(line);
-            if fields
-                .iter()
-                .zip(wanted)
-                .all(|(field, wanted)| field == "*" || field == wanted)
+            let fits = |(field, wanted): (&String, &str)| field == "*" || field == wanted;
+            if fields.iter().zip(wanted).all(fits)
                 && let Some(password) = fields.get(4)
             {
                 return Some(password.clone());

@@ -159,7 +159,8 @@ fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
     Ok(())
 }
 
-/// As in libpq, the common name counts only if the certificate has no alternative names.
+/// Checks that a certificate is for this host. As in libpq, its common name counts only if it has no
+/// alternative names.
 fn check_name(der: &CertificateDer, name: &ServerName) -> Result<(), Error> {
     let fields = parse(der)?.tbs_certificate;
     let mut extensions = fields.extensions.iter().flatten();
@@ -168,11 +169,8 @@ fn check_name(der: &CertificateDer, name: &ServerName) -> Result<(), Error> {
     }
     let attributes = fields.subject.0.iter().flat_map(|part| part.0.iter());
     let mut common_names = attributes.filter(|attribute| attribute.oid == CN);
-    if common_names.any(|each| {
-        each.value
-            .value()
-            .eq_ignore_ascii_case(name.to_str().as_bytes())
-    }) {
+    let wanted = name.to_str();
+    if common_names.any(|each| each.value.value().eq_ignore_ascii_case(wanted.as_bytes())) {
         return Ok(());
     }
     Err(CertificateError::NotValidForName.into())

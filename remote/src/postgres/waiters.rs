@@ -27,7 +27,10 @@ impl Waiters {
                 own_tickets.insert(claim.ticket);
             }
         }
-        (!own_tickets.is_empty()).then_some(Self {
+        if own_tickets.is_empty() {
+            return None;
+        }
+        Some(Self {
             replay,
             own_tickets,
         })
@@ -43,9 +46,7 @@ impl Waiters {
         if number < 0 {
             return self.replay.get(&ticket).is_some();
         }
-        self.replay
-            .remove(&ticket)
-            .iter()
-            .any(|granted| self.own_tickets.contains(granted))
+        let granted = self.replay.remove(&ticket);
+        granted.iter().any(|each| self.own_tickets.contains(each))
     }
 }

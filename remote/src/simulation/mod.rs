@@ -152,11 +152,11 @@ async fn simulate(faults: Faults) -> usize {
     while now() < FAULTY_FOR {
         sleep(up_to(3.0)).await;
         let client = &clients[fastrand::usize(..CLIENTS)];
-        match if faults == Faults::All {
-            fastrand::u8(..4)
-        } else {
-            0
-        } {
+        let kind = match faults {
+            Faults::All => fastrand::u8(..4),
+            Faults::CrashesOnly => 0,
+        };
+        match kind {
             0 => lock(&server).crash(),
             1 => lock(&server).fail_over(),
             2 => *lock(&client.is_cut_until) = now() + up_to(2.0),

@@ -95,17 +95,11 @@ impl Server {
 
     fn read(&self, own: &str) -> Reply {
         let mut claims = Vec::new();
-        for (
-            session,
-            Session {
-                claims: its_claims, ..
-            },
-        ) in &self.sessions
-        {
-            for (id, (ticket, record)) in its_claims.clone() {
+        for (session_id, session) in &self.sessions {
+            for (id, (ticket, record)) in session.claims.clone() {
                 claims.push(StoredClaim {
                     ticket,
-                    session: session.clone(),
+                    session: session_id.clone(),
                     id,
                     age_ms: 0,
                     record,
@@ -139,44 +133,73 @@ pub struct Network {
     pub has_answered: bool,
 }
 
+/// What goes wrong with one call.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    RequestLost,
+    Refused,
+    RequestLate,
+    RequestRepeated,
+    ReplyLate,
+    ReplyLost,
+    AppliedButRefused,
+}
+
+impl Fault {
+    fn random() -> Self {
+        match fastrand::u8(..40) {
+            0 => Self::RequestLost,
+            1 => Self::Refused,
+            2 => Self::RequestLate,
+            3 => Self::RequestRepeated,
+            4 => Self::ReplyLate,
+            5 => Self::ReplyLost,
+            6 => Self::AppliedButRefused,
+            _ => Self::None,
+        }
+    }
+}
+
 impl Network {
     async fn call(
         &mut self,
         run: impl Fn(&mut Server) -> Reply + Send + 'static,
     ) -> Result<Reply, Failure> {
-        let is_reliable =
-            !std::mem::replace(&mut self.has_answered, true) || now() > self.is_bad_until;
+        let is_reliable = !self.has_answered || now() > self.is_bad_until;
+        self.has_answered = true;
         let fault = if is_reliable {
-            u8::MAX
+            Fault::None
         } else {
-            fastrand::u8(..40)
+            Fault::random()
         };
         let busy = Failure::new(Cause::of_http_status(503, "SlowDown"), "503");
         sleep(up_to(0.001)).await;
-        let is_cut = !is_reliable && now() < *lock(&self.is_cut_until);
-        match fault {
-            _ if is_cut => return Err(Failure::new(Cause::NoConnection, "cut off")),
-            0 => std::future::pending().await,
-            1 => return Err(busy),
-            _ => {}
+        if !is_reliable && now() < *lock(&self.is_cut_until) {
+            return Err(Failure::new(Cause::NoConnection, "cut off"));
         }
-        // The request arrives late, or arrives again.
-        let reply = if fault == 2 {
-            None
-        } else {
-            Some(run(&mut lock(&self.server)))
+        let reply = match fault {
+            Fault::RequestLost => std::future::pending().await,
+            Fault::Refused => return Err(busy),
+            Fault::RequestLate => None,
+            _ => Some(run(&mut lock(&self.server))),
         };
-        if fault == 2 || fault == 3 {
+        if matches!(fault, Fault::RequestLate | Fault::RequestRepeated) {
             let server = self.server.clone();
             tokio::spawn(async move {
                 sleep(up_to(1.5)).await;
                 run(&mut lock(&server));
             });
         }
-        sleep(up_to(if fault == 4 { 0.5 } else { 0.001 })).await;
+        let longest_delay = if fault == Fault::ReplyLate {
+            0.5
+        } else {
+            0.001
+        };
+        sleep(up_to(longest_delay)).await;
         match (fault, reply) {
-            (5, _) | (_, None) => std::future::pending().await,
-            (6, _) => Err(busy),
+            (Fault::ReplyLost, _) | (_, None) => std::future::pending().await,
+            (Fault::AppliedButRefused, _) => Err(busy),
             (_, Some(reply)) => Ok(reply),
         }
     }
