@@ -55,24 +55,14 @@ impl Invocation {
             .rev()
             .find_map(|arg| arg.strip_prefix("-chdir="));
         let directory = dunce::canonicalize(Path::new(chdir.unwrap_or("."))).ok()?;
-        let data = directory.join(
-            env::var_os("TF_DATA_DIR")
-                .filter(|data| !data.is_empty())
-                .unwrap_or(".terraform".into()),
-        );
+        let data = env::var_os("TF_DATA_DIR").filter(|data| !data.is_empty());
+        let data = directory.join(data.unwrap_or(".terraform".into()));
 
-        let from_env = |name: &str| {
-            env::var(name)
-                .ok()
-                .and_then(|words| shell_words::split(&words).ok())
-                .unwrap_or_default()
-        };
-        let from_env = [
-            from_env(&format!("TF_CLI_ARGS_{}", texts[at])),
-            from_env("TF_CLI_ARGS"),
-        ]
-        .concat();
-        let (flags, operand) = read_flags(&[&from_env, &texts[at + 1..]].concat(), from_env.len());
+        let mut words = words_in(&format!("TF_CLI_ARGS_{}", texts[at]));
+        words.extend(words_in("TF_CLI_ARGS"));
+        let from_env = words.len();
+        words.extend_from_slice(&texts[at + 1..]);
+        let (flags, operand) = read_flags(&words, from_env);
         Some(Self {
             args: args.to_vec(),
             at,
@@ -84,20 +74,21 @@ impl Invocation {
         })
     }
 
+    /// Whether a flag that needs no value is on.
     pub fn is_set(&self, name: &str) -> bool {
-        let is_true = |value: &str| ["1", "t", "T", "true", "TRUE", "True"].contains(&value);
-        self.flags
-            .iter()
-            .rfind(|flag| flag.name == name)
-            .is_some_and(|flag| flag.value.as_deref().is_none_or(is_true))
+        let Some(flag) = self.last_flag(name) else {
+            return false;
+        };
+        let value = flag.value.as_deref().unwrap_or("true");
+        ["1", "t", "T", "true", "TRUE", "True"].contains(&value)
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.flags
-            .iter()
-            .rfind(|flag| flag.name == name)?
-            .value
-            .as_deref()
+        self.last_flag(name)?.value.as_deref()
+    }
+
+    fn last_flag(&self, name: &str) -> Option<&Flag> {
+        self.flags.iter().rfind(|flag| flag.name == name)
     }
 
     pub fn args(&self) -> &[OsString] {
@@ -115,11 +106,10 @@ impl Invocation {
 
     /// The plan that an apply was given.
     pub(crate) fn saved_plan(&self) -> Option<PathBuf> {
-        let plan = self
-            .operand
-            .as_ref()
-            .filter(|_| self.subcommand == "apply")?;
-        Some(self.directory.join(plan))
+        if self.subcommand != "apply" {
+            return None;
+        }
+        Some(self.directory.join(self.operand.as_ref()?))
     }
 
     /// A JSON file that `init` wrote into `.terraform`. It is null if there is none.
@@ -136,35 +126,38 @@ impl Invocation {
 
     /// The arguments, with this value for a flag in place of any other.
     pub fn with_flag(&self, name: &str, value: &str) -> Vec<OsString> {
-        let is_replaced = |index: &usize| {
-            self.flags
-                .iter()
-                .any(|flag| flag.name == name && flag.place.contains(index))
-        };
-        let rest = (0..)
-            .zip(&self.args[self.at + 1..])
-            .filter(|(index, _)| !is_replaced(index))
-            .map(|(_, arg)| arg.clone());
-        self.args[..=self.at]
-            .iter()
-            .cloned()
-            .chain([format!("-{name}={value}").into()])
-            .chain(rest)
-            .collect()
+        let (start, rest) = self.args.split_at(self.at + 1);
+        let mut args = start.to_vec();
+        args.push(format!("-{name}={value}").into());
+        for (index, arg) in rest.iter().enumerate() {
+            let is_replaced = |flag: &Flag| flag.name == name && flag.place.contains(&index);
+            if !self.flags.iter().any(is_replaced) {
+                args.push(arg.clone());
+            }
+        }
+        args
     }
 }
 
-/// As Go's `flag` package does: one dash or two, up to the first argument that is no flag.
+/// The arguments in a variable such as `TF_CLI_ARGS`.
+fn words_in(variable: &str) -> Vec<String> {
+    let text = env::var(variable).unwrap_or_default();
+    shell_words::split(&text).unwrap_or_default()
+}
+
+/// Returns the flags and the first operand. The first `from_env` words are not among the arguments.
+///
+/// It reads as Go's `flag` package does: one dash or two, up to the first argument that is no flag.
 fn read_flags(words: &[String], from_env: usize) -> (Vec<Flag>, Option<String>) {
     let mut flags = Vec::new();
     let mut at = 0;
     while let Some(word) = words.get(at) {
-        let Some(flag) = word
-            .strip_prefix("--")
-            .or(word.strip_prefix('-'))
-            .filter(|flag| !flag.is_empty())
-        else {
-            at += usize::from(word == "--");
+        if word == "--" {
+            at += 1;
+            break;
+        }
+        let flag = word.strip_prefix("--").or(word.strip_prefix('-'));
+        let Some(flag) = flag.filter(|flag| !flag.is_empty()) else {
             break;
         };
         let (name, value, length) = match flag.split_once('=') {

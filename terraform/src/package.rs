@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
-use hcl_edit::structure::Body;
+use hcl_edit::structure::{Block, Body};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
@@ -23,25 +23,29 @@ pub(crate) struct Locked {
 }
 
 impl Locked {
-    fn new<'a>(source: &str, version: &str, hashes: impl Iterator<Item = &'a str>) -> Option<Self> {
+    /// Reads a `provider` block. `None` if its address or its version is no plain path.
+    fn read(block: &Block) -> Option<Self> {
+        let source = block.labels.first()?.as_str();
+        let version = block.body.get_attribute("version")?.value.as_str()?;
         let release = format!("{source}/{version}");
         let is_plain =
             |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\');
-        let decode = |hash: &str| {
-            base64::prelude::BASE64_STANDARD
-                .decode(hash.strip_prefix("h1:")?)
-                .ok()
+        if release.split('/').count() != DEPTH - 1 || !release.split('/').all(is_plain) {
+            return None;
+        }
+
+        let attribute = block.body.get_attribute("hashes");
+        let checksums: Vec<&str> = match attribute.and_then(|hashes| hashes.value.as_array()) {
+            Some(list) => list.iter().filter_map(|hash| hash.as_str()).collect(),
+            None => Vec::new(),
         };
-        let mut hashes = hashes.peekable();
-        let has_checksums = hashes.peek().is_some();
-        let hashes = hashes.filter_map(decode).map(hex::encode).collect();
-        (release.split('/').count() == DEPTH - 1 && release.split('/').all(is_plain)).then_some(
-            Self {
-                release,
-                hashes,
-                has_checksums,
-            },
-        )
+        let has_checksums = !checksums.is_empty();
+        let hashes = checksums.into_iter().filter_map(h1_in_hex).collect();
+        Some(Self {
+            release,
+            hashes,
+            has_checksums,
+        })
     }
 
     /// `HOST/NAMESPACE/TYPE`.
@@ -54,6 +58,13 @@ impl Locked {
     }
 }
 
+/// `None` for a checksum of another kind.
+fn h1_in_hex(checksum: &str) -> Option<String> {
+    let in_base64 = checksum.strip_prefix("h1:")?;
+    let bytes = base64::prelude::BASE64_STANDARD.decode(in_base64).ok()?;
+    Some(hex::encode(bytes))
+}
+
 /// The providers in a stack's lock file. If that cannot be read, Terraform will say so.
 pub(crate) fn locked_providers(stack: &Path) -> Vec<Locked> {
     let text = std::fs::read_to_string(stack.join(".terraform.lock.hcl")).unwrap_or_default();
@@ -61,22 +72,9 @@ pub(crate) fn locked_providers(stack: &Path) -> Vec<Locked> {
         .trim_start_matches('\u{feff}')
         .parse()
         .unwrap_or_default();
-    let providers = body.get_blocks("provider").filter_map(|block| {
-        let hashes = block
-            .body
-            .get_attribute("hashes")
-            .and_then(|hashes| hashes.value.as_array());
-        let hashes = hashes
-            .into_iter()
-            .flatten()
-            .filter_map(|hash| hash.as_str());
-        Locked::new(
-            block.labels.first()?.as_str(),
-            block.body.get_attribute("version")?.value.as_str()?,
-            hashes,
-        )
-    });
-    providers.collect()
+    body.get_blocks("provider")
+        .filter_map(Locked::read)
+        .collect()
 }
 
 /// This machine, in Terraform's words.
@@ -113,11 +111,11 @@ pub(crate) fn hash(package: &Path) -> io::Result<String> {
     let mut files = Vec::new();
     for entry in WalkDir::new(package) {
         let entry = entry?;
-        if let (true, Ok(relative)) = (entry.path().is_file(), entry.path().strip_prefix(package)) {
-            files.push((
-                Vec::from_iter(relative.iter().map(|part| part.to_string_lossy())).join("/"),
-                entry.into_path(),
-            ));
+        if entry.path().is_file()
+            && let Ok(relative) = entry.path().strip_prefix(package)
+        {
+            let parts = Vec::from_iter(relative.iter().map(|part| part.to_string_lossy()));
+            files.push((parts.join("/"), entry.path().to_owned()));
         }
     }
     files.sort();

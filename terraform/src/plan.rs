@@ -92,11 +92,10 @@ pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, NotAPlan> {
     let plan: Plan = serde_json::from_str(text.trim_start_matches(BOM)).map_err(NotAPlan)?;
     let mut explanation = Explanation::default();
     let mut types = BTreeSet::new();
-    for resource in plan
-        .resource_changes
-        .iter()
-        .filter(|resource| resource.mode == "managed")
-    {
+    for resource in &plan.resource_changes {
+        if resource.mode != "managed" {
+            continue;
+        }
         types.insert(resource.type_name.as_str());
         let is_write = |action: &String| ["create", "update", "delete"].contains(&action.as_str());
         if resource.change.actions.iter().any(is_write) {
@@ -159,11 +158,9 @@ impl Explanation {
         if !unknown.is_empty() {
             self.unknown.push(address.clone());
         }
-        self.warnings.extend(
-            warnings
-                .iter()
-                .map(|warning| format!("{address}: {warning}")),
-        );
+        for warning in warnings {
+            self.warnings.push(format!("{address}: {warning}"));
+        }
         for misfit in misfits {
             let misfit = ResourceMisfit {
                 address: address.clone(),
@@ -179,19 +176,18 @@ impl Explanation {
     }
 }
 
-/// `unknown` has the shape of `value`, with `true` wherever that leaves something out.
+/// A plan's value as rules see it. `unknown` has the shape of `value`, with `true` wherever that leaves something out.
 fn attribute(value: &Value, unknown: &Value) -> Attribute {
     match value {
         _ if *unknown == true => Attribute::Unknown,
         Value::Null => Attribute::Null,
         Value::String(text) => Attribute::Text(text.clone()),
         Value::Array(list) => {
-            let elements = list.iter().enumerate();
-            Attribute::List(
-                elements
-                    .map(|(index, each)| attribute(each, &unknown[index]))
-                    .collect(),
-            )
+            let mut elements = Vec::new();
+            for (index, element) in list.iter().enumerate() {
+                elements.push(attribute(element, &unknown[index]));
+            }
+            Attribute::List(elements)
         }
         Value::Object(known) => {
             let left_out = unknown

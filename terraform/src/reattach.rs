@@ -17,9 +17,8 @@ pub type Entries = Map<String, Value>;
 pub fn users_entries() -> Option<Entries> {
     let mut entries: Entries = serde_json::from_str(&std::env::var(REATTACH).ok()?).ok()?;
     entries.retain(|_, entry| {
-        !entry["Addr"]["String"]
-            .as_str()
-            .is_some_and(|address| address.contains(FOLDER_PREFIX))
+        let address = entry["Addr"]["String"].as_str().unwrap_or_default();
+        !address.contains(FOLDER_PREFIX)
     });
     Some(entries)
 }

@@ -129,18 +129,12 @@ impl Report {
         for resend in &self.resent {
             *alike.entry(resend).or_default() += 1;
         }
-        for (
-            Resend {
-                type_name,
-                first_error,
-            },
-            calls,
-        ) in alike
-        {
+        for (resend, calls) in alike {
             let calls = count(calls, "call");
+            let type_name = &resend.type_name;
+            let error = Resend::shorten(&resend.first_error);
             note(format_args!(
-                "resent {calls} for {type_name}, after: {}",
-                Resend::shorten(first_error)
+                "resent {calls} for {type_name}, after: {error}"
             ));
         }
     }

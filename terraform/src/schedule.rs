@@ -44,6 +44,10 @@ struct Call {
 }
 
 impl Slots {
+    fn new(limit: usize) -> Self {
+        Self { limit, in_use: 0 }
+    }
+
     fn is_full(self) -> bool {
         self.in_use >= self.limit
     }
@@ -53,17 +57,8 @@ impl Schedule {
     /// `slots` is how many calls may run at once. Providers are numbered from zero.
     pub fn new(slots: usize, providers: usize) -> Self {
         Self {
-            user: Slots {
-                limit: slots,
-                in_use: 0,
-            },
-            providers: vec![
-                Slots {
-                    limit: usize::MAX,
-                    in_use: 0
-                };
-                providers
-            ],
+            user: Slots::new(slots),
+            providers: vec![Slots::new(usize::MAX); providers],
             calls: HashMap::new(),
             waiting: BTreeSet::new(),
             returning: BTreeSet::new(),
@@ -77,15 +72,13 @@ impl Schedule {
     pub fn add(&mut self, provider: usize, keys: Keys) -> CallId {
         self.last_id += 1;
         let id = self.last_id;
-        self.calls.insert(
-            id,
-            Call {
-                provider,
-                keys,
-                has_keys: false,
-                has_slot: false,
-            },
-        );
+        let call = Call {
+            provider,
+            keys,
+            has_keys: false,
+            has_slot: false,
+        };
+        self.calls.insert(id, call);
         self.waiting.insert(id);
         if !self.has_news && self.has_room_for(id) {
             self.start(id);
@@ -96,9 +89,10 @@ impl Schedule {
     /// Admits every call that has room, the earliest first, and returns them.
     pub fn admit(&mut self) -> Vec<CallId> {
         let mut admitted = Vec::new();
-        if !std::mem::take(&mut self.has_news) {
+        if !self.has_news {
             return admitted;
         }
+        self.has_news = false;
         let candidates: Vec<CallId> = self
             .returning
             .iter()
@@ -163,12 +157,11 @@ impl Schedule {
         if call.has_slot {
             return;
         }
-        let queue = if call.has_keys {
-            &mut self.returning
+        if call.has_keys {
+            self.returning.insert(id);
         } else {
-            &mut self.waiting
-        };
-        queue.insert(id);
+            self.waiting.insert(id);
+        }
         self.has_news = true;
     }
 
@@ -224,11 +217,8 @@ impl Schedule {
         if self.user.is_full() || self.providers[call.provider].is_full() {
             return false;
         }
-        call.has_keys
-            || call
-                .keys
-                .iter()
-                .all(|(key, limit)| self.key_has_room(key, *limit))
+        let has_room = |(key, limit): (&String, &usize)| self.key_has_room(key, *limit);
+        call.has_keys || call.keys.iter().all(has_room)
     }
 
     /// As in the core, the newcomer and every holder must accept the number of holders.
@@ -236,10 +226,8 @@ impl Schedule {
         let Some(limits) = self.holders.get(key) else {
             return true;
         };
-        limits
-            .iter()
-            .chain([&limit])
-            .all(|limit| limits.len() < *limit)
+        let strictest = limits.iter().copied().fold(limit, usize::min);
+        limits.len() < strictest
     }
 
     fn start(&mut self, id: CallId) {

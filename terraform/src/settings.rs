@@ -30,19 +30,24 @@ impl Settings {
             cache: path_in("TF_PLUGIN_CACHE_DIR"),
             ..Self::default()
         };
-        for file in named.map_or_else(|| default_files(is_opentofu), |file| vec![file]) {
+        let files = match named {
+            Some(file) => vec![file],
+            None => default_files(is_opentofu),
+        };
+        for file in files {
             settings.add(&std::fs::read_to_string(file).unwrap_or_default());
         }
         settings
     }
 
-    /// The first file to give a setting wins.
+    /// Reads the text of one file. The first file to give a setting wins.
     pub fn add(&mut self, text: &str) {
-        for (path, value) in strings(text)
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-        {
-            match &Vec::from_iter(path.iter().map(String::as_str))[..] {
+        for (path, value) in strings(text) {
+            if value.is_empty() {
+                continue;
+            }
+            let names: Vec<&str> = path.iter().map(String::as_str).collect();
+            match names[..] {
                 ["plugin_cache_dir"] => {
                     self.cache.get_or_insert_with(|| expand(&value).into());
                 }

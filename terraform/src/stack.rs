@@ -43,18 +43,15 @@ pub enum CarriedError {
 impl Stack {
     /// What the command will run: the saved plan's copy of the stack, or else the files on disk.
     pub(crate) fn of(invocation: &Invocation) -> Self {
-        if let Some(stack) = invocation
-            .saved_plan()
-            .and_then(|plan| Self::in_plan(&plan))
+        if let Some(plan) = invocation.saved_plan()
+            && let Some(stack) = Self::in_plan(&plan)
         {
             return stack;
         }
         let mut stack = Self::root_in(&invocation.directory);
-        stack.modules.extend(
-            module_folders(invocation)
-                .iter()
-                .map(|folder| files_in(folder)),
-        );
+        for folder in module_folders(invocation) {
+            stack.modules.push(files_in(&folder));
+        }
         stack
     }
 
@@ -76,15 +73,16 @@ impl Stack {
             let Some(in_module) = entry.name().strip_prefix(MODULE_IN_PLAN) else {
                 continue;
             };
-            let module = if in_module.starts_with('/') {
-                &mut root
-            } else {
-                &mut others
-            };
+            let is_in_root = in_module.starts_with('/');
             let name = format!("{}/{}", plan.display(), entry.name());
             let mut text = String::new();
             entry.read_to_string(&mut text).ok()?;
-            module.push(SourceFile { name, text });
+            let file = SourceFile { name, text };
+            if is_in_root {
+                root.push(file);
+            } else {
+                others.push(file);
+            }
         }
         Some(Self {
             modules: vec![root, others],
@@ -114,10 +112,10 @@ impl Stack {
             let Some(carried) = file.keylatch_comment() else {
                 continue;
             };
-            let text = carried["rules"]
-                .as_str()
-                .filter(|_| carried["version"] == 1);
-            let text = text.ok_or_else(|| CarriedError::Newer(file.name.clone()))?;
+            let text = match carried["rules"].as_str() {
+                Some(text) if carried["version"] == 1 => text,
+                _ => return Err(CarriedError::Newer(file.name.clone())),
+            };
             let parsed = File::parse(text)
                 .map_err(|cause| CarriedError::Invalid(file.name.clone(), cause))?;
             all.get_or_insert_default().append(parsed.rules);
@@ -163,10 +161,8 @@ impl SourceFile {
         if !self.is_json() || !self.text.contains("\"keylatch\"") {
             return None;
         }
-        self.as_json::<Commented>()?
-            .comment
-            .get("keylatch")
-            .cloned()
+        let file: Commented = self.as_json()?;
+        file.comment.get("keylatch").cloned()
     }
 }
 
@@ -184,7 +180,10 @@ fn module_folders(invocation: &Invocation) -> BTreeSet<PathBuf> {
 fn files_in(folder: &Path) -> Vec<SourceFile> {
     const ENDINGS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
     let mut files = Vec::new();
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
+    let Ok(entries) = folder.read_dir() else {
+        return files;
+    };
+    for entry in entries.flatten() {
         let is_hidden = entry.file_name().to_string_lossy().starts_with('.');
         let name = entry.path().display().to_string();
         if is_hidden || !ENDINGS.iter().any(|ending| name.ends_with(ending)) {

@@ -60,15 +60,13 @@ impl Census {
 
     fn distinct_keys(&self, rule: &LearnedRule) -> usize {
         let Some(path) = &rule.path else { return 1 };
-        let values = self
-            .0
-            .get(&rule.type_name)
-            .and_then(|paths| paths.get(path));
-        let keys: HashSet<&str> = values
-            .into_iter()
-            .flatten()
-            .map(|value| rule.part_of(value))
-            .collect();
+        let Some(paths) = self.0.get(&rule.type_name) else {
+            return 0;
+        };
+        let Some(values) = paths.get(path) else {
+            return 0;
+        };
+        let keys: HashSet<&str> = values.iter().map(|value| rule.part_of(value)).collect();
         keys.len()
     }
 }
@@ -84,19 +82,17 @@ pub(super) fn ranked(
     let mut pairs = BTreeSet::new();
     for rival in rivals {
         for own in &refused.values {
-            pairs.extend(
-                rival
-                    .values
-                    .iter()
-                    .filter_map(|theirs| in_common(refused, own, rival, theirs)),
-            );
+            for theirs in &rival.values {
+                pairs.extend(in_common(refused, own, rival, theirs));
+            }
         }
     }
     if pairs.is_empty() {
         return Vec::from_iter(widest(refused, rivals));
     }
     let error = error.to_lowercase();
-    let candidates = pairs.into_iter().map(|(own, rivals, key)| {
+    let mut candidates = Vec::new();
+    for (own, rivals, key) in pairs {
         let path = own.path.as_deref().unwrap_or_default();
         let distinct_values = census.distinct_keys(&own);
         let rank = Rank {
@@ -108,19 +104,17 @@ pub(super) fn ranked(
             is_whole_value: own.segments.is_none(),
             length: key.len(),
         };
-        Candidate { own, rivals, rank }
-    });
-    let mut candidates = Vec::from_iter(candidates);
+        candidates.push(Candidate { own, rivals, rank });
+    }
     candidates.sort_by(|one, other| one.rank.cmp(&other.rank));
     candidates
 }
 
+/// The candidate that makes a whole type take turns, or else all the types of a provider.
 fn widest(refused: &Facts, rivals: &[&Facts]) -> Option<Candidate> {
     let prefix = refused.provider_prefix();
-    let type_name = if rivals
-        .iter()
-        .any(|rival| rival.type_name == refused.type_name)
-    {
+    let has_same_type = |rival: &&Facts| rival.type_name == refused.type_name;
+    let type_name = if rivals.iter().any(has_same_type) {
         refused.type_name.clone()
     } else if rivals.iter().any(|rival| rival.provider_prefix() == prefix) {
         format!("{prefix}*")

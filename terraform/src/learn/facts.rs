@@ -51,9 +51,11 @@ impl Facts {
                         next_level.extend(elements.iter().map(|element| (path.clone(), element)));
                     }
                     Attribute::Object(members) => {
-                        let nameable = members.iter().filter(|(name, _)| can_be_in_a_path(name));
-                        next_level
-                            .extend(nameable.map(|(name, member)| (joined(&path, name), member)));
+                        for (name, member) in members {
+                            if can_be_in_a_path(name) {
+                                next_level.push((joined(&path, name), member));
+                            }
+                        }
                     }
                     _ => {}
                 }

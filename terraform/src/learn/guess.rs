@@ -45,15 +45,15 @@ impl LearnedRule {
     }
 
     pub fn to_written(&self) -> WrittenRule {
+        let key = match &self.path {
+            Some(path) => serde_json::json!(path),
+            None => serde_json::json!([]),
+        };
+        let first_segments = |count: usize| format!("^((?:[^/:]*[/:]){{0,{}}}[^/:]*)", count - 1);
         WrittenRule {
             type_name: self.type_name.clone(),
-            key: self
-                .path
-                .as_deref()
-                .map_or(serde_json::json!([]), Into::into),
-            pattern: self
-                .segments
-                .map(|count| format!("^((?:[^/:]*[/:]){{0,{}}}[^/:]*)", count - 1)),
+            key,
+            pattern: self.segments.map(first_segments),
             sensitive: self.is_sensitive,
         }
     }
@@ -79,10 +79,13 @@ impl LearnedRule {
 
     /// The part of a value that is the key.
     pub(super) fn part_of<'a>(&self, value: &'a str) -> &'a str {
-        let end = self
-            .segments
-            .and_then(|count| value.match_indices(SEPARATORS).nth(count - 1));
-        end.map_or(value, |(end, _)| &value[..end])
+        let Some(count) = self.segments else {
+            return value;
+        };
+        match value.match_indices(SEPARATORS).nth(count - 1) {
+            Some((end, _)) => &value[..end],
+            None => value,
+        }
     }
 
     fn add_keys(&self, facts: &Facts, keys: &mut BTreeSet<String>) {
@@ -92,12 +95,13 @@ impl LearnedRule {
         };
         for value in facts.values.iter().filter(|value| value.path == *path) {
             let key = self.part_of(&value.text);
-            if !key.is_empty() {
-                keys.insert(if self.is_sensitive {
-                    hide_key(key)
-                } else {
-                    key.to_owned()
-                });
+            if key.is_empty() {
+                continue;
+            }
+            if self.is_sensitive {
+                keys.insert(hide_key(key));
+            } else {
+                keys.insert(key.to_owned());
             }
         }
     }
@@ -114,12 +118,10 @@ pub(super) struct Guess {
 impl Guess {
     pub fn keys_of(&self, facts: &Facts) -> BTreeSet<String> {
         let mut keys = BTreeSet::new();
-        for rule in self
-            .rules
-            .iter()
-            .filter(|rule| rule.covers(&facts.type_name))
-        {
-            rule.add_keys(facts, &mut keys);
+        for rule in &self.rules {
+            if rule.covers(&facts.type_name) {
+                rule.add_keys(facts, &mut keys);
+            }
         }
         keys
     }

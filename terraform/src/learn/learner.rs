@@ -84,13 +84,11 @@ impl Learner {
     /// Notes a change that Terraform has asked for.
     pub fn arrive(&mut self, id: CallId, facts: Arc<Facts>) {
         self.census.count(&facts);
-        self.changes.insert(
-            id,
-            Change {
-                facts,
-                was_outside: false,
-            },
-        );
+        let change = Change {
+            facts,
+            was_outside: false,
+        };
+        self.changes.insert(id, change);
         self.choose_again();
     }
 
@@ -139,26 +137,15 @@ impl Learner {
     /// Notes that a change goes to its provider.
     pub fn send(&mut self, id: CallId) {
         let newcomer = self.as_rival(id);
-        let rivals = self
-            .flights
-            .keys()
-            .take(MOST_RIVALS)
-            .map(|other| self.as_rival(*other))
-            .collect();
-        for flight in self
-            .flights
-            .values_mut()
-            .filter(|flight| flight.rivals.len() < MOST_RIVALS)
-        {
-            flight.rivals.push(newcomer.clone());
+        let others = self.flights.keys().take(MOST_RIVALS);
+        let rivals = others.map(|other| self.as_rival(*other)).collect();
+        for flight in self.flights.values_mut() {
+            if flight.rivals.len() < MOST_RIVALS {
+                flight.rivals.push(newcomer.clone());
+            }
         }
-        self.flights.insert(
-            id,
-            Flight {
-                keys: self.keys_of(id),
-                rivals,
-            },
-        );
+        let keys = self.keys_of(id);
+        self.flights.insert(id, Flight { keys, rivals });
     }
 
     /// Notes that a change has come back as something other than a conflict, and may be sent again.
@@ -171,7 +158,10 @@ impl Learner {
         let got_through = self.flights.remove(&id).is_some();
         self.changes.remove(&id);
         let trial = self.trial.take_if(|trial| trial.owner == id);
-        if let Some(trial) = trial.filter(|trial| got_through && self.is_doubtful(trial)) {
+        if got_through
+            && let Some(trial) = trial
+            && self.is_doubtful(&trial)
+        {
             self.has_doubted_a_trial = true;
             self.go_over_to(trial.before);
         }
@@ -210,11 +200,8 @@ impl Learner {
         let outside = Verdict::Outside {
             has_rival: flight.rivals.iter().any(|rival| !rival.was_outside),
         };
-        if self
-            .blocked
-            .iter()
-            .any(|other| *other == id || shares_a_key(&self.changes[other].facts))
-        {
+        let blocks_it = |other: &CallId| *other == id || shares_a_key(&self.changes[other].facts);
+        if self.blocked.iter().any(blocks_it) {
             return outside;
         }
 

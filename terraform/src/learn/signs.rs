@@ -122,14 +122,12 @@ impl Recogniser {
 }
 
 impl Sign {
-    /// Words that stand in one of the resource's own values do not count.
+    /// Whether an error has this sign. Words that stand in one of the resource's own values do not count.
     fn fits(&self, error: &str, facts: &Facts) -> bool {
         let has_code = |code: &String| stands_alone(code, error) && !facts.contains(code);
         let is_said = |phrase: &Phrase| {
-            phrase
-                .0
-                .find_iter(error)
-                .any(|found| !facts.contains(found.as_str()))
+            let mut matches = phrase.0.find_iter(error);
+            matches.any(|found| !facts.contains(found.as_str()))
         };
         self.codes.iter().any(has_code) || self.says.iter().any(is_said)
     }

@@ -56,7 +56,8 @@ impl Throttle {
             lowered.successes = 0;
             lowered.slots += 1;
         }
-        self.lowered
-            .take_if(|lowered| lowered.slots > lowered.ceiling);
+        if lowered.slots > lowered.ceiling {
+            self.lowered = None;
+        }
     }
 }

@@ -27,9 +27,10 @@ pub async fn apply(
         Ok(reply) => Ok(reply.into_reply()),
         Err(crash @ Failure::Provider(_)) => Err(crash),
         // A reply with no new state leaves the old one whole.
-        Err(own) => Ok(grpc::success(
-            &DiagnosticsField::APPLY.with(&not_started(&own)),
-        )),
+        Err(own) => {
+            let response = DiagnosticsField::APPLY.with(&not_started(&own));
+            Ok(grpc::success(&response))
+        }
     }
 }
 
@@ -39,34 +40,33 @@ pub async fn invoke(
     call: Call,
     in_flight: InFlight,
 ) -> Result<Reply, Failure> {
-    let started = async {
-        let change = call
-            .message()
-            .and_then(Change::of_action)
-            .ok_or(Failure::Unreadable)?;
-        let pool = &connection.pool;
-        let ticket = pool
-            .context
-            .turns
-            .join(pool.number, begin(connection, &change)?);
-        let guards = take_turn(connection, &ticket, &change).await?;
-        count(connection, &ticket);
-        let response = connection.process_for(&call).await?.send(call).await?;
-        Ok(grpc::stream(response, (guards, ticket, in_flight)))
-    };
-    match started.await {
-        Err(own) if !matches!(own, Failure::Provider(_)) => {
-            Ok(grpc::success(&action_failed(not_started(&own))))
-        }
-        outcome => outcome,
+    match try_invoke(connection, call, in_flight).await {
+        Ok(reply) => Ok(reply),
+        Err(crash @ Failure::Provider(_)) => Err(crash),
+        Err(own) => Ok(grpc::success(&action_failed(not_started(&own)))),
     }
 }
 
+async fn try_invoke(
+    connection: &Connection,
+    call: Call,
+    in_flight: InFlight,
+) -> Result<Reply, Failure> {
+    let change = call.message().and_then(Change::of_action);
+    let change = change.ok_or(Failure::Unreadable)?;
+    let keys = begin(connection, &change)?;
+    let pool = &connection.pool;
+    let ticket = pool.context.turns.join(pool.number, keys);
+    let guards = take_turn(connection, &ticket, &change).await?;
+    count(connection, &ticket);
+    let process = connection.process_for(&call).await?;
+    let response = process.send(call).await?;
+    Ok(grpc::stream(response, (guards, ticket, in_flight)))
+}
+
 async fn try_apply(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
-    let change = call
-        .message()
-        .and_then(Change::of_resource)
-        .ok_or(Failure::Unreadable)?;
+    let change = call.message().and_then(Change::of_resource);
+    let change = change.ok_or(Failure::Unreadable)?;
     let keys = begin(connection, &change)?;
     let pool = &connection.pool;
     let (ticket, reply) = match &pool.context.learning {
@@ -93,11 +93,8 @@ async fn send_until_accepted(
     keys: Keys,
 ) -> Result<(Ticket, WholeReply), Failure> {
     let provider = connection.pool.number;
-    let facts = Arc::new(
-        connection
-            .pool
-            .facts_of(&change.type_name, &[&change.prior, &change.planned]),
-    );
+    let states = [&change.prior, &change.planned];
+    let facts = Arc::new(connection.pool.facts_of(&change.type_name, &states));
     let (ticket, enrolment) = learning.enrol(provider, keys, facts.clone());
     let mut resends = Resends::new(connection, &facts);
     let mut guards = take_turn(connection, &ticket, change).await?;
@@ -188,11 +185,8 @@ fn begin(connection: &Connection, change: &Change) -> Result<Keys, Failure> {
 
 /// Sends a change whose turn it is, and lets go of its holds when the provider has answered.
 async fn send(connection: &Connection, call: &Call, guards: Guards) -> Result<WholeReply, Failure> {
-    let mut reply = connection
-        .process_for(call)
-        .await?
-        .ask(call.clone())
-        .await?;
+    let process = connection.process_for(call).await?;
+    let mut reply = process.ask(call.clone()).await?;
     warn_of_loss(&mut reply, &guards);
     Ok(reply)
 }
@@ -207,9 +201,8 @@ async fn take_turn(
     let label = format!("{} in {}", change.type_name, context.stack);
     let has_keys = !ticket.keys().is_empty();
     let _waiting = has_keys.then(|| context.tally.start_waiting());
-    let guards = connection
-        .unless_stopped(context.holds.take(ticket, &label))
-        .await??;
+    let taking = context.holds.take(ticket, &label);
+    let guards = connection.unless_stopped(taking).await??;
     debug(format_args!(
         "sending change {} to {}, under {:?}",
         ticket.id,
@@ -220,6 +213,7 @@ async fn take_turn(
     Ok(guards)
 }
 
+/// Counts a change for the report.
 fn count(connection: &Connection, ticket: &Ticket) {
     let has_keys = !ticket.keys().is_empty();
     connection.pool.context.tally.record(|report| {
@@ -243,7 +237,8 @@ fn watch_for_loss(tally: &Tally, ticket: &Ticket, guards: &Guards) {
     }
 }
 
-/// It is no error, which would taint a resource that has been created, and so destroy it next time.
+/// Adds a warning to a reply if a hold was lost. An error would taint a resource that has been created,
+/// and so destroy it next time.
 fn warn_of_loss(reply: &mut WholeReply, guards: &Guards) {
     if let Some(why) = guards.iter().find_map(|guard| guard.check().err()) {
         let detail = format!("It may have overlapped with someone else's change: {why}.");

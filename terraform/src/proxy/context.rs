@@ -35,7 +35,7 @@ pub struct Context {
     phase: Mutex<Phase>,
 }
 
-/// A rule that does not fit stops the command only while that loses nothing.
+/// How far the command has come. A rule that does not fit stops it only while that loses nothing.
 enum Phase {
     NothingChanged,
     /// A rule did not fit before the first change, so no change may start.
@@ -128,12 +128,10 @@ impl Context {
         } = change;
         // An object that breaks a rule can be left as it is, and can always be destroyed.
         let will_be_written = planned != prior && *planned != Attribute::Null;
-        for rule in self
-            .rules
-            .for_type(type_name)
-            .into_iter()
-            .filter(|rule| rule.from_user)
-        {
+        for rule in self.rules.for_type(type_name) {
+            if !rule.from_user {
+                continue;
+            }
             let names_this_type = rule.type_name == *type_name && *planned != Attribute::Null;
             if (will_be_written || names_this_type)
                 && let Some(shape) = schema.and_then(|schema| schema.shape_of(type_name))
@@ -144,13 +142,8 @@ impl Context {
         if !will_be_written {
             return Ok(());
         }
-        match self
-            .rules
-            .claims(type_name, prior, planned)
-            .misfits
-            .into_iter()
-            .next()
-        {
+        let claims = self.rules.claims(type_name, prior, planned);
+        match claims.misfits.into_iter().next() {
             // Terraform names the resource. It may know the value to be a secret, which we cannot.
             Some(misfit) => Err(misfit.without_value()),
             None => Ok(()),

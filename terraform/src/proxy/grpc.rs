@@ -165,10 +165,9 @@ impl<T: Unpin> Body for Keeping<T> {
 
 /// The message in a body that has just one, which is not compressed.
 pub fn unframe(body: &Bytes) -> Option<Bytes> {
-    let ([0, length @ ..], message) = body.split_first_chunk::<FRAME_HEADER>()? else {
-        return None;
-    };
-    if u32::from_be_bytes(*length) as usize != message.len() {
+    let (header, message) = body.split_first_chunk::<FRAME_HEADER>()?;
+    let [compression, length @ ..] = *header;
+    if compression != 0 || u32::from_be_bytes(length) as usize != message.len() {
         return None;
     }
     Some(body.slice(FRAME_HEADER..))
@@ -188,20 +187,18 @@ pub fn success(message: &[u8]) -> Reply {
 pub fn failure(failure: &Failure) -> Reply {
     match failure {
         Failure::Provider(error) => own_reply(Bytes::new(), UNAVAILABLE, &error.to_string()),
-        own => own_reply(
-            Bytes::new(),
-            FAILED_PRECONDITION,
-            &format!("keylatch: {own}"),
-        ),
+        own => {
+            let why = format!("keylatch: {own}");
+            own_reply(Bytes::new(), FAILED_PRECONDITION, &why)
+        }
     }
 }
 
 fn own_reply(body: Bytes, status: u16, why: &str) -> Reply {
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-status", status.into());
-    if let Ok(why) =
-        HeaderValue::try_from(utf8_percent_encode(why, ESCAPED_IN_MESSAGES).to_string())
-    {
+    let escaped = utf8_percent_encode(why, ESCAPED_IN_MESSAGES).to_string();
+    if let Ok(why) = HeaderValue::try_from(escaped) {
         trailers.insert("grpc-message", why);
     }
     let mut reply = Response::new(body_of(body, Some(trailers)));

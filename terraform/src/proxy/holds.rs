@@ -84,7 +84,7 @@ impl Holds {
         }
     }
 
-    /// `None` if the place failed, and may work when it is asked again.
+    /// Holds the keys. `None` if the place failed, and may work when it is asked again.
     async fn hold(
         &self,
         ticket: &Ticket,
@@ -129,21 +129,24 @@ impl Holds {
         loop {
             let due: Vec<&String> = keys.keys().filter(|key| self.is_due(key)).collect();
             if !due.is_empty() {
-                let locks = asking.locks.clone();
-                let snapshot = tokio::task::spawn_blocking(move || locks.try_snapshot()).await;
-                if let Ok(Err(error)) = &snapshot {
-                    self.report_outage(error);
-                }
-                for entry in snapshot.into_iter().flatten().flatten() {
-                    if due.contains(&&entry.key.to_string()) {
-                        note(format_args!(
-                            "{} is waiting for {entry}",
-                            asking.label.escape_debug()
-                        ));
-                    }
-                }
+                self.report_holders(asking, &due).await;
             }
             sleep(REPORT_EVERY).await;
+        }
+    }
+
+    async fn report_holders(&self, asking: &Asking<'_>, keys: &[&String]) {
+        let locks = asking.locks.clone();
+        let snapshot = match tokio::task::spawn_blocking(move || locks.try_snapshot()).await {
+            Ok(Ok(snapshot)) => snapshot,
+            Ok(Err(error)) => return self.report_outage(&error),
+            Err(_) => return,
+        };
+        let label = asking.label.escape_debug();
+        for entry in snapshot {
+            if keys.contains(&&entry.key.to_string()) {
+                note(format_args!("{label} is waiting for {entry}"));
+            }
         }
     }
 
@@ -169,6 +172,8 @@ impl Holds {
 }
 
 impl Asking<'_> {
+    /// Holds all the keys, each at its own limit.
+    ///
     /// A request has one limit, so keys with different limits need several. To wait for one while
     /// holding another could deadlock. So it waits for one group, only tries the others, and lets go
     /// of all if one of those is busy. It then waits for that one.
@@ -188,13 +193,9 @@ impl Asking<'_> {
             groups.swap(0, guards.len());
         }
         let limit = keys.values().copied().min().unwrap_or(1);
-        Ok(vec![
-            self.wait_for(&Group {
-                keys: keys.keys().cloned().collect(),
-                limit,
-            })
-            .await?,
-        ])
+        let keys = keys.keys().cloned().collect();
+        let guard = self.wait_for(&Group { keys, limit }).await?;
+        Ok(vec![guard])
     }
 
     async fn wait_for(&self, group: &Group) -> Result<Guard<'static>, Error> {
@@ -206,25 +207,19 @@ impl Asking<'_> {
             ));
             ticket.free_slot();
         };
-        let request = self
-            .locks
-            .request(&group.keys)
-            .limit(group.limit)
-            .label(self.label);
-        Ok(request
-            .on_slow(Duration::ZERO, &when_busy)
-            .lock_async()
-            .await?
-            .into_owned())
+        let request = self.request(group).on_slow(Duration::ZERO, &when_busy);
+        let guard = request.lock_async().await?;
+        Ok(guard.into_owned())
+    }
+
+    fn request<'k>(&'k self, group: &'k Group) -> keylatch::Request<'k, 'k> {
+        let request = self.locks.request(&group.keys);
+        request.limit(group.limit).label(self.label)
     }
 
     async fn try_for(&self, group: &Group) -> Result<Option<Guard<'static>>, Error> {
-        let request = self
-            .locks
-            .request(&group.keys)
-            .limit(group.limit)
-            .label(self.label);
-        match request.timeout(Duration::ZERO).lock_async().await {
+        let request = self.request(group).timeout(Duration::ZERO);
+        match request.lock_async().await {
             Ok(guard) => Ok(Some(guard.into_owned())),
             Err(Error::Timeout { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -232,7 +227,7 @@ impl Asking<'_> {
     }
 }
 
-/// The strictest group comes first, since it is the likeliest to be busy.
+/// Groups keys by their limits. The strictest group comes first, since it is the likeliest to be busy.
 fn groups_of(keys: &Keys) -> Vec<Group> {
     let mut by_limit = BTreeMap::<usize, Vec<String>>::new();
     for (key, limit) in keys {

@@ -82,10 +82,8 @@ impl Learning {
         facts: Arc<Facts>,
     ) -> (Ticket, Enrolment<'_>) {
         let mut state = lock(&self.state);
-        let ticket = self.turns.join(
-            provider,
-            with_learned(&written, state.learner.keys_for(&facts)),
-        );
+        let keys = with_learned(&written, state.learner.keys_for(&facts));
+        let ticket = self.turns.join(provider, keys);
         state.learner.arrive(ticket.id, facts);
         state.written.insert(ticket.id, written);
         self.apply_new_rules(&mut state);
@@ -103,11 +101,8 @@ impl Learning {
 
     /// What a reply's errors mean together. One that cannot be cured makes a resend pointless.
     pub fn meaning(&self, errors: &[Diagnostic], facts: &Facts) -> Meaning {
-        let meanings = Vec::from_iter(
-            errors
-                .iter()
-                .map(|error| self.recogniser.meaning(&error.text(), facts)),
-        );
+        let meaning_of = |error: &Diagnostic| self.recogniser.meaning(&error.text(), facts);
+        let meanings: Vec<Meaning> = errors.iter().map(meaning_of).collect();
         if meanings.is_empty() || meanings.contains(&Meaning::Other) {
             return Meaning::Other;
         }
@@ -142,18 +137,16 @@ impl Learning {
         state.learner.come_back(ticket.id);
         let pace = &mut state.paces[provider];
         self.turns.change(|schedule| {
-            pace.throttle
-                .throttled(round, schedule.running_on(provider));
+            let in_flight = schedule.running_on(provider);
+            pace.throttle.throttled(round, in_flight);
             schedule.limit_provider(provider, pace.throttle.slots());
         });
         debug(format_args!(
             "provider {provider} is throttled, and has {:?} slots",
             pace.throttle.slots()
         ));
-        pace.throttled_since
-            .get_or_insert_with(Instant::now)
-            .elapsed()
-            < self.resend_for
+        let since = pace.throttled_since.get_or_insert_with(Instant::now);
+        since.elapsed() < self.resend_for
     }
 
     /// Notes a call that reached its service and was not throttled.
@@ -184,17 +177,13 @@ impl Learning {
                 }
             }
         });
-        let rules = state
-            .learner
-            .rules()
-            .iter()
-            .map(|rule| rule.to_written())
-            .collect();
+        let learned = state.learner.rules();
+        let rules = learned.iter().map(|rule| rule.to_written()).collect();
         self.tally.record(|report| report.learned = rules);
     }
 }
 
-/// A learned key takes one holder, even where a written rule allows it more.
+/// The written keys and the learned ones together. A learned key takes one holder, even where a written rule allows it more.
 fn with_learned(written: &Keys, learned: impl IntoIterator<Item = String>) -> Keys {
     let mut keys = written.clone();
     keys.extend(learned.into_iter().map(|key| (key, 1)));

@@ -118,7 +118,7 @@ impl Diagnostic {
         }
     }
 
-    /// An older provider has all its words in the summary, and a newer one most of them in the detail.
+    /// All its words. An older provider has them in the summary, and a newer one most of them in the detail.
     pub fn text(&self) -> String {
         if self.detail.is_empty() {
             self.summary.clone()
@@ -144,12 +144,9 @@ pub fn action_failed(diagnostic: Diagnostic) -> Vec<u8> {
         #[prost(message, repeated, tag = "1")]
         diagnostics: Vec<Diagnostic>,
     }
-    Event {
-        completed: Some(Completed {
-            diagnostics: vec![diagnostic],
-        }),
-    }
-    .encode_to_vec()
+    let diagnostics = vec![diagnostic];
+    let completed = Some(Completed { diagnostics });
+    Event { completed }.encode_to_vec()
 }
 
 /// The provider's own settings in a request that configures it. The rest of that request differs
@@ -224,9 +221,8 @@ fn read_state(value: Option<DynamicValue>) -> Option<Attribute> {
     let Some(value) = value else {
         return Some(Attribute::Null);
     };
-    Some(attribute(
-        rmpv::decode::read_value(&mut &value.msgpack[..]).ok()?,
-    ))
+    let decoded = rmpv::decode::read_value(&mut &value.msgpack[..]).ok()?;
+    Some(attribute(decoded))
 }
 
 fn attribute(value: Value) -> Attribute {
@@ -241,10 +237,8 @@ fn attribute(value: Value) -> Attribute {
         Value::Array(list) => Attribute::List(list.into_iter().map(attribute).collect()),
         Value::Map(members) => {
             let member = |(name, value): (Value, Value)| {
-                (
-                    name.as_str().unwrap_or_default().to_owned(),
-                    attribute(value),
-                )
+                let name = name.as_str().unwrap_or_default().to_owned();
+                (name, attribute(value))
             };
             Attribute::Object(members.into_iter().map(member).collect())
         }

@@ -19,14 +19,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// That of another process. Only Linux shows it.
+    /// The origin of another process. Only Linux shows it.
     pub fn of_process(pid: i32) -> Option<Self> {
         let directory = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
+        let variables = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
         let mut environment = Vec::new();
-        for entry in std::fs::read(format!("/proc/{pid}/environ"))
-            .ok()?
-            .split(|byte| *byte == 0)
-        {
+        for entry in variables.split(|byte| *byte == 0) {
             let Some(equals) = entry.iter().position(|byte| *byte == b'=') else {
                 continue;
             };

@@ -35,12 +35,8 @@ impl OpenPlace {
                 (Locks::in_default_directory()?, format!("in {path:?}"))
             }
         };
-        locks
-            .request([CHECK_KEY])
-            .shared()
-            .timeout(CHECK_TIME)
-            .lock()?
-            .release();
+        let check = locks.request([CHECK_KEY]).shared().timeout(CHECK_TIME);
+        check.lock()?.release();
         Ok(Self {
             locks: Some(locks),
             description,

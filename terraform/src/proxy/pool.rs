@@ -107,9 +107,8 @@ impl History {
     }
 
     fn has_configuration(&self, settings: &Option<Bytes>) -> bool {
-        self.configuration
-            .as_ref()
-            .is_some_and(|own| settings.is_some() && settings_of(own) == *settings)
+        let own = self.configuration.as_ref().and_then(settings_of);
+        own.is_some() && own == *settings
     }
 }
 
@@ -282,11 +281,10 @@ impl Connection {
     async fn process_of_twin(&self) -> Option<Arc<Process>> {
         let settings = settings_of(lock(&self.history).configuration.as_ref()?);
         let connections = self.pool.live_connections();
-        let newer = connections
-            .iter()
-            .rev()
-            .take_while(|other| !std::ptr::eq(&***other, self));
-        for other in newer {
+        for other in connections.iter().rev() {
+            if std::ptr::eq(other.as_ref(), self) {
+                break;
+            }
             let is_twin = || lock(&other.history).has_configuration(&settings);
             // Its configuration may still be under way, and may fail.
             if is_twin()
@@ -312,17 +310,12 @@ impl Connection {
     }
 
     async fn start_unconfigured(&self) -> Result<Process, Failure> {
-        let Pool {
-            context,
-            client,
-            provider,
-            spare,
-            ..
-        } = &*self.pool;
-        let spare = lock(spare).take();
+        let pool = &self.pool;
+        let launcher = &pool.context.launcher;
+        let spare = lock(&pool.spare).take();
         let process = match spare {
             Some(process) => process,
-            None => context.launcher.start(provider, &client.origin).await?,
+            None => launcher.start(&pool.provider, &pool.client.origin).await?,
         };
         let set_up = lock(&self.history).set_up.clone();
         for call in set_up {

@@ -109,12 +109,8 @@ impl Launcher {
         tokio::spawn(relay_stdio(sender.clone(), log));
 
         let (is_wanted, is_dropped) = oneshot::channel();
-        let keeper = keep(
-            child,
-            sender.clone(),
-            is_dropped,
-            self.is_closing.subscribe(),
-        );
+        let is_closing = self.is_closing.subscribe();
+        let keeper = keep(child, sender.clone(), is_dropped, is_closing);
         lock(&self.keepers).spawn(keeper);
         Ok(Process {
             protocol,
@@ -162,7 +158,8 @@ impl Process {
         }
     }
 
-    /// Terraform may exit as soon as it hears of a failure, so a crash's trace must be out by then.
+    /// The failure for a broken call. It waits for any trace of a crash to be printed, since Terraform
+    /// may exit as soon as it hears of the failure.
     async fn broke_off(&self, error: hyper::Error) -> Failure {
         let mut stderr = self.stderr.lock().await;
         if let Some(relay) = stderr.take() {
@@ -217,7 +214,7 @@ async fn keep(
     }
 }
 
-/// Once it serves, a provider's own prints go to this stream, and block it if nobody reads them.
+/// Logs what a provider prints once it serves. The provider would block if nobody read that stream.
 async fn relay_stdio(mut sender: Sender, log: Log) {
     let request = Call::empty("/plugin.GRPCStdio/StreamStdio").into_request();
     let Ok(response) = sender.send_request(request).await else {

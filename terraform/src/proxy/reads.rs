@@ -55,13 +55,12 @@ pub async fn read(
         }
         let has_hope = learning.throttled(pool.number, &ticket, round)
             && resends.is_within(learning.resend_for);
-        if !has_hope
-            || resends
-                .back_off(&ticket, Meaning::Throttled, &Diagnostic::texts_of(&errors))
-                .await
-                .is_err()
-            || connection.unless_stopped(ticket.admitted()).await.is_err()
-        {
+        if !has_hope {
+            break;
+        }
+        let error = Diagnostic::texts_of(&errors);
+        let pause = resends.back_off(&ticket, Meaning::Throttled, &error).await;
+        if pause.is_err() || connection.unless_stopped(ticket.admitted()).await.is_err() {
             break;
         }
         round = learning.round(pool.number);
@@ -88,15 +87,11 @@ pub async fn plan(connection: &Connection, call: Call) -> Result<WholeReply, Fai
     }
     let proposed = call.message().and_then(Change::of_resource);
     if let (Some(proposed), Some(planned)) = (proposed, reply.message().and_then(state_in)) {
-        check(
-            connection,
-            &Change {
-                planned,
-                ..proposed
-            },
-            &mut reply,
-            DiagnosticsField::PLAN,
-        );
+        let change = Change {
+            planned,
+            ..proposed
+        };
+        check(connection, &change, &mut reply, DiagnosticsField::PLAN);
     }
     Ok(reply)
 }
@@ -120,15 +115,11 @@ fn is_under_users_rule(connection: &Connection, call: &Call) -> bool {
     let Some(type_name) = call.message().and_then(type_in) else {
         return false;
     };
-    connection
-        .pool
-        .context
-        .rules
-        .for_type(&type_name)
-        .iter()
-        .any(|rule| rule.from_user)
+    let rules = connection.pool.context.rules.for_type(&type_name);
+    rules.iter().any(|rule| rule.from_user)
 }
 
+/// Adds an error to the reply if a rule of the user's does not fit the change.
 fn check(
     connection: &Connection,
     change: &Change,
@@ -138,9 +129,7 @@ fn check(
     let pool = &connection.pool;
     if let Err(misfit) = pool.context.check_planned(change, pool.schema.get()) {
         let detail = format!("Change the rule: {misfit}.");
-        reply.append(&field.with(&Diagnostic::error(
-            "A keylatch rule does not fit this resource",
-            detail,
-        )));
+        let error = Diagnostic::error("A keylatch rule does not fit this resource", detail);
+        reply.append(&field.with(&error));
     }
 }

@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub struct Resends<'a> {
     connection: &'a Connection,
     facts: &'a Facts,
-    /// Without secrets.
+    /// The error that led to the first resend, without secrets.
     first_error: Option<String>,
     sent: Instant,
     /// The time in pauses, and in the sendings that led to them. Waiting for a key does not count.
@@ -66,10 +66,8 @@ impl<'a> Resends<'a> {
         };
         let tally = &self.connection.pool.context.tally;
         let subject = format!("{} waits, because {cause}", self.facts.type_name);
-        tally.say_once_about(
-            &subject,
-            Resend::shorten(&self.facts.without_secrets(error)),
-        );
+        let detail = Resend::shorten(&self.facts.without_secrets(error));
+        tally.say_once_about(&subject, detail);
 
         ticket.withdraw();
         let pause = self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0);
@@ -83,7 +81,7 @@ impl<'a> Resends<'a> {
         Ok(())
     }
 
-    /// If the last reply has failed in another way than the first, the user must see both.
+    /// Adds the first error to the last reply, if that has failed in another way.
     pub fn add_first_error(&self, reply: &mut WholeReply, field: DiagnosticsField) {
         let Some(first_error) = &self.first_error else {
             return;
@@ -93,10 +91,8 @@ impl<'a> Resends<'a> {
             |error: &Diagnostic| self.facts.without_secrets(&error.text()) == *first_error;
         if !errors.is_empty() && !errors.iter().any(is_same) {
             let detail = format!("Its first error was: {first_error}");
-            reply.append(&field.with(&Diagnostic::error(
-                "keylatch had sent this call again",
-                detail,
-            )));
+            let error = Diagnostic::error("keylatch had sent this call again", detail);
+            reply.append(&field.with(&error));
         }
     }
 
@@ -110,10 +106,7 @@ impl<'a> Resends<'a> {
             type_name: self.facts.type_name.clone(),
             first_error,
         };
-        self.connection
-            .pool
-            .context
-            .tally
-            .record(|report| report.resent.push(resend));
+        let tally = &self.connection.pool.context.tally;
+        tally.record(|report| report.resent.push(resend));
     }
 }

@@ -112,13 +112,11 @@ impl Schema {
     pub fn decode(response: Bytes) -> Option<Self> {
         let mut resources = HashMap::new();
         for entry in Response::decode(response).ok()?.resources {
-            resources.insert(
-                entry.type_name,
-                Resource {
-                    bytes: entry.schema,
-                    shape: OnceLock::new(),
-                },
-            );
+            let resource = Resource {
+                bytes: entry.schema,
+                shape: OnceLock::new(),
+            };
+            resources.insert(entry.type_name, resource);
         }
         Some(Self { resources })
     }
@@ -127,9 +125,8 @@ impl Schema {
     pub fn shape_of(&self, type_name: &str) -> Option<&Shape> {
         let resource = self.resources.get(type_name)?;
         let decode = || {
-            Some(shape_of_block(
-                ResourceSchema::decode(resource.bytes.clone()).ok()?.block?,
-            ))
+            let schema = ResourceSchema::decode(resource.bytes.clone()).ok()?;
+            schema.block.map(shape_of_block)
         };
         resource.shape.get_or_init(decode).as_ref()
     }
@@ -189,13 +186,11 @@ fn shape_of_block(block: Block) -> Shape {
     let mut members = members_of(block.attributes);
     for nested in block.blocks {
         let shape = nested.block.map_or(Shape::Open, shape_of_block);
-        members.insert(
-            nested.name,
-            Member {
-                shape: nest(shape, nested.nesting),
-                is_sensitive: false,
-            },
-        );
+        let member = Member {
+            shape: nest(shape, nested.nesting),
+            is_sensitive: false,
+        };
+        members.insert(nested.name, member);
     }
     Shape::Object(members)
 }
@@ -210,23 +205,19 @@ fn members_of(attributes: Vec<Bytes>) -> BTreeMap<String, Member> {
             Ok(written) => shape_of_type(&written),
             Err(_) => shape_of_nested_type(bytes).unwrap_or(Shape::Open),
         };
-        members.insert(
-            attribute.name,
-            Member {
-                shape,
-                is_sensitive: attribute.sensitive,
-            },
-        );
+        let member = Member {
+            shape,
+            is_sensitive: attribute.sensitive,
+        };
+        members.insert(attribute.name, member);
     }
     members
 }
 
 fn shape_of_nested_type(attribute: Bytes) -> Option<Shape> {
     let nested = WithNestedType::decode(attribute).ok()?.nested_type?;
-    Some(nest(
-        Shape::Object(members_of(nested.attributes)),
-        nested.nesting,
-    ))
+    let object = Shape::Object(members_of(nested.attributes));
+    Some(nest(object, nested.nesting))
 }
 
 /// The shape of a block or a nested type, given how it repeats.
@@ -242,19 +233,19 @@ fn nest(shape: Shape, nesting: i32) -> Shape {
 }
 
 fn shape_of_type(written: &Value) -> Shape {
-    match (written.as_str().or(written[0].as_str()), &written[1]) {
+    // A type is a name such as `"string"`, or a pair such as `["list", "string"]`.
+    let kind = written.as_str().or(written[0].as_str());
+    match (kind, &written[1]) {
         (Some("string" | "number" | "bool"), _) => Shape::Simple,
         (Some("list" | "set"), element) => Shape::List(Box::new(shape_of_type(element))),
         (Some("object"), Value::Object(types)) => {
             let mut members = BTreeMap::new();
             for (name, written) in types {
-                members.insert(
-                    name.clone(),
-                    Member {
-                        shape: shape_of_type(written),
-                        is_sensitive: false,
-                    },
-                );
+                let member = Member {
+                    shape: shape_of_type(written),
+                    is_sensitive: false,
+                };
+                members.insert(name.clone(), member);
             }
             Shape::Object(members)
         }

@@ -54,58 +54,70 @@ pub fn serve(keylatch: &Path, stores: &dyn OpenStore) -> io::Result<i32> {
 }
 
 fn run(setup: &Setup, keylatch: &Path, stores: &dyn OpenStore) -> Result<Report, NotReady> {
-    let place = match setup
-        .place
-        .as_ref()
-        .map(|place| OpenPlace::open(place, stores))
-    {
-        Some(Err(error)) if !setup.is_asked_for => Some(OpenPlace::within_this_command(&error)),
-        opened => opened.transpose()?,
-    };
-    let description = place
-        .as_ref()
-        .map(|place| place.description.clone())
-        .unwrap_or_default();
+    let place = open_place(setup, stores)?;
     // One thread: a provider is killed when the thread that started it ends.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
-        // Signals to the whole group are for Terraform, which needs its providers to finish cleanly.
-        for kind in [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::quit(),
-            SignalKind::hangup(),
-        ] {
-            drop(signal(kind)?);
-        }
-        let folder = Scratch::create(&temp_dir(), FOLDER_PREFIX)?;
-        let context = Arc::new(Context::new(
-            setup,
-            place,
-            Launcher::new(keylatch, folder.path()),
-        ));
-        let origin = Origin {
-            directory: setup.directory.clone(),
-            environment: None,
-        };
-        let server = Server::new(context.clone(), origin);
-
-        let entries = listen(&server, &context, setup, folder.path()).await?;
-        answer(&Answer::Ready {
-            entries,
-            place: description,
-            folder: folder.path().into(),
-        })?;
-        until_terraform_ends(&server).await;
-        server.terraform.is_stopped.send_replace(true);
-        context.launcher.close().await;
-        Ok(context.tally.finish(&context.rules))
-    });
+    let outcome = runtime.block_on(serve_terraform(setup, place, keylatch));
     // This drops every hold, and waits for the releases to reach the store.
     drop(runtime);
     outcome
+}
+
+/// `None` for a command that changes nothing.
+fn open_place(setup: &Setup, stores: &dyn OpenStore) -> Result<Option<OpenPlace>, keylatch::Error> {
+    let Some(place) = &setup.place else {
+        return Ok(None);
+    };
+    match OpenPlace::open(place, stores) {
+        Ok(place) => Ok(Some(place)),
+        Err(error) if setup.is_asked_for => Err(error),
+        Err(error) => Ok(Some(OpenPlace::within_this_command(&error))),
+    }
+}
+
+async fn serve_terraform(
+    setup: &Setup,
+    place: Option<OpenPlace>,
+    keylatch: &Path,
+) -> Result<Report, NotReady> {
+    ignore_signals()?;
+    let description = place.as_ref().map(|place| place.description.clone());
+    let folder = Scratch::create(&temp_dir(), FOLDER_PREFIX)?;
+    let launcher = Launcher::new(keylatch, folder.path());
+    let context = Arc::new(Context::new(setup, place, launcher));
+    let origin = Origin {
+        directory: setup.directory.clone(),
+        environment: None,
+    };
+    let server = Server::new(context.clone(), origin);
+
+    let entries = listen(&server, &context, setup, folder.path()).await?;
+    answer(&Answer::Ready {
+        entries,
+        place: description.unwrap_or_default(),
+        folder: folder.path().into(),
+    })?;
+
+    until_terraform_ends(&server).await;
+    server.terraform.is_stopped.send_replace(true);
+    context.launcher.close().await;
+    Ok(context.tally.finish(&context.rules))
+}
+
+/// Signals to the whole group are for Terraform, which needs its providers to finish cleanly.
+fn ignore_signals() -> io::Result<()> {
+    for kind in [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::quit(),
+        SignalKind::hangup(),
+    ] {
+        // The handler stays when its listener is dropped.
+        drop(signal(kind)?);
+    }
+    Ok(())
 }
 
 /// Starts every provider at once, to learn which protocol each speaks, and opens their sockets.
@@ -120,19 +132,15 @@ async fn listen(
         let context = context.clone();
         let terraform = server.terraform.clone();
         starts.spawn(async move {
-            (
-                number,
-                context.launcher.start(&provider, &terraform.origin).await,
-            )
+            let process = context.launcher.start(&provider, &terraform.origin).await;
+            (number, process)
         });
     }
     let mut entries = Entries::new();
     for (number, first) in starts.join_all().await {
         let provider = &setup.providers[number];
-        entries.insert(
-            provider.source.clone(),
-            server.listen(number, provider, first?, folder)?,
-        );
+        let entry = server.listen(number, provider, first?, folder)?;
+        entries.insert(provider.source.clone(), entry);
     }
     Ok(entries)
 }
@@ -141,11 +149,8 @@ async fn listen(
 /// manager's shim, and Terraform itself may still be at work, so its connections must close too.
 async fn until_terraform_ends(server: &Server) {
     let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
-    let _ = server
-        .open_connections
-        .subscribe()
-        .wait_for(|count| *count == 0)
-        .await;
+    let mut open_connections = server.open_connections.subscribe();
+    let _ = open_connections.wait_for(|count| *count == 0).await;
 }
 
 /// Prints the summary, saves the report, and returns the exit code.
@@ -169,7 +174,7 @@ fn temp_dir() -> PathBuf {
         .unwrap_or("/tmp".into())
 }
 
-/// Go programs do this for themselves, so plain Terraform works where the soft limit is low.
+/// Raises the soft limit on open files. Go programs do this for themselves, so plain Terraform works where the soft limit is low.
 fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = limit

@@ -111,12 +111,9 @@ impl Watch {
 
 /// `None` while the file is missing or empty. Terraform empties it for each write.
 fn read_serial(path: &Path) -> Option<u64> {
+    let file = File::open(path).ok()?;
     let mut head = Vec::new();
-    File::open(path)
-        .ok()?
-        .take(HEAD_BYTES)
-        .read_to_end(&mut head)
-        .ok()?;
+    file.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     let head = String::from_utf8_lossy(&head);
     let (_, rest) = head.split_once("\"serial\":")?;
     let (number, _) = rest.split_once(',')?;

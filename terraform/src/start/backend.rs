@@ -37,11 +37,9 @@ pub(super) fn check_runs_here(
     stack: &Stack,
 ) -> Result<(), Obstacle> {
     if invocation.subcommand == "test" {
-        let is_remote = invocation.value("cloud-run").is_some();
-        return if is_remote {
-            Err(Obstacle::RunsElsewhere)
-        } else {
-            Ok(())
+        return match invocation.value("cloud-run") {
+            Some(_) => Err(Obstacle::RunsElsewhere),
+            None => Ok(()),
         };
     }
     let can_run_elsewhere = matches!(

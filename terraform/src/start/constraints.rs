@@ -57,11 +57,8 @@ fn declared_in_json(file: &Value) -> Vec<Declaration> {
     let required =
         blocks(file, "terraform").flat_map(|settings| blocks(settings, "required_providers"));
     let mut declared = Vec::new();
-    for (name, entries) in required
-        .chain(blocks(file, "provider"))
-        .filter_map(Value::as_object)
-        .flatten()
-    {
+    let sections = required.chain(blocks(file, "provider"));
+    for (name, entries) in sections.filter_map(Value::as_object).flatten() {
         for entry in each(entries) {
             // The old form of a requirement is the constraint alone.
             let entry = if entry.is_object() {
@@ -81,19 +78,15 @@ fn declared_in_hcl(file: &Body) -> Vec<Declaration> {
         .get_blocks("terraform")
         .flat_map(|block| block.body.get_blocks("required_providers"));
     for requirement in required.flat_map(|block| block.body.attributes()) {
-        declared.push((
-            requirement.key.as_str().into(),
-            requirement_of(&requirement.value),
-        ));
+        let name = requirement.key.as_str().into();
+        declared.push((name, requirement_of(&requirement.value)));
     }
     for block in file.get_blocks("provider") {
-        if let (Some(name), Some(version)) =
-            (block.labels.first(), block.body.get_attribute("version"))
+        if let Some(name) = block.labels.first()
+            && let Some(version) = block.body.get_attribute("version")
         {
-            declared.push((
-                name.as_str().into(),
-                json!({ "version": version.value.as_str() }),
-            ));
+            let entry = json!({ "version": version.value.as_str() });
+            declared.push((name.as_str().into(), entry));
         }
     }
     declared
@@ -116,10 +109,10 @@ fn requirement_of(value: &Expression) -> Value {
 
 /// The elements of a list, or the value itself.
 fn each(value: &Value) -> impl Iterator<Item = &Value> {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice)
-        .iter()
+    match value {
+        Value::Array(list) => list.iter(),
+        _ => std::slice::from_ref(value).iter(),
+    }
 }
 
 fn blocks<'a>(body: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -128,20 +121,23 @@ fn blocks<'a>(body: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value>
         .flat_map(each)
 }
 
-/// `None` for anything but plain numbers, such as a pre-release.
+/// The one to three numbers of a version. `None` for anything else, such as a pre-release.
+fn numbers(version: &str) -> Option<Vec<u64>> {
+    let mut numbers = Vec::new();
+    for part in version.trim().split('.') {
+        numbers.push(part.parse().ok()?);
+    }
+    (numbers.len() <= 3).then_some(numbers)
+}
+
+/// Whether a version meets every constraint in a list. `None` if they cannot be read.
 fn allows(constraints: &str, version: &str) -> Option<bool> {
-    let numbers = |text: &str| {
-        text.trim()
-            .split('.')
-            .map(|part| part.parse::<u64>().ok())
-            .collect::<Option<Vec<_>>>()
-            .filter(|parts| parts.len() <= 3)
-    };
     let padded = |parts: &[u64]| [0, 1, 2].map(|index| parts.get(index).copied().unwrap_or(0));
     let actual = padded(&numbers(version)?);
     let mut all_hold = true;
     for constraint in constraints.split(',') {
-        let (operator, bound) = constraint.split_at(constraint.find(|c: char| c.is_ascii_digit())?);
+        let first_digit = constraint.find(|c: char| c.is_ascii_digit())?;
+        let (operator, bound) = constraint.split_at(first_digit);
         let parts = numbers(bound)?;
         let bound = padded(&parts);
         all_hold &= match operator.trim() {

@@ -48,18 +48,13 @@ pub fn prepare(
     let mut launch = if is_locking_on()? {
         Situation::read(program, invocation, &stack)?.launch(keylatch)?
     } else {
-        unlocked(
-            program,
-            invocation,
-            Report::default(),
-            &Obstacle::SwitchedOff,
-        )?
+        let report = Report::default();
+        unlocked(program, invocation, report, &Obstacle::SwitchedOff)?
     };
     // A saved plan has its variables in it, and takes no more.
     if invocation.saved_plan().is_none() && stack.mentions(WRAPPER_GUARD) {
-        launch
-            .terraform
-            .env(format!("TF_VAR_{WRAPPER_GUARD}"), "true");
+        let variable = format!("TF_VAR_{WRAPPER_GUARD}");
+        launch.terraform.env(variable, "true");
     }
     Ok(launch)
 }
@@ -77,15 +72,12 @@ fn is_locking_on() -> Result<bool, StartError> {
 fn unlocked(
     program: &Program,
     invocation: &Invocation,
-    report: Report,
+    mut report: Report,
     obstacle: &Obstacle,
 ) -> Result<Launch, StartError> {
     if invocation.work() == Work::Changes {
-        Report {
-            not_locking: Some(obstacle.to_string()),
-            ..report
-        }
-        .save()?;
+        report.not_locking = Some(obstacle.to_string());
+        report.save()?;
         note(format_args!("nothing will be locked: {obstacle}"));
     } else {
         debug(format_args!("no proxy: {obstacle}"));
@@ -143,14 +135,13 @@ impl<'a> Situation<'a> {
 
     fn choose_launch(&self, keylatch: &Path) -> Result<Launch, StartError> {
         if let Err(obstacle) = self.check_reach() {
-            let needed = self
-                .rules
-                .of_user()
-                .find(|rule| self.providers.may_need(rule, self.stack));
-            return match needed.filter(|_| self.makes_changes()) {
-                Some(rule) => Err(cannot_keep(rule, obstacle)),
-                None => unlocked(self.program, self.invocation, self.report(), &obstacle),
-            };
+            let is_needed = |rule: &&Rule| self.providers.may_need(rule, self.stack);
+            if self.makes_changes()
+                && let Some(rule) = self.rules.of_user().find(is_needed)
+            {
+                return Err(cannot_keep(rule, obstacle));
+            }
+            return unlocked(self.program, self.invocation, self.report(), &obstacle);
         }
         if self.makes_changes() {
             self.check_rules_can_be_kept()?;
@@ -195,13 +186,10 @@ impl<'a> Situation<'a> {
             if rule.applies_to(BUILT_IN_TYPE) && self.stack.mentions(BUILT_IN_TYPE) {
                 return Err(cannot_keep(rule, Obstacle::BuiltInType));
             }
-            if let Some(address) = self
-                .providers
-                .reattached
-                .iter()
-                .find(|each| may_serve(each, rule))
-            {
-                return Err(cannot_keep(rule, Obstacle::Reattached(address.clone())));
+            for address in &self.providers.reattached {
+                if may_serve(address, rule) {
+                    return Err(cannot_keep(rule, Obstacle::Reattached(address.clone())));
+                }
             }
         }
         Ok(())
@@ -272,15 +260,18 @@ impl<'a> Situation<'a> {
         let is_wanted = self.config.raise_parallelism().unwrap_or_else(is_safe);
         // Older versions of `test` have no such flag.
         let has_flag = self.makes_changes() && self.invocation.subcommand != "test";
-        (has_flag && is_wanted && (1..RAISED_PARALLELISM).contains(&slots)).then_some(slots)
+        let can_be_raised = has_flag && (1..RAISED_PARALLELISM).contains(&slots);
+        (can_be_raised && is_wanted).then_some(slots)
     }
 
     fn learning(&self) -> Option<LearningSettings> {
-        let settings = || LearningSettings {
+        if !self.config.learns() {
+            return None;
+        }
+        Some(LearningSettings {
             signs: self.config.signs(),
             resend_for: self.config.resend_for(),
-        };
-        self.config.learns().then(settings)
+        })
     }
 
     fn report(&self) -> Report {
@@ -297,23 +288,18 @@ impl<'a> Situation<'a> {
 
     /// Prints the first line, and any warning about the rules.
     fn announce(&self, place: &str) {
-        let mut sources = Vec::from_iter(
-            self.config
-                .files
-                .iter()
-                .map(|file| format!("{:?}", file.path)),
-        );
+        let mut sources = Vec::new();
+        for file in &self.config.files {
+            sources.push(format!("{:?}", file.path));
+        }
         if self.stack_carries_rules {
             sources.push("the stack".into());
         }
         let own_rules = if sources.is_empty() {
             "no keylatch.json".into()
         } else {
-            format!(
-                "{} from {}",
-                count(self.rules.of_user().count(), "rule"),
-                sources.join(" and ")
-            )
+            let rules = count(self.rules.of_user().count(), "rule");
+            format!("{rules} from {}", sources.join(" and "))
         };
         let for_terraform = self
             .rules

@@ -105,8 +105,7 @@ impl Program {
             Ok(output) => Said {
                 is_success: output.status.success(),
                 stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-                stderr: Vec::from_iter(String::from_utf8_lossy(&output.stderr).split_whitespace())
-                    .join(" "),
+                stderr: on_one_line(&String::from_utf8_lossy(&output.stderr)),
             },
             Err(error) => Said {
                 is_success: false,
@@ -128,12 +127,9 @@ impl Program {
         is_named(&self.path, "tofu")
     }
 
-    /// OpenTofu does from 1.10 on.
+    /// Whether the program locks the plug-in cache itself. OpenTofu does from 1.10 on.
     fn locks_its_cache(&self, invocation: &Invocation) -> bool {
-        self.is_opentofu()
-            && self
-                .version(invocation)
-                .is_some_and(|version| version >= (1, 10))
+        self.is_opentofu() && self.version(invocation) >= Some((1, 10))
     }
 
     /// The major and the minor version.
@@ -141,8 +137,14 @@ impl Program {
         let said = self.ask(invocation, &["version", "-json"]);
         let report: Value = serde_json::from_str(&said.stdout).ok()?;
         let mut numbers = report["terraform_version"].as_str()?.split('.');
-        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        let major = numbers.next()?.parse().ok()?;
+        let minor = numbers.next()?.parse().ok()?;
+        Some((major, minor))
     }
+}
+
+fn on_one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
 /// Whether the program's name, or that of the file that it links to, contains `name`.

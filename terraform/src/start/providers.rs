@@ -80,19 +80,20 @@ impl Providers {
     }
 }
 
-/// A provider's resource types mostly start with its name, as those of `google-beta` do with `google`.
+/// Whether a rule can be for this provider's resources. Their types mostly start with its name, as those
+/// of `google-beta` do with `google`.
 pub(super) fn may_serve(source: &str, rule: &Rule) -> bool {
     let first_word = rule.type_name.split(['_', '*']).next().unwrap_or_default();
     type_of(source).replace('-', "").contains(first_word)
 }
 
-/// Either address may leave out the host, or the namespace too.
+/// Compares two addresses. Either may leave out the host, or the namespace too.
 fn is_same_provider(one: &str, other: &str) -> bool {
     let mut parts = one.rsplit('/').zip(other.rsplit('/'));
     parts.all(|(part, other_part)| part.eq_ignore_ascii_case(other_part))
 }
 
-/// Terraform does not check the package of a provider that it reattaches to, so this does.
+/// Checks a package against the lock file. Terraform does not, for a provider that it reattaches to.
 fn check_package(locked: &Locked, invocation: &Invocation) -> Result<Provider, Obstacle> {
     let release = &locked.release;
     let folder = invocation

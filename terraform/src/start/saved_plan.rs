@@ -5,7 +5,7 @@ use keylatch_config::Rules;
 use super::error::StartError;
 use super::program::Program;
 use crate::invocation::Invocation;
-use crate::plan::{ResourceMisfit, explain};
+use crate::plan::explain;
 use crate::say::debug;
 
 /// Fails if a rule of the user's does not fit a change in the plan.
@@ -30,14 +30,9 @@ pub(super) fn check(
         ));
         return Ok(());
     };
-    match explanation.errors.into_iter().next() {
-        Some(ResourceMisfit { address, misfit }) => {
-            let misfit = misfit.without_value();
-            Err(StartError::Misfit(Box::new(ResourceMisfit {
-                address,
-                misfit,
-            })))
-        }
-        None => Ok(()),
-    }
+    let Some(mut error) = explanation.errors.into_iter().next() else {
+        return Ok(());
+    };
+    error.misfit = error.misfit.without_value();
+    Err(StartError::Misfit(Box::new(error)))
 }

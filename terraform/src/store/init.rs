@@ -28,8 +28,8 @@ impl Store {
         acquire: impl Fn(keylatch::Request<'a, '_>) -> Result<Guard<'a>, keylatch::Error>,
     ) -> io::Result<Init<'a>> {
         let label = format!("init in {}", stack.directory.display());
-        let not_pruned = acquire(self.locks.request([WHOLE_STORE]).shared().label(&label))
-            .map_err(io::Error::other)?;
+        let request = self.locks.request([WHOLE_STORE]).shared().label(&label);
+        let not_pruned = acquire(request).map_err(io::Error::other)?;
         let providers = stack.data.join("providers");
         self.remember(&providers)?;
         let cache = self.scratch()?;
@@ -48,12 +48,12 @@ impl Store {
             missing.retain(|name| {
                 !providers.join(name).exists() && !self.mirror_note(name.as_ref()).exists()
             });
-            let guard =
-                acquire(self.locks.request(&missing).label(&label)).map_err(io::Error::other)?;
-            if !missing
-                .iter()
-                .any(|name| self.has_any(name) || self.mirror_note(name.as_ref()).exists())
-            {
+            let request = self.locks.request(&missing).label(&label);
+            let guard = acquire(request).map_err(io::Error::other)?;
+            // Whoever went first may have brought some of them.
+            let has_arrived =
+                |name: &String| self.has_any(name) || self.mirror_note(name.as_ref()).exists();
+            if !missing.iter().any(has_arrived) {
                 break guard;
             }
         };
@@ -73,31 +73,34 @@ impl Store {
         for provider in std::mem::take(unlinked) {
             let name = format!("{}/{}", provider.release, platform());
             // Asked first, so that an entry that arrives meanwhile is either linked or waited for.
-            let absent = !self.has_any(&name);
-            let release = self.packages().join(&provider.release);
-            let mut linked = false;
-            for entry in below(&release, 2)
-                .into_iter()
-                .filter(|entry| provider.hashes.iter().any(|hash| entry.ends_with(hash)))
-            {
-                if let (true, Some(platform)) =
-                    (self.verify(&release.join(&entry))?, entry.parent())
-                {
-                    fs::create_dir_all(cache.join(&provider.release))?;
-                    // Without the right to make links, as on Windows, Terraform downloads again.
-                    linked |= link(
-                        &release.join(&entry),
-                        &cache.join(&provider.release).join(platform),
-                    )
-                    .is_ok();
-                }
-            }
-            if !linked && (absent || !self.has_any(&name)) {
+            let was_absent = !self.has_any(&name);
+            let is_linked = self.link_provider(cache, &provider)?;
+            if !is_linked && (was_absent || !self.has_any(&name)) {
                 missing.push(name);
                 unlinked.push(provider);
             }
         }
         Ok(missing)
+    }
+
+    /// Links one provider's sound entries, for any platform. Returns whether it linked one.
+    fn link_provider(&self, cache: &Path, provider: &Locked) -> io::Result<bool> {
+        let in_store = self.packages().join(&provider.release);
+        let in_cache = cache.join(&provider.release);
+        let mut is_linked = false;
+        for entry in below(&in_store, 2) {
+            let Some(platform) = entry.parent() else {
+                continue;
+            };
+            let is_vouched_for = provider.hashes.iter().any(|hash| entry.ends_with(hash));
+            let package = in_store.join(&entry);
+            if is_vouched_for && self.verify(&package)? {
+                fs::create_dir_all(&in_cache)?;
+                // Without the right to make links, as on Windows, Terraform downloads again.
+                is_linked |= link(&package, &in_cache.join(platform)).is_ok();
+            }
+        }
+        Ok(is_linked)
     }
 }
 
@@ -124,8 +127,11 @@ impl Init<'_> {
                 Ok(_) => dunce::canonicalize(&in_cache)?,
                 Err(_) => self.store.publish(&in_cache, &name)?,
             };
-            self.store
-                .note_mirror(&name, !target.starts_with(self.store.packages()))?;
+            if target.starts_with(self.store.packages()) {
+                self.store.forget_mirror(&name)?;
+            } else {
+                self.store.note_mirror(&name)?;
+            }
             let staged = in_stack.with_added_extension("keylatch");
             let _ = fs::remove_file(&staged);
             link(&target, &staged)?;

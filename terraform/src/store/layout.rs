@@ -22,8 +22,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Inside the cache, so that it is on the same file system and goes wherever the cache goes.
-    /// Terraform ignores it there, because its name is no host name.
+    /// The store's folder. It is inside the cache, so that it is on the same file system and goes wherever
+    /// the cache goes. Terraform ignores it there, because its name is no host name.
     pub fn root_in(cache: &Path) -> PathBuf {
         cache.join(".keylatch")
     }
@@ -43,13 +43,11 @@ impl Store {
             }
             Err(error) => return Err(error),
         }
-        ["packages", "stacks", "tmp", "locks"]
-            .iter()
-            .try_for_each(|name| fs::create_dir_all(root.join(name)))?;
-        Ok(Self {
-            locks: Locks::in_directory(root.join("locks")).map_err(io::Error::other)?,
-            root,
-        })
+        for name in ["packages", "stacks", "tmp", "locks"] {
+            fs::create_dir_all(root.join(name))?;
+        }
+        let locks = Locks::in_directory(root.join("locks")).map_err(io::Error::other)?;
+        Ok(Self { root, locks })
     }
 
     pub(super) fn packages(&self) -> PathBuf {
@@ -88,20 +86,18 @@ impl Store {
         self.root.join("mirrored").join(name)
     }
 
-    pub(super) fn note_mirror(&self, name: &Path, is_mirrored: bool) -> io::Result<()> {
+    pub(super) fn note_mirror(&self, name: &Path) -> io::Result<()> {
         let note = self.mirror_note(name);
-        if is_mirrored {
-            note.parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| write_whole(&note, b""))
-        } else {
-            fs::remove_file(note).or_else(|error| {
-                if error.kind() == ErrorKind::NotFound {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })
+        if let Some(folder) = note.parent() {
+            fs::create_dir_all(folder)?;
+        }
+        write_whole(&note, b"")
+    }
+
+    pub(super) fn forget_mirror(&self, name: &Path) -> io::Result<()> {
+        match fs::remove_file(self.mirror_note(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
         }
     }
 
@@ -125,11 +121,14 @@ impl Store {
         let folder = self.packages().join(name);
         let entry = folder.join(package::hash(package)?);
         fs::create_dir_all(&folder)?;
-        if !self.verify(&entry)? {
-            fs::rename(package, &entry)
-                .or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })?;
+        if self.verify(&entry)? {
+            return Ok(entry);
         }
-        Ok(entry)
+        match fs::rename(package, &entry) {
+            // Another init may have published the same content meanwhile.
+            Err(error) if !entry.is_dir() => Err(error),
+            _ => Ok(entry),
+        }
     }
 
     /// Removes a folder in one step, as far as anyone else can see.
@@ -149,12 +148,11 @@ fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
     #[cfg(unix)]
     file.as_file()
         .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-    file.persist(path)
-        .map(drop)
-        .map_err(|failure| failure.error)
+    file.persist(path)?;
+    Ok(())
 }
 
-/// On Windows a link's target starts with `\\?\`, which the paths that it is compared with lack.
+/// A link's target. On Windows that starts with `\\?\`, which is cut off so that paths can be compared.
 pub(super) fn read_link(link: &Path) -> io::Result<PathBuf> {
     Ok(dunce::simplified(&fs::read_link(link)?).into())
 }
