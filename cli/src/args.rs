@@ -50,6 +50,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+// A doc comment here would replace the description of each command that has these flags.
 #[derive(Args)]
 pub struct PlaceFlags {
     /// The lock directory [default: $KEYLATCH_DIR, or ~/.keylatch/locks]
@@ -191,13 +192,10 @@ pub enum Action {
 
 /// Whether these are the arguments of a `run` that has words for a command, and no `--` before them.
 pub fn lacks_separator(args: &[OsString]) -> bool {
-    let words = args
-        .iter()
-        .filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"))
-        .count();
-    args.first().is_some_and(|first| first == "run")
-        && words > 2
-        && !args.iter().any(|arg| arg == "--")
+    let is_run = args.first().is_some_and(|first| first == "run");
+    let is_word = |arg: &&OsString| !arg.as_encoded_bytes().starts_with(b"-");
+    let word_count = args.iter().filter(is_word).count();
+    is_run && word_count > 2 && !args.iter().any(|arg| arg == "--")
 }
 
 /// A number on the command line that is not what its flag takes.
@@ -216,10 +214,10 @@ pub fn ttl(text: &str) -> Result<Duration, BadNumber> {
 }
 
 fn limit(text: &str) -> Result<usize, BadNumber> {
-    text.parse()
-        .ok()
-        .filter(|limit| *limit > 0)
-        .ok_or(BadNumber::Limit)
+    match text.parse() {
+        Ok(limit) if limit > 0 => Ok(limit),
+        _ => Err(BadNumber::Limit),
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, BadNumber> {

@@ -9,31 +9,17 @@ use crate::output::{Failure, print};
 
 pub fn main(args: Cache) -> Result<i32, Failure> {
     let cdktf_default = || {
-        Some(
-            std::env::home_dir()?
-                .join(".terraform.d")
-                .join("plugin-cache"),
-        )
+        let home = std::env::home_dir()?;
+        Some(home.join(".terraform.d").join("plugin-cache"))
     };
     let cache = args
         .dir
         .or_else(|| Settings::read(false).cache)
         .or_else(cdktf_default)
         .ok_or("name the cache with --dir")?;
-    // It refuses a URL.
+    // This call refuses a URL.
     keylatch::raw::find_directory(Some(&cache))?;
-    let act = |store: Store| {
-        if args.action == Action::Prune {
-            store.prune(acquire)
-        } else {
-            store.list()
-        }
-    };
-    let packages = if Store::root_in(&cache).exists() {
-        Store::open(&cache).and_then(act)
-    } else {
-        Ok(Vec::new())
-    };
+    let packages = act(args.action, &cache);
     let packages =
         packages.map_err(|error| format!("cannot use the provider store in {cache:?}: {error}"))?;
     if args.json {
@@ -42,30 +28,34 @@ pub fn main(args: Cache) -> Result<i32, Failure> {
     }
 
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
-    for Listed {
-        provider,
-        version,
-        platform,
-        bytes,
-        stacks,
-        ..
-    } in &packages
-    {
-        let name = format!("{provider} {version} {platform}");
-        print(format_args!(
-            "{}  {}  stacks: {}",
-            name.escape_debug(),
-            megabytes(*bytes),
-            stacks.len()
-        ))?;
+    for package in &packages {
+        let name = format!(
+            "{} {} {}",
+            package.provider, package.version, package.platform
+        );
+        let name = name.escape_debug();
+        let size = megabytes(package.bytes);
+        let stack_count = package.stacks.len();
+        print(format_args!("{name}  {size}  stacks: {stack_count}"))?;
     }
     let count = packages.len();
     let size = megabytes(packages.iter().map(|package| package.bytes).sum());
-    let verb = if args.action == Action::Prune {
-        "removed from"
-    } else {
-        "in"
+    let verb = match args.action {
+        Action::List => "in",
+        Action::Prune => "removed from",
     };
     print(format_args!("{count} packages, {size}, {verb} {cache:?}"))?;
     Ok(0)
+}
+
+/// Returns the packages that were listed or removed. It creates no store.
+fn act(action: Action, cache: &std::path::Path) -> std::io::Result<Vec<Listed>> {
+    if !Store::root_in(cache).exists() {
+        return Ok(Vec::new());
+    }
+    let store = Store::open(cache)?;
+    match action {
+        Action::List => store.list(),
+        Action::Prune => store.prune(acquire),
+    }
 }

@@ -21,15 +21,14 @@ pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
                 on_loss,
             );
         }
-        // For the AWS CDK adapter of the Python package, which runs inside jsii's Node.
+        // For the CDK adapters of the Python package, which run inside jsii's Node.
         "adapter" => print(keylatch_order::handle(&io::read_to_string(io::stdin())?))?,
+        // It stays until its input is closed.
         "witness" => drop(io::stdin().read(&mut [0])?),
         #[cfg(unix)]
         "proxy" => {
-            return Ok(keylatch_terraform::proxy::serve(
-                &crate::child::own_program(),
-                &Stores,
-            )?);
+            let program = crate::child::own_program();
+            return Ok(keylatch_terraform::proxy::serve(&program, &Stores)?);
         }
         #[cfg(unix)]
         "tied" => return crate::child::exec_tied(args),
@@ -45,14 +44,12 @@ struct Stores;
 #[cfg(unix)]
 impl keylatch_terraform::proxy::OpenStore for Stores {
     fn open(&self, url: &str) -> Result<keylatch::Locks, keylatch::Error> {
+        const BAD_TTL: &str = "KEYLATCH_TTL must be a number of seconds, from 1 to 3600";
         let ttl = match keylatch_config::variables::TTL.text() {
-            Some(text) => crate::args::ttl(&text).map_err(|_| {
-                keylatch::Error::InvalidOption(
-                    "KEYLATCH_TTL must be a number of seconds, from 1 to 3600",
-                )
-            })?,
-            None => keylatch_remote::DEFAULT_TTL,
+            Some(text) => crate::args::ttl(&text),
+            None => Ok(keylatch_remote::DEFAULT_TTL),
         };
+        let ttl = ttl.map_err(|_| keylatch::Error::InvalidOption(BAD_TTL))?;
         keylatch_remote::connect(url, ttl)
     }
 

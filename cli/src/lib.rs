@@ -4,6 +4,7 @@
 
 // Each group imports only from the groups above it.
 mod args;
+mod chains;
 mod output;
 
 mod child;
@@ -34,21 +35,28 @@ pub fn main(args: Vec<OsString>) -> i32 {
         ))
     }));
     child::survive_file_size_limit();
-    let result = std::panic::catch_unwind(|| match args.first().and_then(|first| first.to_str()) {
+    match std::panic::catch_unwind(|| dispatch(&args)) {
+        Ok(Ok(code)) => code,
+        Ok(Err(failure)) => {
+            note(failure.message);
+            failure.code
+        }
+        Err(_panic) => FAILED,
+    }
+}
+
+fn dispatch(args: &[OsString]) -> Result<i32, Failure> {
+    match args.first().and_then(|first| first.to_str()) {
         Some("terraform") => terraform::main(&args[1..]),
         Some(name) if internal::is_command(name) => internal::main(name, &args[1..]),
-        _ => keylatch(&args),
-    });
-    result
-        .unwrap_or(Ok(FAILED))
-        .unwrap_or_else(|Failure { code, message }| {
-            note(message);
-            code
-        })
+        _ => keylatch(args),
+    }
 }
 
 fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
-    let command = match Cli::try_parse_from([&OsString::from("keylatch")].into_iter().chain(args)) {
+    let program = OsString::from("keylatch");
+    let words = std::iter::once(&program).chain(args);
+    let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,
         Err(usage) if usage.use_stderr() && args::lacks_separator(args) => {
             return Err(
@@ -69,7 +77,8 @@ fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "keylatch", &mut script);
-            Ok(std::io::stdout().write_all(&script).map(|()| 0)?)
+            std::io::stdout().write_all(&script)?;
+            Ok(0)
         }
     }
 }

@@ -1,20 +1,18 @@
 //! `keylatch order`.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use keylatch_config::Config;
-use keylatch_config::text::read_text;
+use keylatch_config::text::{BOM, read_text};
 use keylatch_order::cloudformation::{self, Template, Yaml, is_template};
 use keylatch_order::terraform::{self, Document, Folder, Options};
-use keylatch_order::{Chain, Diagnostic, Json, Ordering, Rules};
+use keylatch_order::{Diagnostic, Json, Ordering, Rules};
 use serde_json::{Value, json};
 
 use crate::args::{Format, Order};
+use crate::chains::{as_mermaid, as_text};
 use crate::output::{FAILED, Failure, note, print};
-
-const BOM: &str = "\u{feff}";
 
 /// One file, ordered.
 struct Ordered {
@@ -27,73 +25,93 @@ struct Ordered {
 }
 
 pub fn main(args: &Order) -> Result<i32, Failure> {
-    let config = args
-        .rules
-        .as_deref()
-        .map(Config::from_file)
-        .transpose()?
-        .unwrap_or_default();
+    let config = match &args.rules {
+        Some(path) => Config::from_file(path)?,
+        None => Config::default(),
+    };
     let rules = Rules::from(config.rules(Default::default())?);
-    let files = args
-        .files
-        .iter()
-        .map(|path| stacks_in(path))
-        .collect::<Result<Vec<_>, _>>()?
-        .concat();
-    let is_one_file = args.files == files && files.len() == 1;
+    let mut files = Vec::new();
+    for path in &args.files {
+        files.extend(stacks_in(path)?);
+    }
 
     // No file is written unless all can be.
+    let Some(mut all) = order_all(&files, &rules, args)? else {
+        return Ok(FAILED);
+    };
+    check_one_chain_file_for_each_folder(&all)?;
+
+    let unused = unused_in_every_file(&all);
+    all[0].ordering.warnings.extend(unused);
+    let mut has_warnings = false;
+    for ordered in &all {
+        for warning in &ordered.ordering.warnings {
+            note(format_args!("warning: {}", blame(&ordered.file, warning)));
+            has_warnings = true;
+        }
+    }
+    let fails_strict = args.strict && has_warnings;
+
+    let mut has_changes = false;
+    for Ordered {
+        file, rewritten, ..
+    } in &all
+    {
+        let Some(text) = rewritten else { continue };
+        has_changes = true;
+        if !args.write {
+            note(format_args!(
+                "{file:?} is not up to date; run this again with --write"
+            ));
+        } else if !fails_strict {
+            replace(file, text).map_err(|error| format!("cannot write {file:?}: {error}"))?;
+        }
+    }
+
+    match &all[..] {
+        [only] if args.files == files => print(report_one(only, args.format))?,
+        _ => print(report_several(&all, args.format))?,
+    }
+    let fails_check = args.check && has_changes;
+    Ok(i32::from(fails_strict || fails_check))
+}
+
+/// `None` if any file cannot be ordered. Every error has then been printed.
+fn order_all(
+    files: &[PathBuf],
+    rules: &Rules,
+    args: &Order,
+) -> Result<Option<Vec<Ordered>>, Failure> {
     let mut all = Vec::new();
-    let mut has_failed = false;
-    for file in &files {
-        match order(file, &rules, args.allow_deferred_reads)? {
+    for file in files {
+        match order(file, rules, args.allow_deferred_reads)? {
             Ok(ordered) => all.push(ordered),
             Err(errors) => {
                 for error in &errors {
                     note(blame(file, error));
                 }
-                has_failed = true;
             }
         }
     }
-    if has_failed {
-        return Ok(FAILED);
-    }
-    check_one_chain_file_for_each_folder(&all)?;
-    // A rule is unused only if it is in every file.
-    let is_unused = |warning: &&Diagnostic| {
-        let rule = |warning: &Diagnostic| warning.message.split(';').next().map(String::from);
-        all.iter()
-            .all(|other| other.unused.iter().any(|same| rule(same) == rule(warning)))
-    };
-    let unused = Vec::from_iter(all[0].unused.iter().filter(is_unused).cloned());
-    all[0].ordering.warnings.extend(unused);
+    Ok((all.len() == files.len()).then_some(all))
+}
 
-    for Ordered { file, ordering, .. } in &all {
-        for warning in &ordering.warnings {
-            note(format_args!("warning: {}", blame(file, warning)));
-        }
+fn unused_in_every_file(all: &[Ordered]) -> Vec<Diagnostic> {
+    /// The advice after the semicolon depends on the file.
+    fn subject(warning: &Diagnostic) -> Option<&str> {
+        warning.message.split(';').next()
     }
-    let fails = args.strict
-        && all
-            .iter()
-            .any(|ordered| !ordered.ordering.warnings.is_empty());
-    for (file, text) in all
-        .iter()
-        .filter_map(|ordered| Some((&ordered.file, ordered.rewritten.as_ref()?)))
-    {
-        if args.write && !fails {
-            replace(file, text).map_err(|error| format!("cannot write {file:?}: {error}"))?;
-        } else if !args.write {
-            note(format_args!(
-                "{file:?} is not up to date; run this again with --write"
-            ));
-        }
+
+    let mut unused = all[0].unused.clone();
+    for other in &all[1..] {
+        unused.retain(|warning| {
+            other
+                .unused
+                .iter()
+                .any(|same| subject(same) == subject(warning))
+        });
     }
-    print(report(&all, args.format, is_one_file))?;
-    Ok(i32::from(
-        fails || (args.check && all.iter().any(|ordered| ordered.rewritten.is_some())),
-    ))
+    unused
 }
 
 /// The file itself, or the stacks in a `cdktf.out` folder.
@@ -150,11 +168,8 @@ fn order_yaml(file: &Path, text: &str, rules: &Rules) -> Outcome {
     let yaml = Yaml::parse(text)?;
     let json = Json::parse(&yaml.as_json)?;
     if !is_template(&json) {
-        return Err(Diagnostic::new(
-            "",
-            "it is no CloudFormation template, as it has no Resources",
-        )
-        .into());
+        let why = "it is no CloudFormation template, as it has no Resources";
+        return Err(Diagnostic::new("", why).into());
     }
     let template = Template::read(&json)?;
     let ordering = cloudformation::order(&template, rules)?;
@@ -199,19 +214,19 @@ fn order_json(file: &Path, text: &str, rules: &Rules, allow_deferred_reads: bool
     })
 }
 
-/// Each file was ordered without the edges that another is about to get, and together they could make a cycle.
+/// Fails if two files of one configuration would change. Each was ordered without the edges that the
+/// other is about to get, and together they could make a cycle.
 fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), Failure> {
     let mut by_folder = std::collections::HashMap::new();
-    for Ordered {
-        file,
-        ordering,
-        rewritten,
-        ..
-    } in all
-    {
-        let has_gates = ordering.chains.iter().any(|chain| !chain.gate.is_empty());
+    for ordered in all {
+        let file = &ordered.file;
+        let has_gates = ordered
+            .ordering
+            .chains
+            .iter()
+            .any(|chain| !chain.gate.is_empty());
         let is_read_with_its_folder = file.to_string_lossy().ends_with(".tf.json");
-        if !has_gates || !is_read_with_its_folder || rewritten.is_none() {
+        if !has_gates || !is_read_with_its_folder || ordered.rewritten.is_none() {
             continue;
         }
         let folder = std::path::absolute(file)?.parent().map(Path::to_owned);
@@ -226,26 +241,40 @@ fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), Failure> 
     Ok(())
 }
 
-fn report(all: &[Ordered], format: Format, is_one_file: bool) -> String {
-    let as_json = |ordered: &Ordered| json!({ "chains": ordered.ordering.chains, "warnings": ordered.ordering.warnings, "changes": ordered.rewritten.is_some() });
-    let with_name =
-        |ordered: &Ordered| format!("{:?}\n{}", ordered.file, as_text(&ordered.ordering.chains));
+fn report_one(ordered: &Ordered, format: Format) -> String {
     match format {
-        Format::Text if is_one_file => as_text(&all[0].ordering.chains),
-        Format::Text => Vec::from_iter(all.iter().map(with_name)).join("\n\n"),
-        Format::Json if is_one_file => format!("{:#}", as_json(&all[0])),
-        Format::Json => format!(
-            "{:#}",
-            Value::from_iter(
-                all.iter()
-                    .map(|ordered| (ordered.file.display().to_string(), as_json(ordered)))
-            )
-        ),
-        Format::Mermaid => as_mermaid(&Vec::from_iter(
-            all.iter()
-                .flat_map(|ordered| ordered.ordering.chains.clone()),
-        )),
+        Format::Text => as_text(&ordered.ordering.chains),
+        Format::Json => format!("{:#}", as_json(ordered)),
+        Format::Mermaid => as_mermaid(&ordered.ordering.chains),
     }
+}
+
+fn report_several(all: &[Ordered], format: Format) -> String {
+    match format {
+        Format::Text => {
+            let with_name =
+                |each: &Ordered| format!("{:?}\n{}", each.file, as_text(&each.ordering.chains));
+            let reports: Vec<String> = all.iter().map(with_name).collect();
+            reports.join("\n\n")
+        }
+        Format::Json => {
+            let with_name = |each: &Ordered| (each.file.display().to_string(), as_json(each));
+            let by_name: Value = all.iter().map(with_name).collect();
+            format!("{by_name:#}")
+        }
+        Format::Mermaid => {
+            let chains = all.iter().flat_map(|each| each.ordering.chains.clone());
+            as_mermaid(&Vec::from_iter(chains))
+        }
+    }
+}
+
+fn as_json(ordered: &Ordered) -> Value {
+    json!({
+        "chains": ordered.ordering.chains,
+        "warnings": ordered.ordering.warnings,
+        "changes": ordered.rewritten.is_some(),
+    })
 }
 
 fn blame(file: &Path, what: &Diagnostic) -> String {
@@ -260,62 +289,6 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     new.as_file()
         .set_permissions(path.metadata()?.permissions())?;
     new.as_file().sync_all()?;
-    new.persist(path).map(drop).map_err(|failure| failure.error)
-}
-
-fn as_text(chains: &[Chain]) -> String {
-    let describe = |chain: &Chain| {
-        let mut text = format!("{:?}, {} at a time", chain.key, chain.limit);
-        if !chain.gate.is_empty() {
-            let _ = write!(text, ", behind {}", chain.gate);
-        }
-        for reason in &chain.reasons {
-            _ = write!(text, "\n  why: {}", reason.escape_debug());
-        }
-        for (n, member) in (1..).zip(&chain.members) {
-            _ = write!(text, "\n  {n}. {}", member.escape_debug());
-        }
-        text
-    };
-    let text = chains.iter().map(describe).collect::<Vec<_>>().join("\n\n");
-    if text.is_empty() {
-        "no rule applies to any resource".into()
-    } else {
-        text
-    }
-}
-
-fn as_mermaid(chains: &[Chain]) -> String {
-    // Anything that Mermaid could take for syntax or markup becomes an entity.
-    let label = |text: &str| -> String {
-        let escape = |c: char| {
-            if c.is_alphanumeric() || " ._-/".contains(c) {
-                c.to_string()
-            } else {
-                format!("#{};", u32::from(c))
-            }
-        };
-        text.chars().map(escape).collect()
-    };
-    let mut text = String::from("flowchart LR");
-    for (k, chain) in chains.iter().enumerate() {
-        let start = if chain.gate.is_empty() {
-            "start"
-        } else {
-            "gate"
-        };
-        let _ = write!(
-            text,
-            "\n  subgraph k{k} [\"key {}\"]\n    g{k}([{start}])",
-            label(&chain.key)
-        );
-        for (m, member) in chain.members.iter().enumerate() {
-            let before = m
-                .checked_sub(chain.limit)
-                .map_or(format!("g{k}"), |before| format!("m{k}_{before}"));
-            let _ = write!(text, "\n    {before} --> m{k}_{m}[\"{}\"]", label(member));
-        }
-        text.push_str("\n  end");
-    }
-    text
+    new.persist(path)?;
+    Ok(())
 }

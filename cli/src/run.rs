@@ -45,17 +45,17 @@ pub fn main(args: &Run) -> Result<i32, Failure> {
 
     let mut command = Command::new(child::find_program(&args.command[0]));
     command.args(&args.command[1..]).env_remove(FENCE.name);
-    command.envs(guard.fence().map(|fence| (FENCE.name, fence.to_string())));
+    if let Some(fence) = guard.fence() {
+        command.env(FENCE.name, fence.to_string());
+    }
     command.envs(loan.as_ref().map(Loan::variable));
     let on_loss = if args.kill_on_loss {
         OnLoss::Kill
     } else {
         OnLoss::Interrupt
     };
-    let status = child::supervise(
-        &mut command,
-        Some(Hold::new(&guard, on_loss, opened.helper.as_deref())),
-    )?;
+    let hold = Hold::new(&guard, on_loss, opened.helper.as_deref());
+    let status = child::supervise(&mut command, Some(hold))?;
 
     if let Some(loan) = loan {
         wait_for_borrowers(&loan, args)?;
@@ -121,7 +121,7 @@ fn hold<'a>(locks: &'a Locks, args: &Run, label: &str) -> Result<Guard<'a>, Fail
     })
 }
 
-/// Most commands borrow nothing, so a loan that cannot be made does not stop the command.
+/// Lends the hold to the command. Most commands borrow nothing, so a loan that cannot be made does not stop the command.
 fn lend(opened: &Opened, args: &Run, label: &str, guard: &Guard) -> Option<Loan> {
     let keys = args
         .keys

@@ -17,10 +17,8 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
         Place::Store(url) => in_store(&url)?,
     };
     if args.json {
-        print(format_args!(
-            "{:#}",
-            Value::from_iter(keys.iter().map(key_to_json))
-        ))?;
+        let listed: Value = keys.iter().map(key_to_json).collect();
+        print(format_args!("{listed:#}"))?;
         return Ok(0);
     }
     if keys.is_empty() {
@@ -39,7 +37,8 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
 }
 
 fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, Failure> {
-    let path = std::path::absolute(find_directory(path)?.0)?;
+    let (path, _) = find_directory(path)?;
+    let path = std::path::absolute(path)?;
     let keys = Locks::with_backend(Arc::new(Directory::new(&path))).try_snapshot()?;
     let absence = if matches!(path.try_exists(), Ok(false)) {
         ", which does not exist"

@@ -22,11 +22,10 @@ pub fn main(args: &[OsString]) -> Result<i32, Failure> {
     match Invocation::read(args) {
         None => child::exec(&mut program.command(args)),
         Some(invocation) if invocation.subcommand == "init" => init(&program, &invocation),
-        Some(invocation) => run(start::prepare(
-            &program,
-            &invocation,
-            &child::own_program(),
-        )?),
+        Some(invocation) => {
+            let keylatch = child::own_program();
+            run(start::prepare(&program, &invocation, &keylatch)?)
+        }
     }
 }
 

@@ -40,7 +40,7 @@ impl<'a> Hold<'a> {
         }
     }
 
-    /// If this process is killed, the helper must act on a loss in its place.
+    /// Tells the helper of the command. If this process is killed, the helper acts on a loss in its place.
     pub(super) fn started(&self, pid: u32) {
         if let Some(helper) = self.helper {
             helper.entrust(Ward {
@@ -52,7 +52,10 @@ impl<'a> Hold<'a> {
 
     /// What to do to the command, the first time that this sees its keys lost.
     pub(super) fn newly_lost(&mut self) -> Option<OnLoss> {
-        let action = self.on_loss.take_if(|_| self.guard.is_lost())?;
+        if !self.guard.is_lost() {
+            return None;
+        }
+        let action = self.on_loss.take()?;
         note(match action {
             OnLoss::Interrupt => "lost the keys; interrupting the command",
             OnLoss::Kill => "lost the keys; killing the command",
@@ -61,7 +64,7 @@ impl<'a> Hold<'a> {
     }
 }
 
-/// Without `/proc`, the name that started this process is the best guess.
+/// This executable. Without `/proc`, the name that started this process is the best guess.
 pub fn own_program() -> PathBuf {
     std::env::current_exe()
         .unwrap_or_else(|_| std::env::args_os().next().unwrap_or_default().into())

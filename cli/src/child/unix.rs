@@ -23,7 +23,7 @@ const STOPS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM
 const CHECK_FAMILY_EVERY: Duration = Duration::from_millis(20);
 const REPORT_FAMILY_AFTER: Duration = Duration::from_secs(2);
 
-/// Turns that limit into an error from the write. Unlike ignoring the signal, this is not inherited.
+/// Turns the limit on a file's size into an error from the write. Unlike ignoring the signal, this is not inherited.
 pub fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)));
 }
@@ -41,7 +41,8 @@ pub fn prepare_helper() -> impl Fn(Ward) + Send + Sync {
         } else {
             Signal::INT
         };
-        if let Some(command) = Pid::from_raw(ward.pid as i32).filter(|_| getppid() != app) {
+        let app_has_ended = getppid() != app;
+        if app_has_ended && let Some(command) = Pid::from_raw(ward.pid as i32) {
             Family::of_orphan(command).signal_all(signal, None);
         }
     }
@@ -129,7 +130,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// A command that ends by itself may leave a daemon behind. One that was stopped may not.
+    /// Waits for the rest of the family. A command that ends by itself may leave a daemon behind. One that was stopped may not.
     fn wait_for_family(&mut self, status: ExitStatus) {
         if self.hold.is_none() {
             return;
@@ -149,10 +150,8 @@ impl Supervisor<'_> {
             if left == 0 {
                 return;
             }
-            if report_at
-                .take_if(|moment| *moment <= Instant::now())
-                .is_some()
-            {
+            if report_at.is_some_and(|moment| moment <= Instant::now()) {
+                report_at = None;
                 note(format_args!(
                     "keeping the keys until the command's other processes end: {left} left"
                 ));
