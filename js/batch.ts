@@ -1,7 +1,7 @@
 // What `map` and `stream` share. The core's scheduler makes the decisions.
 
 import { offAbort, onAbort } from "./abort.js";
-import { checkCount, checkFunction, checkKeys, checkString } from "./check.js";
+import { asList, checkCount, checkFunction, checkKeys, checkString } from "./check.js";
 import { BatchCall } from "./engine-interface.js";
 import { Hold, type Options } from "./hold.js";
 import { checkLockOptions } from "./options.js";
@@ -36,6 +36,7 @@ export interface Listener<Item> {
   onIdle(): void;
 }
 
+/** The items of one `map` or `stream`, from when they are added until they have an outcome. */
 export class Batch<Item> {
   /** What ended it early. */
   failure: { error: unknown } | undefined;
@@ -132,29 +133,29 @@ export class Batch<Item> {
   advance(): void {
     if (this.isAdvancing) return;
     this.isAdvancing = true;
-    for (let index = this.next(); index >= 0; index = this.next())
-      this.ask(this.entries.get(index) as Entry<Item>);
+    for (let entry = this.next(); entry; entry = this.next()) this.ask(entry);
     this.isAdvancing = false;
     this.listener.onIdle();
   }
 
-  private next(): number {
-    return this.failure ? -1 : this.call(BatchCall.nextToAsk);
+  /** The item that should ask for its keys now, if there is one. */
+  private next(): Entry<Item> | undefined {
+    if (this.failure) return undefined;
+    return this.entries.get(this.call(BatchCall.nextToAsk));
   }
 
   private addEntry(entry: Entry<Item>): void {
     const { engine, wire } = this.table.runtime;
-    engine.addToBatch(
-      this.id,
-      wire.keys(typeof entry.keys === "string" ? [entry.keys] : entry.keys),
-    );
-    this.entries.set(this.count++, entry);
+    engine.addToBatch(this.id, wire.keys(asList(entry.keys)));
+    this.entries.set(entry.index, entry);
+    this.count++;
   }
 
   private ask(entry: Entry<Item>): void {
     try {
       const accepted = request(this.table, entry.keys, { ...this.options, label: entry.label });
-      void (accepted instanceof Hold ? this.start(entry, accepted) : this.waitFor(entry, accepted));
+      if (accepted instanceof Hold) void this.start(entry, accepted);
+      else void this.waitFor(entry, accepted);
     } catch (reason) {
       this.finish(entry, { status: "rejected", reason });
     }
@@ -165,8 +166,9 @@ export class Batch<Item> {
       this.call(BatchCall.waiting, entry.index);
       if (!this.isAdvancing) queueMicrotask(() => this.advance());
     };
-    if (this.table.runtime.engine.native?.isAnswered(wait.hold.id) === false) wait.onBusy = onBusy;
-    else onBusy();
+    const isAnswered = this.table.runtime.engine.native?.isAnswered(wait.hold.id) ?? true;
+    if (isAnswered) onBusy();
+    else wait.onBusy = onBusy;
     this.waits.add(wait);
     if (this.failure) wait.fail(this.failure.error);
     await wait.settled();
@@ -216,16 +218,12 @@ export class Batch<Item> {
 /** Says which item it was, in the stack that logs show and in a property. The message stays as it is. */
 function annotate(error: unknown, { item, index, keys }: Entry<unknown>): void {
   if (typeof error !== "object" || error === null) return;
-  const list = typeof keys === "string" ? [keys] : keys;
+  const list = asList(keys);
   Reflect.defineProperty(error, "keylatch", {
     value: { item, index, keys: list },
     configurable: true,
   });
   const { stack } = error as Error;
-  if (typeof stack === "string")
-    Reflect.set(
-      error,
-      "stack",
-      `${stack}\nkeylatch: this was item ${index}, with the key ${quoted(list)}`,
-    );
+  const note = `keylatch: this was item ${index}, with the key ${quoted(list)}`;
+  if (typeof stack === "string") Reflect.set(error, "stack", `${stack}\n${note}`);
 }

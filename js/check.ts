@@ -10,17 +10,23 @@ export function wrongType(name: string, expected: string, value: unknown): TypeE
 export function checkKeys(keys: unknown): string | string[] {
   if (typeof keys === "string") return keys;
   // These iterate too, and would quietly lock the wrong keys, or none.
-  const mistake = keys instanceof String || keys instanceof Map || ArrayBuffer.isView(keys);
-  if (mistake || typeof (keys as Partial<string[]> | null)?.[Symbol.iterator] !== "function") {
+  const isMistake = keys instanceof String || keys instanceof Map || ArrayBuffer.isView(keys);
+  const isIterable = typeof (keys as Partial<string[]> | null)?.[Symbol.iterator] === "function";
+  if (isMistake || !isIterable) {
     throw wrongType("key", "a string or an array of strings", keys);
   }
   const list: string[] = [];
   for (const key of keys as Iterable<unknown>) {
-    if (list.push(checkString("each key", key)) > MAX_KEYS) {
+    list.push(checkString("each key", key));
+    if (list.length > MAX_KEYS) {
       throw new RangeError(`keys has too many entries; the most is ${MAX_KEYS}`);
     }
   }
   return list;
+}
+
+export function asList(keys: string | readonly string[]): readonly string[] {
+  return typeof keys === "string" ? [keys] : keys;
 }
 
 export function checkString(name: string, value: unknown): string {

@@ -32,9 +32,11 @@ export function emit(
 ): void {
   const { label, callSite } = options;
   const { platform } = table.runtime;
-  const subject = `${quoted(keys)}${label === null ? "" : ` as ${JSON.stringify(label)}`}${callSite && ` at ${callSite}`}`;
-  const time = type === "waiting" ? "" : ` after ${span(durationMs)}`;
-  const message = `${VERBS[type]} ${subject}${time}${why && `: ${why}`}`;
+  let message = `${VERBS[type]} ${quoted(keys)}`;
+  if (label !== null) message += ` as ${JSON.stringify(label)}`;
+  if (callSite) message += ` at ${callSite}`;
+  if (type !== "waiting") message += ` after ${span(durationMs)}`;
+  if (why) message += `: ${why}`;
   const event = { type, keys, label, durationMs, message };
   const warn = (text: string): void => (platform.warn ?? console.warn)(`keylatch: ${text}`);
   const failed = (error: unknown): void => console.error("keylatch: a listener failed:", error);

@@ -1,3 +1,4 @@
+import { asList } from "./check.js";
 import { releases } from "./errand.js";
 import { LockLostError } from "./errors.js";
 import { emit } from "./events.js";
@@ -38,9 +39,9 @@ export class Hold implements Guard, Expecting {
   /** With no instance alive, each full collection would discard the compiled code of every lock. */
   static readonly keptAlive: unknown = new Hold({} as Table, 0, "", {} as Options, []);
 
-  /** Until the engine has been told that the request is over. */
+  /** True until the engine has been told that the request is over. */
   live = true;
-  /** Until it is granted or gives up. */
+  /** Its wait, until it is granted or gives up. */
   waiter: { onNews(): void; onIdle(): void } | undefined = undefined;
   /** When the wait began, and then the hold. Negative if events were off. */
   since = -1;
@@ -59,8 +60,7 @@ export class Hold implements Guard, Expecting {
   ) {}
 
   get keys(): readonly string[] {
-    const { given } = this;
-    this.distinct ??= Object.freeze(typeof given === "string" ? [given] : [...new Set(given)]);
+    this.distinct ??= Object.freeze([...new Set(asList(this.given))]);
     return this.distinct;
   }
 
@@ -93,7 +93,9 @@ export class Hold implements Guard, Expecting {
       if (this.table.reach === "store" && this.live) this.onNews();
       clearTimeout(this.loss.leaseTimer);
     }
-    if (!this.leave() || this.since < 0 || this.loss?.error) return;
+    const wasLive = this.leave();
+    const isReported = this.since >= 0;
+    if (!wasLive || !isReported || this.loss?.error) return;
     emit(this, "released", performance.now() - this.since);
   }
 

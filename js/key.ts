@@ -7,10 +7,12 @@ export function key(...parts: readonly (string | number | bigint)[]): string {
 }
 
 function text(part: unknown): string {
-  if (typeof part === "string" || typeof part === "bigint" || Number.isSafeInteger(part))
+  if (typeof part === "string" || typeof part === "bigint" || Number.isSafeInteger(part)) {
     return `${part}`;
-  if (typeof part !== "number")
+  }
+  if (typeof part !== "number") {
     throw wrongType("each part of a key", "a string or a whole number", part);
+  }
   throw new RangeError(
     `each number in a key must be whole and exact, not ${part}; use a string or a bigint`,
   );

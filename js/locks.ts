@@ -26,6 +26,16 @@ import type * as api from "./types.js";
 
 const SHARED_SETTINGS = ["warnAfterMs", "onEvent", "callSites"];
 
+function areSame(one: Settings, other: Settings): boolean {
+  const fields = Object.keys(one) as (keyof Settings)[];
+  return fields.every((field) => Object.is(one[field], other[field]));
+}
+
+function hasOtherOptions(name: string): RangeError {
+  return new RangeError(`the table named ${quoted([name])} has other options; pass none`);
+}
+
+/** The public classes, for one engine. */
 export function createApi(runtime: LazyRuntime): Api {
   const { platform } = runtime;
   const named = new Map<string, { locks: Locks; settings: Settings }>();
@@ -34,6 +44,7 @@ export function createApi(runtime: LazyRuntime): Api {
   /** Hands a table to the constructor, whose signature is public. */
   let adopted: Table | undefined;
 
+  /** Keeps a sandbox's request alive until `work` settles. */
   function kept<T>(work: Promise<T>): Promise<T> {
     platform.keepAlive?.(work);
     return work;
@@ -62,15 +73,16 @@ export function createApi(runtime: LazyRuntime): Api {
 
   function openNamed(name: string, options: api.LocksOptions | undefined): Locks {
     const settings = checkSettings(options);
-    const table = named.has(name)
-      ? undefined
-      : Table.named(runtime.get(), settings, `named ${name}`);
-    if (table) named.set(name, { locks: adopt(table), settings });
-    const entry = named.get(name);
-    const isSame = (field: string): boolean =>
-      Object.is(settings[field as keyof Settings], entry?.settings[field as keyof Settings]);
-    if (entry && (!options || Object.keys(settings).every(isSame))) return entry.locks;
-    throw new RangeError(`the table named ${quoted([name])} has other options; pass none`);
+    const known = named.get(name);
+    if (known) {
+      if (options && !areSame(settings, known.settings)) throw hasOtherOptions(name);
+      return known.locks;
+    }
+    const table = Table.named(runtime.get(), settings, `named ${name}`);
+    if (!table) throw hasOtherOptions(name);
+    const locks = adopt(table);
+    named.set(name, { locks, settings });
+    return locks;
   }
 
   function nativeFor(method: string): NativeEngine {
@@ -103,7 +115,8 @@ export function createApi(runtime: LazyRuntime): Api {
 
     static named(name: string, options?: api.LocksOptions): Locks {
       const what = `the table named ${quoted([checkString("name", name)])}`;
-      const locks = firstProvider(platform, `named ${name}`, what, openNamed)(name, options);
+      const open = firstProvider(platform, `named ${name}`, what, openNamed);
+      const locks = open(name, options);
       fromAnyCopy.add(locks);
       return locks;
     }
@@ -126,17 +139,12 @@ export function createApi(runtime: LazyRuntime): Api {
       const settings = checkSettings(options, [...SHARED_SETTINGS, "ttlMs"]);
       const ttlMs = checkSpan("ttlMs", options.ttlMs ?? 60_000);
       const native = nativeFor("connect");
-      if (!checkString("url", url))
+      if (!checkString("url", url)) {
         throw new LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL");
+      }
       try {
-        return adopt(
-          new Table(
-            runtime.get(),
-            settings,
-            "store",
-            native.openStore(platform.executable?.() ?? "", url, ttlMs),
-          ),
-        );
+        const id = native.openStore(platform.executable?.() ?? "", url, ttlMs);
+        return adopt(new Table(runtime.get(), settings, "store", id));
       } catch (error) {
         throw new RangeError(`ttlMs is ${ttlMs}, but ${(error as Error).message}`);
       }
@@ -185,9 +193,8 @@ export function createApi(runtime: LazyRuntime): Api {
       body: Body<Item>,
       options: api.MapOptions<Item>,
     ): Promise<never[]> {
-      return kept(map(this.#table, items, body, options, this.#callSite("map"))) as Promise<
-        never[]
-      >;
+      const results = map(this.#table, items, body, options, this.#callSite("map"));
+      return kept(results) as Promise<never[]>;
     }
 
     stream<Item>(
@@ -195,11 +202,8 @@ export function createApi(runtime: LazyRuntime): Api {
       body: Body<Item>,
       options: api.StreamOptions<Item>,
     ): AsyncGenerator<never, void, undefined> {
-      return stream(this.#table, items, body, options, this.#callSite("stream")) as AsyncGenerator<
-        never,
-        void,
-        undefined
-      >;
+      const outcomes = stream(this.#table, items, body, options, this.#callSite("stream"));
+      return outcomes as AsyncGenerator<never, void, undefined>;
     }
 
     locked(key: string): boolean {
@@ -252,8 +256,9 @@ export function createApi(runtime: LazyRuntime): Api {
 
     unlock(key: string): void {
       const guard = this.#held.get(checkString("key", key));
-      if (!guard)
+      if (!guard) {
         throw new NotLockedError(`cannot unlock key ${quoted([key])}: it is not locked`, [key]);
+      }
       this.#held.delete(key);
       guard.release();
     }

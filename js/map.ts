@@ -11,8 +11,9 @@ export async function map<Item>(
   options: MapOptions<Item>,
   callSite: string,
 ): Promise<unknown[]> {
-  if (typeof iterable?.[Symbol.iterator] !== "function")
+  if (typeof iterable?.[Symbol.iterator] !== "function") {
     throw wrongType("items", "iterable", iterable);
+  }
   checkFunction("body", body);
   checkOptions(options, [...BATCH_OPTIONS, "settled", "onProgress"]);
   const { onProgress } = options;
@@ -26,13 +27,16 @@ export async function map<Item>(
   const batch: Batch<Item> = new Batch(table, body, options, settled, callSite, {
     onOutcome({ index }, outcome) {
       results[index] = settled || outcome.status === "rejected" ? outcome : outcome.value;
+      done++;
       try {
-        onProgress?.(++done, results.length);
+        onProgress?.(done, results.length);
       } catch (error) {
         batch.fail(error);
       }
     },
-    onIdle: () => batch.isBusy || end(),
+    onIdle() {
+      if (!batch.isBusy) end();
+    },
   });
   try {
     for (const item of items) batch.add(item);

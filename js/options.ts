@@ -37,8 +37,9 @@ export function checkLockOptions(
   if (within !== undefined && !(within instanceof Hold)) {
     throw wrongType("within", "a guard", within);
   }
+  const holders = limit === undefined ? 1 : checkCount("limit", limit, 1);
   return {
-    limit: shared ? Infinity : limit === undefined ? 1 : checkCount("limit", limit, 1),
+    limit: shared ? Infinity : holders,
     label: label === undefined ? null : checkString("label", label),
     callSite,
     within,

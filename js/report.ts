@@ -31,12 +31,26 @@ type Report =
 
 const quote = JSON.stringify;
 
-function claim([label, limit, thread, age, pid, host, callSite, job]: RawClaim): Claim {
-  const here = pid ? `process ${pid}` : thread === 0 ? "the main thread" : `worker ${thread}`;
-  const place = host === null ? here : `${here} on ${quote(host)}`;
-  const owner = job === null ? place : `${place} (${quote(job).slice(1, -1)})`;
-  const rare = { ...(host !== null && { host }), ...(callSite !== null && { callSite }) };
-  return { label, limit: limit || null, owner, ageMs: age / 1000, pid: pid || null, ...rare };
+function claim([label, limit, thread, micros, pid, host, callSite, job]: RawClaim): Claim {
+  let owner = thread === 0 ? "the main thread" : `worker ${thread}`;
+  if (pid) owner = `process ${pid}`;
+  if (host !== null) owner += ` on ${quote(host)}`;
+  if (job !== null) owner += ` (${escaped(job)})`;
+  const claim: Claim = {
+    label,
+    limit: limit || null,
+    owner,
+    ageMs: micros / 1000,
+    pid: pid || null,
+  };
+  if (host !== null) Object.assign(claim, { host });
+  if (callSite !== null) Object.assign(claim, { callSite });
+  return claim;
+}
+
+/** The text as in a JSON string, without the quotes. */
+function escaped(text: string): string {
+  return quote(text).slice(1, -1);
 }
 
 function keyInfo([key, holders, waiters]: RawKey): KeyInfo {
@@ -44,9 +58,11 @@ function keyInfo([key, holders, waiters]: RawKey): KeyInfo {
 }
 
 function claimInWords({ label, limit, owner, ageMs, callSite }: Claim): string {
-  const mode = limit === 1 ? "" : limit === null ? " (shared)" : ` (limit ${limit})`;
-  const site = callSite === undefined ? "" : ` at ${quote(callSite).slice(1, -1)}`;
-  return `${label === null ? "a request" : quote(label)} on ${owner}${site}${mode} for ${span(ageMs)}`;
+  let words = `${label === null ? "a request" : quote(label)} on ${owner}`;
+  if (callSite !== undefined) words += ` at ${escaped(callSite)}`;
+  if (limit === null) words += " (shared)";
+  else if (limit > 1) words += ` (limit ${limit})`;
+  return `${words} for ${span(ageMs)}`;
 }
 
 function inWords(keys: readonly KeyInfo[], within: string, between: string): string {
@@ -63,8 +79,10 @@ export function span(ms: number): string {
 }
 
 export function quoted(keys: readonly string[]): string {
+  if (keys.length === 0) return "no keys";
   const shown = keys.slice(0, 8).map((key) => quote(key));
-  return (shown.join(", ") || "no keys") + (keys.length > 8 ? ` and ${keys.length - 8} more` : "");
+  const more = keys.length > 8 ? ` and ${keys.length - 8} more` : "";
+  return shown.join(", ") + more;
 }
 
 export function readKeys(json: string): KeyInfo[] {

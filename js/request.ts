@@ -1,6 +1,7 @@
 // The one way in to a table.
 
 import { holdsAround } from "./around.js";
+import { asList } from "./check.js";
 import {
   ABORTABLE,
   AROUND,
@@ -33,11 +34,8 @@ export function request(
 ): Hold | Wait {
   const accepted = submit(table, keys, options, mode);
   if (accepted) return accepted;
-  throw readError(
-    table.runtime.engine.report(),
-    typeof keys === "string" ? [keys] : [...new Set(keys)],
-    0,
-  );
+  const distinct = [...new Set(asList(keys))];
+  throw readError(table.runtime.engine.report(), distinct, 0);
 }
 
 /** Holds the keys if that needs no wait. It blocks for the answer of a backend. */
@@ -95,12 +93,9 @@ function submit(
   else if (options.reentrant) outer = holdsAround();
   const isShort = typeof keys === "string" && keys.length <= SHORT_KEY;
   const isPlain = options.label === null && !options.callSite && options.leaseMs === Infinity;
-  const taken =
-    isShort &&
-    isPlain &&
-    mode !== STEAL &&
-    runtime.engine.take(table.id, keys, options.limit, runtime.wire);
-  const id = taken || send(table, keys, options, mode, outer);
+  const mayTake = isShort && isPlain && mode !== STEAL;
+  let id = mayTake ? runtime.engine.take(table.id, keys, options.limit, runtime.wire) : undefined;
+  id ||= send(table, keys, options, mode, outer);
   if (!id) return null;
 
   const hold = new Hold(table, Math.abs(id), keys, options, outer);
@@ -110,12 +105,8 @@ function submit(
     if (id < 0) wait = new Wait(hold);
     else hold.begin();
     if (mode === STEAL || (wait && table.needsChecks)) runtime.drain();
-    if ((table.settings.onEvent || runtime.platform.channel?.active()) && !inListener()) {
-      hold.since = performance.now();
-      // With a backend every request takes a moment, so the event is for those that queue here.
-      if (!(wait && table.hasBackend && runtime.engine.isHeld(hold.id)))
-        emit(hold, wait ? "waiting" : "acquired", 0);
-    }
+    const isHeard = table.settings.onEvent || runtime.platform.channel?.active();
+    if (isHeard && !inListener()) reportStart(hold);
     return wait ?? hold;
   } catch (error) {
     wait?.fail(error);
@@ -124,6 +115,19 @@ function submit(
   }
 }
 
+function reportStart(hold: Hold): void {
+  const { table } = hold;
+  hold.since = performance.now();
+  if (!hold.waiter) {
+    emit(hold, "acquired", 0);
+    return;
+  }
+  // With a backend every request takes a moment, so the event is for those that queue here.
+  const waitsOnlyForBackend = table.hasBackend && table.runtime.engine.isHeld(hold.id);
+  if (!waitsOnlyForBackend) emit(hold, "waiting", 0);
+}
+
+/** Gives the engine a whole request. Returns what `Engine.request` does. */
 function send(
   table: Table,
   keys: string | string[],
@@ -143,12 +147,7 @@ function send(
   // A signal cannot fire while the thread is blocked.
   if (options.signal && mode !== BLOCKS) flags |= ABORTABLE;
   const ids = outer.filter((hold) => hold.table.runtime === runtime).map((hold) => hold.id);
-  const length = runtime.wire.request(
-    ids,
-    label ?? "",
-    options.callSite,
-    typeof keys === "string" ? [keys] : keys,
-  );
+  const length = runtime.wire.request(ids, label ?? "", options.callSite, asList(keys));
   return runtime.engine.request(table.id, length, options.limit, flags, leaseMs, options.timeoutMs);
 }
 

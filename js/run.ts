@@ -12,7 +12,10 @@ import type { Guard, Keys, LockOptions } from "./types.js";
 /** The innermost `runSync` that is running. */
 let syncScope: Hold | undefined;
 
-/** Holds whose release ran out of stack. The block around them tries again, with more room. */
+/**
+ * Holds whose release ran out of stack. The block around them tries again, with more room. They are added
+ * by index, because a call of `push` would need stack too.
+ */
 const unreleased: Hold[] = [];
 
 function releaseAll(): void {
@@ -66,8 +69,8 @@ function runHeld<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> 
   try {
     const result = start(hold, body);
     // A lease is for bodies that may never end.
-    const { loss } = hold;
-    return (loss ? Promise.race([loss.promise, result]) : Promise.resolve(result)).then(
+    const ended = hold.loss ? Promise.race([hold.loss.promise, result]) : Promise.resolve(result);
+    return ended.then(
       (value) => {
         hold.release();
         // News of a loss from another thread can come as late as the release.
@@ -118,9 +121,8 @@ export function runSync<T>(
   const outer = syncScope;
   const checked = checkLockOptions(options, callSite);
   // Synchronous calls nest on the stack, so here the hold around it is known without being told.
-  const hold = blockOn(
-    request(table, checkKeys(keys), { ...checked, within: checked.within ?? outer }, BLOCKS),
-  );
+  const within = checked.within ?? outer;
+  const hold = blockOn(request(table, checkKeys(keys), { ...checked, within }, BLOCKS));
   let result: T;
   syncScope = hold;
   try {

@@ -2,6 +2,10 @@ import type { Engine } from "./engine-interface.js";
 import type { Platform } from "./platform.js";
 import { Wire } from "./wire.js";
 
+// The low bits of a notice.
+const HAS_MORE = 1;
+const WAS_REVOKED = 2;
+
 /** A request that the engine may have news for. */
 export interface Expecting {
   /** It was granted or, with a backend, something else has happened to it. */
@@ -45,15 +49,16 @@ export class Runtime {
     this.dispatch(this.engine.nextNotice());
   }
 
-  /** Settles promises and runs no code of the user's, so it is safe at any point. */
+  /** Delivers a notice and those after it. It runs no code of the user's, so it is safe at any point. */
   dispatch(first: number): void {
-    for (let notice = first; notice > 0; ) {
+    let notice = first;
+    while (notice > 0) {
       const id = Math.floor(notice / 4);
       const flags = notice - 4 * id;
       const request = this.expecting.get(id);
-      if (flags & 2) request?.onRevoked();
+      if (flags & WAS_REVOKED) request?.onRevoked();
       else request?.onNews();
-      notice = flags & 1 ? this.engine.nextNotice() : 0;
+      notice = flags & HAS_MORE ? this.engine.nextNotice() : 0;
     }
   }
 }

@@ -55,9 +55,13 @@ export async function* stream<Item>(
         } catch (error) {
           failInput(error);
         }
-      } else if (outcomes.length > 0) yield outcomes.shift() as StreamOutcome<Item, unknown>;
-      else if (input || batch.isBusy) await change();
-      else break;
+      } else if (outcomes.length > 0) {
+        yield outcomes.shift() as StreamOutcome<Item, unknown>;
+      } else if (input || batch.isBusy) {
+        await change();
+      } else {
+        break;
+      }
     }
     const failure = batch.failure ?? inputFailure;
     if (failure) throw failure.error;

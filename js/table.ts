@@ -61,7 +61,8 @@ export class Table {
 
   removeWait(id: number): void {
     this.waits.delete(id);
-    if (--this.waitCount > 0 || this.keepAliveTimer === undefined) return;
+    this.waitCount--;
+    if (this.waitCount > 0 || this.keepAliveTimer === undefined) return;
     clearTimeout(this.keepAliveTimer);
     this.keepAliveTimer = undefined;
   }

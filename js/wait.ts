@@ -16,7 +16,7 @@ const BLOCK_SLICE_MS = 50;
  * because on workerd they belong to that caller's request.
  */
 export class Wait {
-  /** Until it is granted or gives up. */
+  /** True until it is granted or gives up. */
   queued = true;
   /** Called when a backend says that the keys are busy. */
   onBusy: (() => void) | undefined = undefined;
@@ -107,6 +107,7 @@ export class Wait {
   onIdle(): void {
     const { keys, table, id } = this.hold;
     const { engine } = table.runtime;
+    // A warning that is due at once makes the engine report who is in the way.
     engine.step(id, 0, Infinity, 0);
     const why = inOneLine(readKeys(engine.report()));
     const message =
@@ -138,26 +139,20 @@ export class Wait {
     const { engine } = hold.table.runtime;
     const { timeoutMs } = hold.options;
     while (this.queued) {
-      const step = engine.step(
-        hold.id,
-        this.waited(),
-        timeoutMs,
-        mayWarn ? this.warnAfterMs : Infinity,
-      );
+      const warnAfterMs = mayWarn ? this.warnAfterMs : Infinity;
+      const step = engine.step(hold.id, this.waited(), timeoutMs, warnAfterMs);
       if (step >= 0) return step;
       if (step === Step.granted) this.end();
       else if (step === Step.failed) this.fail(readError(engine.report(), hold.keys, timeoutMs));
-      else {
-        this.warnAfterMs = Infinity;
-        emit(
-          hold,
-          "slow",
-          this.waited(),
-          inOneLine(readKeys(engine.report()), "the backend has not answered"),
-        );
-      }
+      else this.warn();
     }
     return Infinity;
+  }
+
+  private warn(): void {
+    this.warnAfterMs = Infinity;
+    const ahead = readKeys(this.hold.table.runtime.engine.report());
+    emit(this.hold, "slow", this.waited(), inOneLine(ahead, "the backend has not answered"));
   }
 
   private setTimer(due: number): void {
@@ -185,6 +180,7 @@ export class Wait {
   private cannotBlock(): Error {
     const { keys, options, table, id } = this.hold;
     const { engine } = table.runtime;
+    // A timeout that is due at once makes the engine report who is in the way.
     engine.step(id, 0, 0, Infinity);
     if (options.timeoutMs < Infinity) return readError(engine.report(), keys, 0);
     const why = inOneLine(readKeys(engine.report()));

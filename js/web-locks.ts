@@ -44,8 +44,8 @@ export function createLockManager(
         ? tryRequest(table(), name, options)
         : request(table(), name, options, steal ? STEAL : 0);
       if (!accepted) return resolve(nextTask().then(() => callback(null)));
-      const [wait, hold] =
-        accepted instanceof Wait ? [accepted, accepted.hold] : [undefined, accepted];
+      const wait = accepted instanceof Wait ? accepted : undefined;
+      const hold = accepted instanceof Wait ? accepted.hold : accepted;
 
       const fulfilled = (value: unknown): void => {
         hold.release();
@@ -56,7 +56,8 @@ export function createLockManager(
         reject(error);
       };
       hold.whenStolen(() => reject(new DOMException("The lock was stolen", "AbortError")));
-      (wait || signal ? taskOnceGranted(wait, signal, reject) : nextTask()).then(() => {
+      const turn = wait || signal ? taskOnceGranted(wait, signal, reject) : nextTask();
+      turn.then(() => {
         try {
           if (signal?.aborted) throw signal.reason;
           Promise.resolve(callback(Object.freeze({ name, mode }))).then(fulfilled, failed);

@@ -34,9 +34,12 @@ export class Wire {
     let at = this.u32(8 * within.length, 0);
     for (const id of within) {
       this.float.setFloat64(0, id, true);
-      at = this.u32(this.float.getUint32(4, true), this.u32(this.float.getUint32(0, true), at));
+      at = this.u32(this.float.getUint32(0, true), at);
+      at = this.u32(this.float.getUint32(4, true), at);
     }
-    return this.keyFields(keys, this.field(callSite, this.field(label, at)));
+    at = this.field(label, at);
+    at = this.field(callSite, at);
+    return this.keyFields(keys, at);
   }
 
   /** A field for each key. */
@@ -63,7 +66,7 @@ export class Wire {
     }
   }
 
-  /** Anything but ASCII takes more bytes than it has units. */
+  /** Copies text, and returns whether it was ASCII. Anything else has more bytes than units. */
   private copyAscii(text: string): boolean {
     return this.encoder?.encodeInto(text, this.bytes).written === text.length;
   }
@@ -90,13 +93,23 @@ export class Wire {
         continue;
       }
       const point = text.codePointAt(index) ?? unit;
-      let more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+      const more = continuationBytes(point);
+      // Such a code point has two units.
       if (more === 3) index++;
+      // The first byte starts with a one for each byte, and the others carry six bits each.
       bytes[at++] = (0xff80 >> more) | (point >> (6 * more));
-      while (more-- > 0) bytes[at++] = 0x80 | ((point >> (6 * more)) & 0x3f);
+      for (let left = more - 1; left >= 0; left--) {
+        bytes[at++] = 0x80 | ((point >> (6 * left)) & 0x3f);
+      }
     }
     return at;
   }
+}
+
+/** How many bytes follow the first, in the UTF-8 of a code point that is not ASCII. */
+function continuationBytes(point: number): number {
+  if (point < 0x800) return 1;
+  return point < 0x10000 ? 2 : 3;
 }
 
 function roomFor(keys: readonly string[]): number {

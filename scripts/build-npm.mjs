@@ -73,7 +73,9 @@ function writeCommand(name, first) {
   chmodSync(`lib/bin/${name}.js`, 0o755);
 }
 
-const [addon, wasm, executable] = [buildAddon(), generateWasm(), buildExecutable()];
+const addon = buildAddon();
+const wasm = generateWasm();
+const executable = buildExecutable();
 generateStackCheck();
 rmSync("lib", { recursive: true, force: true });
 
@@ -84,8 +86,9 @@ cpSync(addon, `${native}/keylatch.node`);
 cpSync(executable, `${native}/${basename(executable)}`);
 
 emitTypes();
-for (const unused of ["bindings-wasm", "js/generated"])
+for (const unused of ["bindings-wasm", "js/generated"]) {
   rmSync(`lib/types/${unused}`, { recursive: true });
+}
 await bundleModules();
 write("lib/esm/package.json", '{ "type": "module", "sideEffects": false }\n');
 cpSync(wasm, `lib/esm/${wasm}`);

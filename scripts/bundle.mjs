@@ -101,6 +101,7 @@ export async function checkBrowserSize() {
   });
   const size = gzipSync(outputFiles[0].contents, { level: 9 }).length;
   console.log(`Browser bundle of Locks, WASM included: ${size} bytes gzipped`);
-  if (size > BROWSER_BUDGET)
+  if (size > BROWSER_BUDGET) {
     throw new Error(`the bundle is over its budget of ${BROWSER_BUDGET} bytes`);
+  }
 }

@@ -15,8 +15,9 @@ function build(name, args, env = process.env) {
     maxBuffer: 1 << 28,
     stdio: ["ignore", "pipe", "inherit"],
   });
-  if (error)
+  if (error) {
     throw new Error(`building keylatch needs Rust, from https://rustup.rs: ${error.message}`);
+  }
   if (status !== 0) throw new Error(`cargo could not build ${name}`);
   const messages = stdout
     .trim()

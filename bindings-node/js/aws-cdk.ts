@@ -25,13 +25,9 @@ export interface SerializeResourcesOptions {
 /** Orders the resources of a stack, or of every stack in an app or a stage, when it is synthesized. */
 export function serialize(scope: Construct, options: SerializeOptions = {}): void {
   checkOptions(options, ["rules", "unordered"]);
-  addRules(
-    ask,
-    library(),
-    scope as TreeNode,
-    options.rules ?? [],
-    (options.unordered ?? []) as TreeNode[],
-  );
+  const rules = options.rules ?? [];
+  const unordered = (options.unordered ?? []) as TreeNode[];
+  addRules(ask, library(), scope as TreeNode, rules, unordered);
 }
 
 /** Makes these L1 or L2 resources take turns, whatever their types. No built-in rule comes with it. */

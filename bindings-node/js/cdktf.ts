@@ -56,8 +56,9 @@ export interface SerializeResourcesOptions {
 export function serialize(scope: Construct, options: SerializeOptions = {}): void {
   checkOptions(options, ["rules", "unordered", "stackDependencies", "at", "allowDeferredReads"]);
   const { rules = [], unordered = [], at = "synth" } = options;
-  if (at !== "synth" && at !== "apply")
+  if (at !== "synth" && at !== "apply") {
     throw new RangeError(`at must be "synth" or "apply", not ${JSON.stringify(at)}`);
+  }
   const allowsDeferredReads = checkFlag("allowDeferredReads", options.allowDeferredReads);
   const linked = checkFlag("stackDependencies", options.stackDependencies);
   const checked = { rules, at, linked, allowsDeferredReads };

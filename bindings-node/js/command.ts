@@ -4,7 +4,8 @@ import { builtin } from "./builtins.js";
 /** Becomes the `keylatch` executable, with `first` ahead of this process's arguments. */
 export function runCommand(...first: string[]): never {
   try {
-    const [program, args] = [executablePath(), [...first, ...process.argv.slice(2)]];
+    const program = executablePath();
+    const args = [...first, ...process.argv.slice(2)];
     const failure = loadAddon().exec?.(program, args);
     if (failure) throw new Error(`cannot run ${program}: ${failure}`);
     // The console sends Ctrl-C to the command too; this process only has to outlive it.

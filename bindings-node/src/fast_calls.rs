@@ -56,13 +56,14 @@ unsafe extern "C" fn take(env: napi_env, info: napi_callback_info) -> napi_value
                 number(env, limit),
             )
         };
-        let mut all = 0;
+        let mut all_bits = 0;
         for (byte, unit) in ascii.iter_mut().zip(units) {
             *byte = *unit as u8;
-            all |= unit;
+            all_bits |= unit;
         }
+        let is_ascii = all_bits < 0x80;
         let encoded;
-        let key = if all < 0x80 {
+        let key = if is_ascii {
             &ascii[..length]
         } else {
             encoded = encode(units);

@@ -64,10 +64,8 @@ impl Engine {
 
     #[napi(catch_unwind)]
     pub fn open(&self, max_waiters: f64) -> u32 {
-        self.0
-            .borrow_mut()
-            .client
-            .open(Arc::new(Table::new(settings(max_waiters))))
+        let table = Arc::new(Table::new(settings(max_waiters)));
+        self.0.borrow_mut().client.open(table)
     }
 
     #[napi(catch_unwind)]
@@ -92,13 +90,11 @@ impl Engine {
 
     #[napi(catch_unwind)]
     pub fn open_store(&self, program: String, url: String, ttl_ms: f64) -> Result<u32> {
-        let ttl = check_ttl(Duration::try_from_secs_f64(ttl_ms / 1e3).unwrap_or_default())
-            .map_err(|error| Error::from_reason(error.to_string()))?;
-        Ok(self.open_shared(&SharedTable::Remote(HelperSettings {
-            program: program.into(),
-            url,
-            ttl,
-        })))
+        let ttl = Duration::try_from_secs_f64(ttl_ms / 1e3).unwrap_or_default();
+        let ttl = check_ttl(ttl).map_err(|error| Error::from_reason(error.to_string()))?;
+        let program = program.into();
+        let helper = HelperSettings { program, url, ttl };
+        Ok(self.open_shared(&SharedTable::Remote(helper)))
     }
 
     #[napi(catch_unwind)]
@@ -251,10 +247,8 @@ impl Engine {
     }
 
     fn open_shared(&self, shared: &SharedTable) -> u32 {
-        self.0
-            .borrow_mut()
-            .client
-            .open_shared(shared.open(Settings::default()))
+        let table = shared.open(Settings::default());
+        self.0.borrow_mut().client.open_shared(table)
     }
 }
 
@@ -270,8 +264,9 @@ pub fn exec(program: String, args: Vec<String>) -> String {
     ] {
         let _ = rustix::io::fcntl_setfd(stream, rustix::io::FdFlags::empty());
     }
-    std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(args))
-        .to_string()
+    let mut command = std::process::Command::new(program);
+    command.args(args);
+    std::os::unix::process::CommandExt::exec(&mut command).to_string()
 }
 
 /// Answers the CDK adapters.

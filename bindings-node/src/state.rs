@@ -16,10 +16,11 @@ impl State {
         length: u32,
         f: impl FnOnce(&mut Client, &mut Batches, &[u8]) -> R,
     ) -> R {
+        let scratch = self.scratch.as_deref().unwrap_or_default();
         f(
             &mut self.client,
             &mut self.batches,
-            &self.scratch.as_deref().unwrap_or_default()[..length as usize],
+            &scratch[..length as usize],
         )
     }
 }

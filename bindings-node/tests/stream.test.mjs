@@ -3,7 +3,10 @@ import { each, gate } from "./support.mjs";
 
 each("outcomes come as they finish, each with its item", async ({ locks }) => {
   const [slow, failure, seen] = [gate(), new Error("no"), []];
-  const body = (item) => (item === "slow" ? slow : item === "bad" ? Promise.reject(failure) : 7);
+  const body = (item) => {
+    if (item === "bad") return Promise.reject(failure);
+    return item === "slow" ? slow : 7;
+  };
   for await (const outcome of locks.stream(["slow", "bad", "good"], body, { key: String })) {
     if (seen.push(outcome) === 2) slow.open(8);
   }

@@ -40,8 +40,9 @@ export function wasmEngine(module: WebAssembly.Module): Engine {
 /** jsdom has no `TextDecoder`. */
 function fromAscii(bytes: Uint8Array): string {
   let text = "";
-  for (let at = 0; at < bytes.length; at += 256)
+  for (let at = 0; at < bytes.length; at += 256) {
     text += String.fromCharCode(...bytes.subarray(at, at + 256));
+  }
   return text;
 }
 

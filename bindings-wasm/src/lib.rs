@@ -34,14 +34,17 @@ fn with<R>(f: impl FnOnce(&mut State) -> R) -> R {
     STATE.with_borrow_mut(|state| f(state.as_mut().expect("start comes first")))
 }
 
+/// Sets the core's clock, and then calls `f`.
 fn at<R>(now_ms: f64, f: impl FnOnce(&mut State) -> R) -> R {
     set_now((now_ms * 1e6) as u64);
     with(f)
 }
 
+/// The arguments are four random words, for the seed.
 #[wasm_bindgen]
 pub fn start(a: u32, b: u32, c: u32, d: u32) {
-    let seed = [[a, b], [c, d]].map(|[high, low]| u64::from(high) << 32 | u64::from(low));
+    let join = |high: u32, low: u32| (u64::from(high) << 32) | u64::from(low);
+    let seed = [join(a, b), join(c, d)];
     let state = State {
         client: Client::new(0, None),
         batches: Default::default(),

@@ -62,8 +62,9 @@ const idOf = (resource) => String(stackOf(resource).resolve(resource.logicalId))
  * @type {(construct: TreeNode) => TreeNode}
  */
 function resourceOf(construct) {
-  if (typeof construct?.node?.path !== "string")
+  if (typeof construct?.node?.path !== "string") {
     throw new TypeError("each resource must be a construct");
+  }
   /** @type {TreeNode | undefined} */
   let resource = construct.nestedStackResource ?? construct;
   while (resource && resource.cfnResourceType === undefined) resource = resource.node.defaultChild;
@@ -88,7 +89,9 @@ function addRules(ask, library, scope, rules, unordered) {
 
   // The aspects find the stacks that are added later. They do not pass into a stage.
   const aspect = {
-    visit: (/** @type {TreeNode} */ node) => void (isStack(node) && hookFor(ask, node)),
+    visit(/** @type {TreeNode} */ node) {
+      if (isStack(node)) hookFor(ask, node);
+    },
   };
   for (const node of scope.node.findAll()) {
     aspect.visit(node);
@@ -104,8 +107,9 @@ function addRules(ask, library, scope, rules, unordered) {
 /** @type {(ask: Ask, resources: readonly TreeNode[], key: string, limit: number) => void} */
 function addGroup(ask, resources, key, limit) {
   if (/\$\{Token\[/.test(key)) throw new TypeError("key must be fixed text, not a token");
-  for (const resource of resources.map(resourceOf))
+  for (const resource of resources.map(resourceOf)) {
     hookFor(ask, stackOf(resource)).groups.push({ key, limit, resource });
+  }
 }
 
 /** @type {(ask: Ask, stack: Stack) => Hook} */
@@ -123,60 +127,90 @@ function hookFor(ask, stack) {
 
 /** @type {(ask: Ask, stack: Stack, hook: Hook, template: Template) => Template} */
 function order(ask, stack, hook, template) {
-  const { calls, hooks, rendered } = treeOf(stack);
-  const applying = stack.node.scopes.flatMap((scope) => calls.get(scope) ?? []);
-  const unordered = applying
-    .flatMap((call) => call.unordered)
-    .filter((resource) => stackOf(resource) === stack);
-  const rules = [
-    ...applying.flatMap((call) => call.rules),
-    ...unordered.map((resource) => ({ unordered: idOf(resource) })),
-  ];
+  const resources = template.Resources ?? {};
+  const types = [...new Set(Object.values(resources).flatMap((resource) => resource.Type ?? []))];
   const groups = hook.groups.map(({ key, limit, resource }) => ({
     key,
     limit,
     members: [idOf(resource)],
   }));
-  const resources = template.Resources ?? {};
-  const types = [...new Set(Object.values(resources).flatMap((resource) => resource.Type ?? []))];
 
-  // A stack is compared with those that were first rendered before it, so one of two gets the warning.
-  const earlier = rendered.includes(stack) ? rendered.slice(0, rendered.indexOf(stack)) : rendered;
-  const done = earlier.map((other) => ({ other, ...hooks.get(other)?.last }));
-  const exports = Object.assign({}, ...done.map((each) => each.exports));
-  // The last stack of a scope answers for the rules that matched nothing in any of them.
-  const scope = stack.node.scopes.find((each) => calls.has(each));
-  const siblings = [...hooks].filter(
-    ([other]) => other !== stack && scope && other.node.scopes.includes(scope),
-  );
-  const isLast = scope && siblings.every(([, { last }]) => last);
+  /** @type {Record<string, string>} */
+  const exports = {};
+  const others = [];
+  for (const other of renderedBefore(stack)) {
+    const result = treeOf(stack).hooks.get(other)?.last;
+    Object.assign(exports, result?.exports);
+    if (canOverlap(stack, other)) others.push([other.node.path, result?.keys]);
+  }
 
+  const order_template = {
+    stack: { name: stack.node.path, config: template, rules: rulesOf(stack), groups },
+    known: { ...exports, ...parametersOf(stack, exports) },
+    others,
+    types: typesToAnswerFor(stack, types),
+  };
   /** @type {{ edges: Record<string, { add: string[] }>, warnings: string[] } & Result} */
-  const { edges, warnings, ...result } = ask({
-    order_template: {
-      stack: {
-        name: stack.node.path,
-        config: template,
-        rules: applying.length > 0 ? rules : null,
-        groups,
-      },
-      known: { ...exports, ...parametersOf(stack, exports) },
-      others: done
-        .filter(({ other }) => canOverlap(stack, other))
-        .map(({ other, keys }) => [other.node.path, keys]),
-      types: isLast ? [...types, ...siblings.flatMap(([, { last }]) => last?.types ?? [])] : null,
-    },
-  });
+  const { edges, warnings, ...result } = ask({ order_template });
   hook.last = { ...result, types };
+  const { rendered } = treeOf(stack);
   if (!rendered.includes(stack)) rendered.push(stack);
+
   for (const [id, { add }] of Object.entries(edges)) {
-    resources[id] = { ...resources[id], DependsOn: [resources[id]?.DependsOn ?? [], add].flat() };
+    const own = resources[id]?.DependsOn ?? [];
+    resources[id] = { ...resources[id], DependsOn: [own, add].flat() };
   }
-  for (const warning of warnings.map((text) => `keylatch: ${text}`)) {
-    if (!stack.node.metadata.some(({ data }) => data === warning))
-      stack.node.addMetadata("aws:cdk:warning", warning);
-  }
+  for (const warning of warnings) warnOnce(stack, `keylatch: ${warning}`);
   return template;
+}
+
+/**
+ * The rules of every `serialize` that covers a stack, or null if none does.
+ * @type {(stack: Stack) => unknown[] | null}
+ */
+function rulesOf(stack) {
+  const { calls } = treeOf(stack);
+  const applying = stack.node.scopes.flatMap((scope) => calls.get(scope) ?? []);
+  if (applying.length === 0) return null;
+  const rules = applying.flatMap((call) => call.rules);
+  for (const resource of applying.flatMap((call) => call.unordered)) {
+    if (stackOf(resource) === stack) rules.push({ unordered: idOf(resource) });
+  }
+  return rules;
+}
+
+/**
+ * The stacks that were first rendered before this one. It is compared with those alone, so that only one
+ * of two stacks gets the warning.
+ * @type {(stack: Stack) => Stack[]}
+ */
+function renderedBefore(stack) {
+  const { rendered } = treeOf(stack);
+  return rendered.includes(stack) ? rendered.slice(0, rendered.indexOf(stack)) : rendered;
+}
+
+/**
+ * The resource types of all stacks in a scope, if this is the last of them to be rendered. It then answers
+ * for the rules that matched nothing in any. Otherwise null.
+ * @type {(stack: Stack, ownTypes: string[]) => string[] | null}
+ */
+function typesToAnswerFor(stack, ownTypes) {
+  const { calls, hooks } = treeOf(stack);
+  const scope = stack.node.scopes.find((each) => calls.has(each));
+  if (!scope) return null;
+  const types = [...ownTypes];
+  for (const [other, { last }] of hooks) {
+    if (other === stack || !other.node.scopes.includes(scope)) continue;
+    if (!last) return null;
+    types.push(...last.types);
+  }
+  return types;
+}
+
+/** @type {(stack: Stack, warning: string) => void} */
+function warnOnce(stack, warning) {
+  const isKnown = stack.node.metadata.some(({ data }) => data === warning);
+  if (!isKnown) stack.node.addMetadata("aws:cdk:warning", warning);
 }
 
 /**
@@ -227,7 +261,9 @@ function waitsFor(later, earlier) {
   /** @type {(each: Stack | Resource) => (Stack | Resource)[]} */
   const dependencies = (each) => (isStack(each) ? each.dependencies : each.obtainDependencies());
   const before = new Set(withParents(later).flatMap(dependencies));
-  for (const each of before) for (const further of dependencies(each)) before.add(further);
+  for (const each of before) {
+    for (const further of dependencies(each)) before.add(further);
+  }
   return withParents(earlier).some((each) => before.has(each));
 }
 

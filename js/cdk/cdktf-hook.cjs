@@ -301,7 +301,8 @@ class Hook {
    */
   compareStacks(request) {
     const tree = treeOf(this.stack);
-    if (!tree.comparison?.fresh.delete(this)) tree.comparison = this.compareAll(tree, request);
+    if (!tree.comparison?.fresh.has(this)) tree.comparison = this.compareAll(tree, request);
+    tree.comparison.fresh.delete(this);
     const own = tree.comparison.stacks[this.stack.node.path];
     for (const other of tree.hooks.keys()) {
       if (own?.depends_on.includes(other.node.path)) this.stack.addDependency(other);

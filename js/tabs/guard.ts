@@ -20,7 +20,8 @@ export class SharedClaim {
   }
 
   async leave(): Promise<void> {
-    if (--this.users === 0) await this.own.remove();
+    this.users--;
+    if (this.users === 0) await this.own.remove();
   }
 }
 

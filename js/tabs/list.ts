@@ -60,7 +60,8 @@ export class ClaimList {
     return this.manager.request(`${this.prefix}list`, { signal }, async () => {
       const earlier = await this.read();
       const ticket = (earlier.at(-1)?.ticket ?? 0) + 1;
-      const claim = { ticket, tab: this.tab, id: ++this.lastId, ...request, since: Date.now() };
+      this.lastId++;
+      const claim = { ticket, tab: this.tab, id: this.lastId, ...request, since: Date.now() };
       const remove = await this.hold(claim);
       return { claim, ahead: thatCanHoldUp(claim, earlier), remove };
     });

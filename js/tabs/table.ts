@@ -114,11 +114,8 @@ class TabTable implements api.Locks {
     options: api.StreamOptions<Item>,
   ): AsyncGenerator<never, void, undefined> {
     const given = forLocal({ ...options } as api.TryOptions) as api.StreamOptions<Item>;
-    return this.local.stream(items, this.claiming(body, options), given) as AsyncGenerator<
-      never,
-      void,
-      undefined
-    >;
+    const outcomes = this.local.stream(items, this.claiming(body, options), given);
+    return outcomes as AsyncGenerator<never, void, undefined>;
   }
 
   snapshotAsync(): Promise<api.KeyInfo[]> {
@@ -175,10 +172,8 @@ class TabTable implements api.Locks {
     const asked = performance.now();
     const adding = stopSignal(keys, timeoutMs, signal);
     try {
-      const own = await this.list.add(
-        { keys, limit: limit < Infinity ? limit : null, label },
-        adding.signal,
-      );
+      const wanted = { keys, limit: limit < Infinity ? limit : null, label };
+      const own = await this.list.add(wanted, adding.signal);
       guard.countOn(new SharedClaim(own));
       const left = Math.max(0, timeoutMs - (performance.now() - asked));
       await untilGranted(this.newTable(), this.list, own, { timeoutMs: left, signal });

@@ -17,13 +17,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let module = output.wasm_mut();
     trap_without_words(module);
     // Only numbers cross, so wasm-bindgen's own exports go unused, and with them goes its one import.
-    let unused = Vec::from_iter(
-        module
-            .exports
-            .iter()
-            .filter(|export| export.name.starts_with("__"))
-            .map(walrus::Export::id),
-    );
+    let own_exports = module
+        .exports
+        .iter()
+        .filter(|export| export.name.starts_with("__"));
+    let unused = Vec::from_iter(own_exports.map(walrus::Export::id));
     for id in unused {
         module.exports.delete(id);
     }
@@ -38,7 +36,7 @@ fn trap_without_words(module: &mut walrus::Module) {
         let is_wording = ["::panicking::", "::fmt::", "_fail"]
             .iter()
             .any(|part| name.contains(part));
-        if let (true, walrus::FunctionKind::Local(local)) = (is_wording, &mut function.kind) {
+        if is_wording && let walrus::FunctionKind::Local(local) = &mut function.kind {
             let mut body = local.builder_mut().func_body();
             body.instrs_mut().clear();
             body.unreachable();

@@ -20,6 +20,7 @@ export function nextTask(): Promise<void> {
       }
     };
   }
-  channel.port2.postMessage(++sent);
+  sent++;
+  channel.port2.postMessage(sent);
   return new Promise((resolve) => waiting.set(sent, resolve));
 }

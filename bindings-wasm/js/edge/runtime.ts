@@ -12,7 +12,9 @@ const CONTEXT = Symbol.for("@vercel/request-context");
 
 export const runtime = lazyRuntime({
   ...forRequests((work) => {
-    (globalThis as { [CONTEXT]?: RequestContext })[CONTEXT]?.get?.()?.waitUntil?.(work);
+    const context = (globalThis as { [CONTEXT]?: RequestContext })[CONTEXT];
+    const request = context?.get?.();
+    request?.waitUntil?.(work);
   }),
   name: "wasm",
   load: () => wasmEngine(wasm),

@@ -5,6 +5,19 @@ use slab::Slab;
 
 use crate::wire::fields;
 
+// The methods, as `BatchCall` in `js/engine-interface.ts` numbers them.
+const NEXT_TO_ASK: u32 = 0;
+const WANTS_ITEM: u32 = 1;
+const GRANTED: u32 = 2;
+const IS_STOPPED: u32 = 3;
+const PRIORITISE: u32 = 4;
+const WAITING: u32 = 5;
+const STARTED: u32 = 6;
+const SUCCEEDED: u32 = 7;
+const FAILED: u32 = 8;
+const STOP: u32 = 9;
+const CLOSE: u32 = 10;
+
 /// The running `map`s and `stream`s, by their handles.
 #[derive(Default)]
 pub struct Batches(Slab<Batch>);
@@ -26,24 +39,25 @@ impl Batches {
         }
     }
 
-    /// Calls the method that `BatchCall` numbers. A result is an index or -1, or 1 for true.
+    /// Calls one of a batch's methods. A result is an index or -1, or 1 for true.
     pub fn call(&mut self, handle: u32, method: u32, argument: f64) -> f64 {
         let Some(batch) = self.0.get_mut(handle as usize) else {
             return -1.0;
         };
         let index = argument as u64;
         match method {
-            0 => return batch.next_to_ask().map_or(-1.0, |index| index as f64),
-            1 => return batch.wants_item(argument as usize).into(),
-            2 => return batch.granted(index).into(),
-            3 => return batch.is_stopped().into(),
-            4 => batch.prioritise(),
-            5 => batch.waiting(index),
-            6 => batch.started(index),
-            7 => batch.finished(index, false),
-            8 => batch.finished(index, true),
-            9 => batch.stop(),
-            _ => drop(self.0.try_remove(handle as usize)),
+            NEXT_TO_ASK => return batch.next_to_ask().map_or(-1.0, |index| index as f64),
+            WANTS_ITEM => return batch.wants_item(argument as usize).into(),
+            GRANTED => return batch.granted(index).into(),
+            IS_STOPPED => return batch.is_stopped().into(),
+            PRIORITISE => batch.prioritise(),
+            WAITING => batch.waiting(index),
+            STARTED => batch.started(index),
+            SUCCEEDED => batch.finished(index, false),
+            FAILED => batch.finished(index, true),
+            STOP => batch.stop(),
+            CLOSE => drop(self.0.try_remove(handle as usize)),
+            _ => {}
         }
         0.0
     }

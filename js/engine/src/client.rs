@@ -17,6 +17,11 @@ use crate::inbox::{self, Inbox, Notice, Waker};
 use crate::json::{Json, THREAD_BIT};
 use crate::wire::{self, AROUND, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
 
+// What `step` returns in place of a time, as `Step` in `js/engine-interface.ts` has it.
+const GRANTED: f64 = -1.0;
+const FAILED: f64 = -2.0;
+const WARN: f64 = -3.0;
+
 /// The tables and the requests of one JavaScript thread, by their handles.
 pub struct Client {
     thread: Actor,
@@ -53,21 +58,18 @@ impl Client {
 
     /// A table that is never closed gets one handle, however often it is opened.
     pub fn open_shared(&mut self, table: Arc<Table>) -> u32 {
-        let known = self
-            .tables
-            .iter()
-            .find(|(_, open)| Arc::ptr_eq(open, &table));
-        known
-            .map(|(handle, _)| handle as u32)
-            .unwrap_or_else(|| self.open(table))
+        for (handle, open) in &self.tables {
+            if Arc::ptr_eq(open, &table) {
+                return handle as u32;
+            }
+        }
+        self.open(table)
     }
 
     /// Forgets a private table that JavaScript can no longer reach.
     pub fn close(&mut self, table: u32) {
-        if self
-            .tables
-            .try_remove(table as usize)
-            .is_some_and(|closed| !closed.is_idle())
+        if let Some(closed) = self.tables.try_remove(table as usize)
+            && !closed.is_idle()
         {
             self.tickets.retain(|_, (of, _)| *of != table);
         }
@@ -80,7 +82,8 @@ impl Client {
         // Newest first, so that it does not grant its own waits on the way out.
         tickets.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(*id));
         for (_, (table, ticket)) in tickets {
-            self.tables[table as usize].leave(ticket).1.run();
+            let (_, wakeups) = self.tables[table as usize].leave(ticket);
+            wakeups.run();
         }
     }
 
@@ -93,11 +96,10 @@ impl Client {
             limit: wire::limit(limit),
             ..HoldOptions::PLAIN
         };
-        match self
-            .tables
-            .get(table as usize)
-            .and_then(|core| core.try_hold(&[key], &hold))
-        {
+        let Some(core) = self.table(table) else {
+            return 0.0;
+        };
+        match core.try_hold(&[key], &hold) {
             Some(ticket) => self.keep(id, table, ticket),
             None => 0.0,
         }
@@ -129,22 +131,22 @@ impl Client {
             lease,
             reenters,
         };
-        if let (true, [key]) = (options.has(STEAL), &keys[..]) {
+        if options.has(STEAL)
+            && let [key] = keys[..]
+        {
             let ((ticket, revoked), wakeups) = core.steal(key, &hold);
             self.announce(revoked, &wakeups);
             return self.keep(id, table, ticket);
         }
         if options.has(QUIET) && !core.has_backend() {
             self.report.keys(&[]);
-            return core
-                .try_hold(&keys, &hold)
-                .map_or(0.0, |ticket| self.keep(id, table, ticket));
+            return match core.try_hold(&keys, &hold) {
+                Some(ticket) => self.keep(id, table, ticket),
+                None => 0.0,
+            };
         }
         let thread = [self.thread];
-        let callback = &Callback {
-            target: self.inbox.clone(),
-            token: id,
-        };
+        let callback = &self.callback(id);
         let suspends: &[Actor] = if options.has(BLOCKS) {
             &thread[..]
         } else if options.has(AROUND) {
@@ -152,20 +154,16 @@ impl Client {
         } else {
             &within[..]
         };
-        match core.acquire(
-            &keys,
-            &hold,
-            &WaitOptions {
-                suspends,
-                timeout: options.timeout(),
-                callback,
-            },
-        ) {
+        let wait = WaitOptions {
+            suspends,
+            timeout: options.timeout(),
+            callback,
+        };
+        match core.acquire(&keys, &hold, &wait) {
             Ok(Acquisition::Held(ticket)) => self.keep(id, table, ticket),
             Ok(Acquisition::Waiting(ticket)) => {
-                if let Some((revoked, wakeups)) =
-                    core.has_leases().then(|| core.revoke_ended(&ticket))
-                {
+                if core.has_leases() {
+                    let (revoked, wakeups) = core.revoke_ended(&ticket);
                     self.announce(revoked, &wakeups);
                 }
                 -self.keep(id, table, ticket)
@@ -183,10 +181,10 @@ impl Client {
         let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else {
             return 0.0;
         };
-        let whole = self.tables[table as usize].leave_with(ticket, |wakeups| {
+        let was_whole = self.tables[table as usize].leave_with(ticket, |wakeups| {
             wake(&wakeups, &self.inbox, &mut self.notices)
         });
-        if whole { self.pop_notice() } else { -1.0 }
+        if was_whole { self.pop_notice() } else { -1.0 }
     }
 
     /// What a waiter does next: the milliseconds to sleep, or one of `Step`, with a report.
@@ -197,20 +195,20 @@ impl Client {
         };
         // Rounding must not leave it a nanosecond short of its deadline.
         let waited = span(waited_ms + 1e-3).unwrap_or_default();
-        match self
-            .find(id)
-            .map(|(core, ticket)| timers.step(core, ticket, waited))
-        {
-            None | Some(Step::Granted) => -1.0,
-            Some(Step::Failed(error)) => {
+        let Some((core, ticket)) = self.find(id) else {
+            return GRANTED;
+        };
+        match timers.step(core, ticket, waited) {
+            Step::Granted => GRANTED,
+            Step::Failed(error) => {
                 self.report.error(&error);
-                -2.0
+                FAILED
             }
-            Some(Step::Warn(ahead)) => {
+            Step::Warn(ahead) => {
                 self.report.keys(&ahead);
-                -3.0
+                WARN
             }
-            Some(Step::Sleep { at_most, .. }) => millis(at_most),
+            Step::Sleep { at_most, .. } => millis(at_most),
         }
     }
 
@@ -223,8 +221,8 @@ impl Client {
     }
 
     pub fn end_lease(&mut self, id: f64) {
-        if let Some((revoked, wakeups)) = self.find(id).map(|(core, ticket)| core.end_lease(ticket))
-        {
+        if let Some((core, ticket)) = self.find(id) {
+            let (revoked, wakeups) = core.end_lease(ticket);
             self.announce(revoked, &wakeups);
         }
     }
@@ -232,14 +230,11 @@ impl Client {
     /// Takes away the holds that are waited for and overdue: other threads', or everyone's. Returns the
     /// milliseconds until another could be.
     pub fn revoke_overdue(&mut self, table: u32, own_too: bool) -> f64 {
-        let Some(core) = self
-            .tables
-            .get(table as usize)
-            .filter(|core| core.has_leases())
-        else {
+        let Some(core) = self.table(table).filter(|core| core.has_leases()) else {
             return f64::INFINITY;
         };
-        let ((revoked, next), wakeups) = core.revoke_overdue((!own_too).then_some(self.thread));
+        let spared = if own_too { None } else { Some(self.thread) };
+        let ((revoked, next), wakeups) = core.revoke_overdue(spared);
         self.announce(revoked, &wakeups);
         millis(next.map(Duration::from_nanos))
     }
@@ -257,13 +252,16 @@ impl Client {
 
     /// 1 or 0; or -1, with a report.
     pub fn is_locked(&mut self, table: u32, key: &[u8]) -> i32 {
-        let is_locked = self
-            .tables
-            .get(table as usize)
-            .map_or(Ok(false), |core| core.is_locked(key));
-        is_locked
-            .map_err(|error| self.report.error(&AcquireError::Backend(error)))
-            .map_or(-1, i32::from)
+        let Some(core) = self.table(table) else {
+            return 0;
+        };
+        match core.is_locked(key) {
+            Ok(is_locked) => is_locked.into(),
+            Err(error) => {
+                self.report.error(&AcquireError::Backend(error));
+                -1
+            }
+        }
     }
 
     pub fn waits_for_other_threads(&self, table: u32) -> bool {
@@ -279,11 +277,7 @@ impl Client {
 
     /// Reports every key.
     pub fn snapshot(&mut self, table: u32) {
-        match self
-            .tables
-            .get(table as usize)
-            .map_or(Ok(Vec::new()), |core| core.snapshot())
-        {
+        match self.table(table).map_or(Ok(Vec::new()), Table::snapshot) {
             Ok(keys) => self.report.keys(&keys),
             Err(error) => self.report.error(&AcquireError::Backend(error)),
         }
@@ -316,19 +310,19 @@ impl Client {
 
     fn start_errand(&mut self, table: u32, start: fn(&Table, Callback) -> Errand) -> f64 {
         let (id, _) = self.next_request();
-        if let Some(core) = self.tables.get(table as usize) {
-            self.errands.insert(
-                id,
-                start(
-                    core,
-                    Callback {
-                        target: self.inbox.clone(),
-                        token: id,
-                    },
-                ),
-            );
+        if let Some(core) = self.table(table) {
+            let errand = start(core, self.callback(id));
+            self.errands.insert(id, errand);
         }
         id as f64
+    }
+
+    /// Puts news of `id` into this client's inbox.
+    fn callback(&self, id: u64) -> Callback {
+        Callback {
+            target: self.inbox.clone(),
+            token: id,
+        }
     }
 
     /// Reports a hold's fence, and whether its backend has lost it.
@@ -351,25 +345,23 @@ impl Client {
         id as f64
     }
 
-    /// Each request is the owner of its own hold, so that others can be made within it.
+    /// A new id, and the owner that goes with it. Each request is the owner of its own hold, so that others can be made within it.
     fn next_request(&mut self) -> (u64, Owner) {
         const BLOCK: u64 = 1024;
         static NEXT_BLOCK: AtomicU64 = AtomicU64::new(1);
-        let id = self.ids.next().unwrap_or_else(|| {
+        if self.ids.is_empty() {
             let first = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);
-            self.ids = first + 1..first + BLOCK;
-            first
-        });
+            self.ids = first..first + BLOCK;
+        }
+        let id = self.ids.start;
+        self.ids.start += 1;
         (id, Owner::new(Some(self.thread), Actor::new(id)))
     }
 
-    /// Losses go first, so that a holder hears of one before the next holder starts.
+    /// Hands out the news. Losses go first, so that a holder hears of one before the next holder starts.
     fn announce(&mut self, revoked: Revoked, wakeups: &Wakeups) {
-        for id in revoked
-            .iter()
-            .filter_map(|owner| owner.task)
-            .map(Actor::get)
-        {
+        for request in revoked.iter().filter_map(|owner| owner.task) {
+            let id = request.get();
             if self.tickets.contains_key(&id) {
                 self.notices.push_back(inbox::revoked(id))
             } else {
@@ -386,7 +378,8 @@ impl Client {
         if self.notices.is_empty() && self.notices.capacity() > 1024 {
             self.notices = VecDeque::new();
         }
-        (notice | u64::from(!self.notices.is_empty())) as f64
+        let has_more = !self.notices.is_empty();
+        (notice | u64::from(has_more)) as f64
     }
 }
 

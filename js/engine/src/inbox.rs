@@ -73,10 +73,9 @@ impl Inbox {
 
     /// Blocks until there is mail, for `most` at most.
     pub fn sleep(&self, most: Duration) {
-        drop(
-            self.arrived
-                .wait_timeout_while(lock(&self.mail), most, |mail| mail.notices.is_empty()),
-        );
+        let mail = lock(&self.mail);
+        let is_empty = |mail: &mut Mail| mail.notices.is_empty();
+        drop(self.arrived.wait_timeout_while(mail, most, is_empty));
     }
 
     pub fn close(&self) {
@@ -84,15 +83,10 @@ impl Inbox {
     }
 
     fn post(&self, notice: Notice) {
-        let Mail {
-            notices,
-            waker: Some(wake),
-        } = &mut *lock(&self.mail)
-        else {
-            return;
-        };
-        notices.push(notice);
-        if notices.len() == 1 {
+        let mail = &mut *lock(&self.mail);
+        let Some(wake) = &mail.waker else { return };
+        mail.notices.push(notice);
+        if mail.notices.len() == 1 {
             wake();
             self.arrived.notify_one();
         }

@@ -39,11 +39,10 @@ impl Json {
         match error {
             AcquireError::Busy(keys) => self.keys(keys),
             AcquireError::Backend(error) => {
-                self.start(if error.kind() == BackendErrorKind::Directory {
-                    "directory"
-                } else {
-                    "backend"
-                });
+                match error.kind() {
+                    BackendErrorKind::Directory => self.start("directory"),
+                    _ => self.start("backend"),
+                }
                 self.string(Some(error.message().as_bytes()));
             }
             AcquireError::QueueFull(key) => {
@@ -89,12 +88,8 @@ impl Json {
         self.raw("[");
         self.string(claim.label_bytes());
         self.number(claim.limit.unwrap_or(0).into());
-        self.number(
-            claim
-                .owner
-                .thread
-                .map_or(0, |thread| thread.get() & !THREAD_BIT),
-        );
+        let thread = claim.owner.thread.map_or(0, |thread| thread.get());
+        self.number(thread & !THREAD_BIT);
         self.number(claim.age.as_secs() * 1_000_000 + u64::from(claim.age.subsec_micros()));
         self.number(claim.pid.unwrap_or(0).into());
         self.string(claim.host().map(str::as_bytes));

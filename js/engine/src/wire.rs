@@ -31,7 +31,11 @@ impl Options {
     }
 
     pub(crate) fn timeout(self) -> Option<Duration> {
-        span(self.timeout_ms).or(self.has(ABORTABLE).then_some(CENTURY))
+        match span(self.timeout_ms) {
+            // A wait that a signal can end is no deadlock, just as one with a timeout is none.
+            None if self.has(ABORTABLE) => Some(CENTURY),
+            timeout => timeout,
+        }
     }
 }
 
@@ -69,7 +73,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn read(bytes: &'a [u8], options: Options) -> Self {
         let mut fields = fields(bytes);
-        let ids = fields.next().unwrap_or_default().as_chunks().0;
+        let (ids, _) = fields.next().unwrap_or_default().as_chunks();
         let within = ids
             .iter()
             .filter_map(|id| Actor::new(f64::from_le_bytes(*id) as u64))
