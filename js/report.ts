@@ -97,7 +97,6 @@ export function snapshot(json: string): KeyInfo[] {
 
 /** Sorts the keys, and makes them print as a report. */
 export function asReport(keys: KeyInfo[]): KeyInfo[] {
-  // As JavaScript sorts strings. The engine's order, by code point, differs only above U+D7FF.
   keys.sort((a, b) => (a.key < b.key ? -1 : 1));
   const value = (): string => inWords(keys, "\n  ", "\n") || "no key is held";
   return Object.defineProperty(keys, "toString", { value });

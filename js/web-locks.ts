@@ -5,7 +5,7 @@ import { checkFunction, checkSignal, wrongType } from "./check.js";
 import { firstProvider } from "./copies.js";
 import { STEAL } from "./engine-interface.js";
 import { PLAIN } from "./options.js";
-import { readKeys } from "./report.js";
+import { snapshot } from "./report.js";
 import { request, tryRequest } from "./request.js";
 import type { LazyRuntime } from "./runtime.js";
 import { Table } from "./table.js";
@@ -103,7 +103,7 @@ export function createLockManager(
     async query(): Promise<web.LockManagerSnapshot> {
       const { id, runtime, reach } = table();
       runtime.engine.snapshot(id);
-      const keys = readKeys(runtime.engine.report());
+      const keys = snapshot(runtime.engine.report());
       const info = (name: string, { limit, owner }: Claim): web.LockInfo => ({
         name,
         mode: limit === 1 ? "exclusive" : "shared",

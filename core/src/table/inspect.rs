@@ -84,9 +84,14 @@ impl Table {
         self.read(EVERY_SHARD, |shards| shards.is_idle())
     }
 
-    /// This process's requests alone.
+    /// This process's requests alone, in no order.
+    pub fn local_keys(&self) -> Vec<KeyInfo> {
+        self.read(EVERY_SHARD, |shards| shards.snapshot())
+    }
+
+    /// This process's requests alone, sorted by key.
     pub fn local_snapshot(&self) -> Vec<KeyInfo> {
-        let mut keys = self.read(EVERY_SHARD, |shards| shards.snapshot());
+        let mut keys = self.local_keys();
         keys.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         keys
     }

@@ -275,9 +275,14 @@ impl Client {
         self.inbox.sleep(span(ms).unwrap_or_default());
     }
 
-    /// Reports every key.
+    /// Reports every key, in no order. JavaScript sorts them, as its strings compare.
     pub fn snapshot(&mut self, table: u32) {
-        match self.table(table).map_or(Ok(Vec::new()), Table::snapshot) {
+        let keys = match self.table(table) {
+            Some(core) if core.has_backend() => core.snapshot(),
+            Some(core) => Ok(core.local_keys()),
+            None => Ok(Vec::new()),
+        };
+        match keys {
             Ok(keys) => self.report.keys(&keys),
             Err(error) => self.report.error(&AcquireError::Backend(error)),
         }
