@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .remove_producers_section(true);
     let mut output = bindgen.generate_output()?;
     let module = output.wasm_mut();
-    trap_without_words(module);
+
     // Only numbers cross, so wasm-bindgen's own exports go unused, and with them goes its one import.
     let own_exports = module
         .exports
@@ -26,20 +26,4 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         module.exports.delete(id);
     }
     Ok(output.emit(out)?)
-}
-
-/// The module formats text only to word a panic, which it has nowhere to print. Those functions become
-/// bare traps, and wasm-opt then removes what led up to them.
-fn trap_without_words(module: &mut walrus::Module) {
-    for function in module.funcs.iter_mut() {
-        let name = function.name.as_deref().unwrap_or_default();
-        let is_wording = ["::panicking::", "::fmt::", "_fail"]
-            .iter()
-            .any(|part| name.contains(part));
-        if is_wording && let walrus::FunctionKind::Local(local) = &mut function.kind {
-            let mut body = local.builder_mut().func_body();
-            body.instrs_mut().clear();
-            body.unreachable();
-        }
-    }
 }
