@@ -64,29 +64,23 @@ def rust_imports(source: Path) -> Iterator[Import]:
         return module
 
     for module, found in paths.items():
-        yield from (
-            (module, resolve(module, path)) for path in found if path[0] in ("crate", "super")
-        )
+        for path in found:
+            if path[0] in ("crate", "super"):
+                yield module, resolve(module, path)
 
 
 def main() -> None:
-    crates = [
-        path.parent
-        for pattern in ("*/src/lib.rs", "*/*/src/lib.rs")
-        for path in Path().glob(pattern)
-    ]
-    crates = [source for source in crates if source.parts[0] not in ("build", "target")]
-    imports = [
-        *python_imports(),
-        *javascript_imports(),
-        *(each for source in crates for each in rust_imports(source)),
-    ]
+    imports = [*python_imports(), *javascript_imports()]
+    for library in [*Path().glob("*/src/lib.rs"), *Path().glob("*/*/src/lib.rs")]:
+        if library.parts[0] not in ("build", "target"):
+            imports.extend(rust_imports(library.parent))
     graph = defaultdict(set)
     for importer, imported in imports:
         # It counts between the two folders or files at which the paths part.
-        pairs = enumerate(zip(importer, imported, strict=False), 1)
-        if depth := next((depth for depth, (a, b) in pairs if a != b), 0):
-            graph["/".join(importer[:depth])].add("/".join(imported[:depth]))
+        for depth in range(1, min(len(importer), len(imported)) + 1):
+            if importer[:depth] != imported[:depth]:
+                graph["/".join(importer[:depth])].add("/".join(imported[:depth]))
+                break
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

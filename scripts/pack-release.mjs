@@ -36,7 +36,8 @@ function pack(manifest, fill) {
 
 const optionalDependencies = {};
 for (const platform of readdirSync(native)) {
-  const [name, [os, cpu, libc = "glibc"]] = [`keylatch-${platform}`, platform.split("-")];
+  const name = `keylatch-${platform}`;
+  const [os, cpu, libc = "glibc"] = platform.split("-");
   const description = `The addon and the executable of keylatch, for ${platform}`;
   const only = { os: [os], cpu: [cpu], ...(os === "linux" && { libc: [libc] }) };
   optionalDependencies[name] = version;

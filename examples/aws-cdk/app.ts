@@ -8,11 +8,9 @@ import { serialize } from "keylatch/aws-cdk";
 const app = new App();
 const stack = new Stack(app, "network");
 const parameter = (name: string): string => new CfnParameter(stack, name).valueAsString;
-const [gatewayId, clusterName, role] = [
-  parameter("Gateway"),
-  parameter("Cluster"),
-  parameter("Role"),
-];
+const gatewayId = parameter("Gateway");
+const clusterName = parameter("Cluster");
+const role = parameter("Role");
 const table = new aws_ec2.CfnRouteTable(stack, "Table", { vpcId: parameter("Vpc") });
 
 for (const n of [0, 1, 2]) {

@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-GROUPS, JOBS_PER_GROUP, LATENCY_MS = 5, 8, 50
+GROUPS = 5
+JOBS_PER_GROUP = 8
+LATENCY_MS = 50
 HERE = Path(__file__).parent
 CLIENTS = {
     "Python, boto3 and threads": [sys.executable, str(HERE / "race.py")],
@@ -23,7 +25,10 @@ def report(client: str, command: list[str]) -> bool:
     for run in map(json.loads, output.splitlines()):
         wrong = f"{run['wrong']} of {GROUPS}"
         print(f"  {run['way']:<26}{run['errors']:>8}{wrong:>14}{run['seconds']:>9.2f} s")
-        as_expected &= (run["errors"] + run["wrong"] > 0) == (run["way"] == "no lock")
+        has_faults = run["errors"] + run["wrong"] > 0
+        is_unlocked = run["way"] == "no lock"
+        if has_faults != is_unlocked:
+            as_expected = False
     return as_expected
 
 

@@ -17,7 +17,8 @@ import keylatch
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-endpoint, (group_count, jobs_per_group, latency_ms) = sys.argv[1], map(int, sys.argv[2:])
+endpoint = sys.argv[1]
+group_count, jobs_per_group, latency_ms = map(int, sys.argv[2:])
 FIRST_PORT = 8000
 
 ec2 = boto3.client(

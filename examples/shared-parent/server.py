@@ -19,7 +19,11 @@ class Api(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.children: dict[str, bytes] = {}
         self.busy: set[str] = set()
-        self.writes = self.conflicts = self.most_parents_at_once = self.logins = self.refused = 0
+        self.writes = 0
+        self.conflicts = 0
+        self.most_parents_at_once = 0
+        self.logins = 0
+        self.refused = 0
         self.is_throttling = False
         self.refusals: dict[str, tuple[int, str]] = {}
         """The status and the error with which every write on a parent is answered."""
@@ -45,7 +49,8 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(200 if child else 404, child)
 
     def write(self) -> None:
-        api, parent = self.server, self.path.split("/")[2]
+        api = self.server
+        parent = self.path.split("/")[2]
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         with api.mutex:
             if api.is_throttling:
