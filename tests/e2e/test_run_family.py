@@ -90,6 +90,17 @@ def test_the_folder_of_a_killed_lender_is_removed_by_the_next(rig, under):
     assert os.listdir(rig.home / ".keylatch/locks") == ["keylatch.format"]
 
 
+def until_witnessed(process):
+    """From then on, keylatch can tell a signal to its group from one to itself."""
+    until(lambda: any(command.endswith(" witness ") for command in session_of(process).values()))
+
+
+def test_a_signal_in_the_commands_first_moment_is_passed_on(rig, under):
+    script = "trap 'echo stopped; exit' TERM; kill $PPID; for n in $(seq 500); do sleep 0.02; done"
+    for process in [under(script) for _ in range(10)]:
+        assert "stopped" in process.communicate()[0]
+
+
 # Takes its time over SIGTERM, until the test lets it end.
 SLOW_TO_STOP = f"""trap 'sh -c "{WORK.replace("$0", "stopping")}"; exit' TERM
 touch working; while :; do sleep 0.02; done"""
@@ -100,6 +111,7 @@ def test_the_key_is_kept_until_the_commands_children_have_stopped(rig, under, lo
     (rig.home / "work").write_text(SLOW_TO_STOP)
     process = under("sh work; echo done")
     until((rig.home / "working").exists)
+    until_witnessed(process)
     (os.kill if to == "keylatch" else os.killpg)(process.pid, signal.SIGTERM)
     until((rig.home / "stopping").exists)
     read_until(process, "keeping the keys")
@@ -111,11 +123,10 @@ def test_the_key_is_kept_until_the_commands_children_have_stopped(rig, under, lo
 
 def test_a_background_job_that_ignores_ctrl_c_is_stopped_and_a_daemon_is_not(rig, under):
     quiet = ">/dev/null 2>&1"
-    process = under(
-        f"setsid sh -c '{WORK}; touch outlived' daemon {quiet} & sh -c '{WORK}' job & sleep 1000"
-    )
-    until(lambda: (rig.home / "daemon").exists() and (rig.home / "job").exists())
-    until(lambda: any(command.endswith(" witness ") for command in session_of(process).values()))
+    daemon = f"setsid sh -c '{WORK}; touch outlived' daemon {quiet}"
+    process = under(f"{daemon} & sh -c '{WORK}' job & sh -c '{WORK}' main")
+    until(lambda: all((rig.home / name).exists() for name in ("daemon", "job", "main")))
+    until_witnessed(process)
     os.killpg(process.pid, signal.SIGINT)
     rig.finish(process, ok=False)
     assert session_of(process) == {}

@@ -92,7 +92,8 @@ impl Family {
                 let _ = kill_process(member.pid, signal);
             }
             // A script's background jobs ignore interrupts.
-            if ignores(member.pid, signal) && self.terminated.insert(member.pid) {
+            let is_ignored = ignores(member.pid, signal.as_raw()) == Some(true);
+            if is_ignored && self.terminated.insert(member.pid) {
                 let _ = kill_process(member.pid, Signal::TERM);
             }
         }
@@ -175,11 +176,13 @@ fn children_by_parent() -> HashMap<Pid, Vec<Row>> {
     children
 }
 
-/// Whether a process ignores a signal. Only Linux shows that.
-fn ignores(pid: Pid, signal: Signal) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()))
-        .unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
+/// Whether a process ignores the signal with this number. Only Linux shows that.
+pub fn ignores(pid: Pid, number: i32) -> Option<bool> {
+    let path = format!("/proc/{}/status", pid.as_raw_nonzero());
+    let status = std::fs::read_to_string(path).ok()?;
+    let mask = status
+        .lines()
+        .find_map(|line| line.strip_prefix("SigIgn:"))?;
+    let mask = u64::from_str_radix(mask.trim(), 16).ok()?;
+    Some(mask & (1 << (number - 1)) != 0)
 }

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::Signals;
 
 use super::basics::{Hold, OnLoss, not_started};
-use super::family::{Family, adopt_orphans};
+use super::family::{Family, adopt_orphans, ignores};
 use super::witness::Witness;
 use crate::output::{Failure, note};
 
@@ -68,12 +68,7 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     if hold.is_some() {
         adopt_orphans();
     }
-    // The command starts before the handlers do, so that it inherits what `nohup` or a script's
-    // `&` ignores. The witness starts after them, so that it ignores none of these signals.
-    let child = command
-        .spawn()
-        .map_err(|error| not_started(command, &error))?;
-    let signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let (child, signals) = start_listening_and_spawn(command)?;
     if let Some(hold) = &hold {
         hold.started(child.id());
         // Only to wake the loop.
@@ -84,6 +79,7 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     let mut supervisor = Supervisor {
         child,
         signals,
+        // It starts after the handlers, so that it ignores none of the signals.
         witness: Witness::new(),
         hold,
         family,
@@ -92,6 +88,21 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
     let status = supervisor.wait_for_command()?;
     supervisor.wait_for_family(status);
     Ok(status)
+}
+
+/// A command inherits what `nohup` or a script's `&` ignores, but only if we have no handler for it yet.
+/// So those signals get their handlers after the command has started, and the others before.
+fn start_listening_and_spawn(command: &mut Command) -> Result<(Child, Signals), Failure> {
+    let all = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let is_surely_heeded = |number: &i32| ignores(getpid(), *number) == Some(false);
+    let signals = Signals::new(all.into_iter().filter(is_surely_heeded))?;
+    let child = command
+        .spawn()
+        .map_err(|error| not_started(command, &error))?;
+    for number in all {
+        signals.add_signal(number)?;
+    }
+    Ok((child, signals))
 }
 
 /// Watches the command, passes signals on to it, and stops it if its hold is lost.
