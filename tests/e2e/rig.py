@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -36,6 +37,9 @@ TERRAFORMS = {
     "opentofu": TOOLS / "opentofu/bin/tofu",
 }
 WRAPPER, KEYLATCH = COMMANDS["wheel"]["keylatch-terraform"], COMMANDS["wheel"]["keylatch"]
+
+# A background job ignores Ctrl-C, and the commands that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The start of a program that prints the signals that it gets. It reads them from a pipe, since
 # Python does not run the handler of a signal that comes just before a blocking call.

@@ -101,7 +101,8 @@ def test_the_count_is_exact_while_holders_are_killed(locks, tmp_path):
         for worker in workers:
             kill(worker)
     assert is_exact()
-    assert locks.snapshot() == []
+    # A killed shell's children end a moment after the shell.
+    until(lambda: locks.snapshot() == [])
     # The loan of a killed `keylatch run` stays until the next one, and is no claim.
     left = [name for name in os.listdir(tmp_path / "locks") if "loan" not in name]
     assert left == ["keylatch.format"]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rig import KEYLATCH, NODE_MODULES, ROOT, TOOLS, WRAPPER, Rig, until
+from stacks import session_of
 
 DOWNLOADED = "- Installing hashicorp/null"
 
@@ -103,6 +104,7 @@ def test_an_init_that_was_killed_does_no_harm(rig, lock_file, moment):
     until((stack / "stalled").exists)
     os.killpg(init.pid, signal.SIGKILL)
     rig.finish(init, ok=False)
+    until(lambda: not session_of(init))
     rig.run(stack, WRAPPER, "init")
     packages(rig, "prune")
     assert list((rig.cache / ".keylatch/tmp").iterdir()) == []
