@@ -70,17 +70,16 @@ class Run(contextlib.ExitStack):
         self.log = Path(self.enter_context(tempfile.TemporaryDirectory()), "log")
         self.log.touch()
         self.reader, self.holds = self.enter_context(self.log.open()), {}
-        self.faults = []
-        """The kind, the client or None for all, and when it began and ended."""
+        self.strikes = 0
 
     def strike(self, fault):
         index = self.rng.randrange(CLIENTS)
-        client, start = self.clients[index], monotonic()
+        client = self.clients[index]
         if fault in ("kill_app", "kill_runner", "black_hole"):
             client.start_long_hold()
         if fault.startswith("kill"):
             client.process.kill() if fault == "kill_app" else client.kill_runner()
-            self.clients[index] = Client(self, f"{self.seed}-{CLIENTS + len(self.faults)}")
+            self.clients[index] = Client(self, f"{self.seed}-{CLIENTS + self.strikes}")
         elif fault == "pause":
             client.process.send_signal(signal.SIGSTOP)
             sleep(self.rng.uniform(0.2, 1.2) * TTL)
@@ -106,7 +105,7 @@ class Run(contextlib.ExitStack):
             if fault == "lose_replies":
                 relay.reset()
             relay.heal()
-        self.faults.append((fault, None if fault == "restart" else client.name, start, monotonic()))
+        self.strikes += 1
 
     def until_holds(self, count):
         partial, last_news = "", monotonic()
@@ -136,17 +135,16 @@ class Run(contextlib.ExitStack):
             self.holds[record["client"], record["granted"]] = record
 
 
-def check(holds, faults):
+def was_overtaken(hold, earlier):
+    """Whether `earlier` was granted first, though `hold` had its place before it was asked for."""
+    # A waiter whose lease runs out queues again.
+    if hold["queued"] is None or not hold["kept_lease"]:
+        return False
+    return hold["queued"] < earlier["asked"]
+
+
+def check(holds):
     """Returns each violation, as its kind and the holds that show it."""
-
-    def kept_its_place(hold):
-        # A waiter whose session is lost queues again.
-        hit = (
-            name in (None, hold["client"]) and start < hold["granted"] and hold["asked"] < end + TTL
-            for _, name, start, end in faults
-        )
-        return hold["queued"] is not None and not any(hit)
-
     by_key, found = defaultdict(list), []
     for hold in sorted(holds, key=lambda hold: hold["granted"]):
         for key in hold["keys"]:
@@ -161,12 +159,7 @@ def check(holds, faults):
             before = highest if hold["limit"] == 1 else highest_exclusive
             if before and before["fence"] >= hold["fence"]:
                 found.append(("falling fence", [before, hold]))
-            if (
-                hold["limit"] == 1
-                and last_asked
-                and (hold["queued"] or 1e99) < last_asked["asked"]
-                and kept_its_place(hold)
-            ):
+            if hold["limit"] == 1 and last_asked and was_overtaken(hold, last_asked):
                 found.append(("out of order", [hold, last_asked]))
             highest = max(highest or hold, hold, key=lambda each: each["fence"])
             highest_exclusive = hold if hold["limit"] == 1 else highest_exclusive
@@ -177,7 +170,7 @@ def check(holds, faults):
 def history(store, holds, faults, seed=1, threads=2):
     with Run(store, seed, threads) as run:
         run.go(holds, faults)
-    return list(run.holds.values()), check(run.holds.values(), run.faults)
+    return list(run.holds.values()), check(run.holds.values())
 
 
 if __name__ == "__main__":
@@ -187,4 +180,6 @@ if __name__ == "__main__":
     with SERVERS[kind]() as server:
         holds, violations = history(server.new_store(), wanted, faults, seed, threads=16)
     print(f"{kind}: {len(holds)} holds, {len(faults)} faults, {len(violations)} violations")
+    lapses = sum(not hold["kept_lease"] for hold in holds)
+    print(f"{lapses} waits outlived their lease, so their order was not checked")
     sys.exit(json.dumps(violations[0], indent=1) if violations else 0)

@@ -4,6 +4,7 @@ After SIGUSR1, its next hold lasts until it is lost, or for two leases.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -25,6 +26,7 @@ path, seed, ttl, threads, key_count = (
 )
 log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 stays, mine = threading.Semaphore(0), threading.local()
+lease, has_lease = None, threading.Event()
 
 
 def on_event(event):
@@ -33,8 +35,22 @@ def on_event(event):
         mine.queued = monotonic()
 
 
+def watch_the_lease():
+    """Always holds a key that nobody else wants. Its guard is lost when the session is."""
+    global lease
+    for number in itertools.count():
+        with (
+            contextlib.suppress(keylatch.LockBackendError, keylatch.LockLostError),
+            locks.lock(f"lease {seed} {number}") as lease,
+        ):
+            has_lease.set()
+            while not lease.lost:
+                sleep(0.05)
+
+
 def hold(rng, keys):
     keys, limit = rng.sample(keys, rng.choice([1, 1, 2])), rng.choice([1, 1, 1, 2, 1000])
+    lease_at_start = lease
     mine.queued, asked = None, monotonic()
     with locks.lock(keys, limit=limit, timeout=rng.choice([None, None, None, 0, 0.01])) as guard:
         record = {
@@ -45,6 +61,7 @@ def hold(rng, keys):
             "asked": asked,
             "queued": mine.queued,
             "granted": monotonic(),
+            "kept_lease": not lease_at_start.lost,
         }
         until = record["granted"] + rng.random() / 500
         if stays.acquire(blocking=False):
@@ -78,6 +95,8 @@ logging.getLogger("keylatch").disabled = True
 threading.excepthook = crash
 locks = keylatch.Locks.connect(ttl=ttl, warn_after=0, on_event=on_event)
 signal.signal(signal.SIGUSR1, lambda *_: stays.release())
+threading.Thread(target=watch_the_lease, daemon=True).start()
+has_lease.wait()
 for number in range(threads):
     threading.Thread(target=work, args=(number,), daemon=True).start()
 print("ready", flush=True)

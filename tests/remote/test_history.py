@@ -23,9 +23,8 @@ BROKEN = {
 def test_no_fault_breaks_the_rules(store):
     holds, violations = history(store, 500, FAULTS)
     assert violations == []
-    assert any(hold["queued"] for hold in holds) and any(
-        hold["held"] > hold["granted"] + 1 for hold in holds
-    )
+    assert any(hold["queued"] and hold["kept_lease"] for hold in holds)
+    assert any(hold["held"] > hold["granted"] + 1 for hold in holds)
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
