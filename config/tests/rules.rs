@@ -316,3 +316,27 @@ fn every_built_in_rule_is_whole() {
     }
     assert!(ids.len() > 150);
 }
+
+#[test]
+fn a_network_takes_the_keys_of_what_its_inline_subnets_attach() {
+    let id = |end| format!("/subscriptions/S/resourceGroups/Web/providers/Microsoft.Network/{end}");
+    let inline = json!([
+        { "security_group": id("networkSecurityGroups/Front"), "route_table_id": "" },
+        { "security_group": "", "route_table_id": id("routeTables/Out") },
+    ]);
+    let cases = [
+        (
+            inline,
+            vec!["nsg/web/front", "route-table/web/out", "vnet/web/main"],
+        ),
+        (json!([]), vec!["vnet/web/main"]),
+        // With subnets as resources of their own, the provider fills the list in later.
+        (json!("?"), vec!["vnet/web/main"]),
+    ];
+    for (subnets, expected) in cases {
+        let planned = json!({ "resource_group_name": "web", "name": "main", "subnet": subnets });
+        let mut found = keys(json!([]), "azurerm_virtual_network", planned).unwrap();
+        found.sort();
+        assert_eq!(found, expected);
+    }
+}
