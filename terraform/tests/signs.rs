@@ -28,6 +28,30 @@ fn real_errors_mean_what_they_are_labelled_as() {
 }
 
 #[test]
+fn a_code_from_a_services_own_list_needs_no_message() {
+    for code in [
+        "TooManyUpdates",
+        "ResourceContention",
+        "Operation.Blocking",
+        "VpnGateway.Configuring",
+        "InvalidParameter.ActionInProgress",
+        "ConflictingDatabaseOperation",
+    ] {
+        assert_eq!(meaning(&format!("creating x: {code}")), Meaning::Conflict);
+    }
+    for code in ["ProvisionedConcurrencyConfigNotFound", "LockoutPrevented"] {
+        assert_eq!(meaning(&format!("creating x: {code}")), Meaning::Other);
+    }
+}
+
+#[test]
+fn a_quota_is_throttling_only_if_it_is_counted_by_the_minute() {
+    let error = |limit| format!("Quota exceeded for quota metric 'Queries' and limit '{limit}'");
+    assert_eq!(meaning(&error("Queries per minute")), Meaning::Throttled);
+    assert_eq!(meaning(&error("Queries per day")), Meaning::Other);
+}
+
+#[test]
 fn words_in_a_resources_own_name_are_no_sign() {
     for name in ["OperationAborted", "another operation", "Throttling"] {
         let error = format!("creating queue ({name}): AccessDenied");
@@ -100,6 +124,17 @@ fn a_failure_while_polling_is_told_from_a_refusal() {
     ));
     assert!(Recogniser::creates_by_name("azapi_resource"));
     assert!(!Recogniser::creates_by_name("hcloud_server"));
+}
+
+#[test]
+fn a_create_whose_own_first_try_is_still_running_may_have_made_its_object() {
+    for error in [
+        "creating switch: LastTokenProcessing",
+        "a request with the same client token is already in progress",
+    ] {
+        assert_eq!(meaning(error), Meaning::Conflict);
+        assert!(Recogniser::is_from_later_step(error));
+    }
 }
 
 #[test]

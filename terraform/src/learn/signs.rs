@@ -1,7 +1,7 @@
 //! What a provider's error means, by the service's code and by what its message says.
 //!
 //! The HTTP status is a poor sign: most conflicts are no 409, and half the look-alikes are one. The
-//! signs are in `signs.json`, each with the public report that it comes from. The first that fits decides.
+//! signs are in `signs.json`, each with the public page that it comes from. The first that fits decides.
 
 use std::sync::LazyLock;
 
@@ -31,7 +31,7 @@ pub enum Meaning {
 #[serde(deny_unknown_fields)]
 struct Table {
     signs: Vec<Sign>,
-    /// Signs that a create failed after its first request.
+    /// Signs that a create failed after its first request, or met that request when it sent it again.
     later_step: Vec<Sign>,
     /// The starts of the types whose provider creates an object by a PUT to its name.
     create_by_name: Vec<String>,
