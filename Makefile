@@ -31,7 +31,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api docs dist clean
+.PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak
 .DELETE_ON_ERROR:
@@ -128,10 +128,11 @@ mutants:
 api: $(VENV)/keylatch lib/index.mjs
 	$(BIN)/python tests/packages/surface.py
 
-# Rewrites the pages that are made from the source.
+# Checks the built-in rules against the schemas of the real providers.
 check-rules: $(patsubst %,.tools/%/.complete,terraform rule-providers aws-provider more-providers) $(VENV)/keylatch
 	$(BIN)/python scripts/check_rules.py
 
+# Rewrites the pages that are made from the source.
 docs:
 	WRITE_DOCS=1 cargo test --package keylatch-config --test pages
 
