@@ -1,7 +1,7 @@
 //! The subcommands that keylatch runs for itself. They are not part of its interface.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io;
 
 use crate::output::{Failure, print};
 
@@ -23,8 +23,8 @@ pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
         }
         // For the CDK adapters of the Python package, which run inside jsii's Node.
         "adapter" => print(keylatch_order::handle(&io::read_to_string(io::stdin())?))?,
-        // It stays until its input is closed.
-        "witness" => drop(io::stdin().read(&mut [0])?),
+        #[cfg(unix)]
+        "witness" => return Ok(crate::child::be_witness()),
         #[cfg(unix)]
         "proxy" => {
             let program = crate::child::own_program();

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import keylatch
 import pytest
@@ -167,6 +168,38 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
     assert (process.wait(), output.count(b"signal 2"), output.count(b"signal 15")) == (0, 2, 2)
     os.close(terminal)
     os.close(end)
+
+
+def witness_catches(process, number):
+    for pid, command in session_of(process).items():
+        if command.endswith(" witness "):
+            status = Path(f"/proc/{pid}/status").read_text()
+            caught = int(status.split("SigCgt:")[1].split()[0], 16)
+            return bool(caught & (1 << (number - 1)))
+    return False
+
+
+@pytest.mark.parametrize("commands", ["wheel"], indirect=True)
+def test_two_signals_to_the_group_in_one_moment_arrive_once_each(start):
+    listener = "import signal; signal.signal(signal.SIGUSR1, lambda *_: None)" + LISTENER
+    args = ["run", "a", "--", sys.executable, "-c", listener]
+    process = start(*args, start_new_session=True, preexec_fn=sigint(signal.SIG_DFL))
+    process.stdout.readline()
+    until(lambda: witness_catches(process, signal.SIGUSR1))
+    # Stopped, keylatch finds both signals at once when it goes on.
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    for number in signal.SIGINT, signal.SIGUSR1:
+        os.killpg(process.pid, number)
+        assert process.stdout.readline() == f"signal {number:d}\n"
+    # This one is for keylatch alone. Its number is the highest, so it is passed on last.
+    process.terminate()
+    process.send_signal(signal.SIGCONT)
+    with process:
+        assert process.stdout.readline() == "signal 15\n"
+        process.stdin.close()
+        assert process.stdout.read() == "read ''\n"
+    assert process.returncode == 0
 
 
 def test_a_full_disk_is_an_error_and_nothing_runs(run, tmp_path):

@@ -20,3 +20,5 @@ pub use unix::{
 };
 #[cfg(windows)]
 pub use windows::{exec, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed};
+#[cfg(unix)]
+pub use witness::be_witness;

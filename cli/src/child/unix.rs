@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use keylatch::raw::Ward;
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::basics::{Hold, OnLoss, not_started};
 use super::family::{Family, adopt_orphans, ignores};
-use super::witness::Witness;
+use super::witness::{PASSED_ON, Witness};
 use crate::output::{Failure, note};
 
 /// The signals that ask a command to stop.
@@ -93,9 +93,9 @@ pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus
 /// A command inherits what `nohup` or a script's `&` ignores, but only if we have no handler for it yet.
 /// So those signals get their handlers after the command has started, and the others before.
 fn start_listening_and_spawn(command: &mut Command) -> Result<(Child, Signals), Failure> {
-    let all = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let all = PASSED_ON.into_iter().chain([SIGCHLD]);
     let is_surely_heeded = |number: &i32| ignores(getpid(), *number) == Some(false);
-    let signals = Signals::new(all.into_iter().filter(is_surely_heeded))?;
+    let signals = Signals::new(all.clone().filter(is_surely_heeded))?;
     let child = command
         .spawn()
         .map_err(|error| not_started(command, &error))?;
