@@ -42,11 +42,25 @@ def read_schemas(providers: list[str]) -> Json:
 def has_text_at(block: Json, path: str) -> bool:
     """Whether the path leads to a string, or to a collection of strings."""
     name, _, rest = path.partition(".")
-    if rest:
-        inner = block.get("block_types", {}).get(name)
-        return inner is not None and has_text_at(inner["block"], rest)
+    inner = block.get("block_types", {}).get(name)
+    if inner is not None:
+        return has_text_at(inner["block"], rest)
     kind = block.get("attributes", {}).get(name, {}).get("type")
-    return kind in ("string", ["list", "string"], ["set", "string"])
+    return type_has_text_at(kind, rest)
+
+
+def type_has_text_at(kind: Any, path: str) -> bool:
+    """The same inside an attribute. What users write as blocks can be a set of objects."""
+    match kind:
+        case ["list" | "set", element]:
+            return type_has_text_at(element, path)
+        case ["object", members]:
+            name, _, rest = path.partition(".")
+            return type_has_text_at(members.get(name), rest)
+        case "string":
+            return path == ""
+        case _:
+            return False
 
 
 def find_faults(rule: Json, schemas: Json) -> list[str]:
