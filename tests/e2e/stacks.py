@@ -120,3 +120,14 @@ def session_of(process):
         except OSError:
             pass
     return found
+
+
+def until_witnessed(process):
+    """The witness's pid. With one, keylatch can tell a signal to its group from one to itself."""
+
+    def witnesses():
+        session = session_of(process)
+        return [pid for pid, command in session.items() if command.endswith(" witness ")]
+
+    until(witnesses)
+    return witnesses()[0]

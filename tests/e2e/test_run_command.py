@@ -10,7 +10,7 @@ from pathlib import Path
 import keylatch
 import pytest
 from rig import HEAR_SIGNALS, until
-from stacks import session_of
+from stacks import until_witnessed
 
 LISTENER = (
     HEAR_SIGNALS
@@ -152,7 +152,7 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
             output += os.read(terminal, 1000)
 
     expect(b"tty True")
-    until(lambda: any(command.endswith(" witness ") for command in session_of(process).values()))
+    until_witnessed(process)
     interrupts = [
         lambda: os.write(terminal, b"\x03"),
         lambda: os.killpg(process.pid, signal.SIGINT),
@@ -170,13 +170,10 @@ def test_each_signal_arrives_once_and_prompts_work_on_a_terminal(
     os.close(end)
 
 
-def witness_catches(process, number):
-    for pid, command in session_of(process).items():
-        if command.endswith(" witness "):
-            status = Path(f"/proc/{pid}/status").read_text()
-            caught = int(status.split("SigCgt:")[1].split()[0], 16)
-            return bool(caught & (1 << (number - 1)))
-    return False
+def catches(pid, number):
+    status = Path(f"/proc/{pid}/status").read_text()
+    caught = int(status.split("SigCgt:")[1].split()[0], 16)
+    return bool(caught & (1 << (number - 1)))
 
 
 @pytest.mark.parametrize("commands", ["wheel"], indirect=True)
@@ -185,7 +182,8 @@ def test_two_signals_to_the_group_in_one_moment_arrive_once_each(start):
     args = ["run", "a", "--", sys.executable, "-c", listener]
     process = start(*args, start_new_session=True, preexec_fn=sigint(signal.SIG_DFL))
     process.stdout.readline()
-    until(lambda: witness_catches(process, signal.SIGUSR1))
+    witness = until_witnessed(process)
+    until(lambda: catches(witness, signal.SIGUSR1))
     # Stopped, keylatch finds both signals at once when it goes on.
     process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, process.pid, os.WSTOPPED)

@@ -7,7 +7,7 @@ import sys
 import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, WRAPPER, until
-from stacks import APPLY, Stack, children, key_of, read_until, session_of
+from stacks import APPLY, Stack, children, key_of, read_until, session_of, until_witnessed
 
 RUN = f"{KEYLATCH} run"
 # Works for as long as the file is there.
@@ -88,11 +88,6 @@ def test_the_folder_of_a_killed_lender_is_removed_by_the_next(rig, under):
     until(lambda: not session_of(lender))
     rig.finish(under("true"))
     assert os.listdir(rig.home / ".keylatch/locks") == ["keylatch.format"]
-
-
-def until_witnessed(process):
-    """From then on, keylatch can tell a signal to its group from one to itself."""
-    until(lambda: any(command.endswith(" witness ") for command in session_of(process).values()))
 
 
 def test_a_signal_in_the_commands_first_moment_is_passed_on(rig, under):

@@ -10,7 +10,7 @@ import time
 import keylatch
 import pytest
 from rig import HEAR_SIGNALS, KEYLATCH, NODE_MODULES, until
-from stacks import read_until, session_of
+from stacks import read_until, session_of, until_witnessed
 from test_settings import OBJECT, on_postgres
 
 TTL = 3
@@ -131,7 +131,7 @@ def test_the_command_of_a_killed_run_is_told_of_a_later_loss(store, relay, start
     command = sys.executable, "-c", LISTENER
     run = start(KEYLATCH, "run", f"--ttl={TTL}", "k", "--", *command, **store.env(relay.port))
     run.stdout.readline()
-    until(lambda: any(each.endswith(" witness ") for each in session_of(run).values()))
+    until_witnessed(run)
     # A round trip to the store lets the helper hear of the command first.
     keylatch.Locks.connect().snapshot()
     run.kill()
