@@ -24,7 +24,7 @@ pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
         // For the CDK adapters of the Python package, which run inside jsii's Node.
         "adapter" => print(keylatch_order::handle(&io::read_to_string(io::stdin())?))?,
         #[cfg(unix)]
-        "witness" => return Ok(crate::child::be_witness()),
+        "witness" => crate::child::be_witness()?,
         #[cfg(unix)]
         "proxy" => {
             let program = crate::child::own_program();

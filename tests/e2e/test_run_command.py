@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import keylatch
 import pytest
-from rig import HEAR_SIGNALS, until
+from rig import HEAR_SIGNALS, KEYLATCH, until
 from stacks import until_witnessed
 
 LISTENER = (
@@ -195,6 +196,26 @@ def test_two_signals_to_the_group_in_one_moment_arrive_once_each(start):
     process.send_signal(signal.SIGCONT)
     with process:
         assert process.stdout.readline() == "signal 15\n"
+        process.stdin.close()
+        assert process.stdout.read() == "read ''\n"
+    assert process.returncode == 0
+
+
+def test_a_witness_that_fails_to_start_swallows_no_signal(locks, tmp_path):
+    program = Path(shutil.copy(KEYLATCH, tmp_path))
+    command = [program, "run", "a", "--", sys.executable, "-c", LISTENER]
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        process.stdout.readline()
+        until_witnessed(process)
+        # This is how Linux names a deleted program, so each later witness is this script.
+        broken = tmp_path / "keylatch (deleted)"
+        broken.write_text("#!/bin/sh\nexit 127\n")
+        broken.chmod(0o755)
+        program.unlink()
+        for _ in range(2):
+            process.terminate()
+            assert process.stdout.readline() == "signal 15\n"
         process.stdin.close()
         assert process.stdout.read() == "read ''\n"
     assert process.returncode == 0
