@@ -11,9 +11,15 @@ PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py $(wildcard js/cdk/*.cj
 JS_SOURCES := package.json config/keylatch.schema.json tsconfig.json $(wildcard scripts/*.mjs) \
 	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
+# What is shipped or measured is optimised, and loads with an old glibc. The tests get a quick build.
+PROFILE ?= $(if $(filter dist bench test-all test-install soak soak-remote,$(MAKECMDGOALS)),release,dev)
+export KEYLATCH_PROFILE := $(PROFILE)
+CHECK_GLIBC := true
+ifeq ($(PROFILE),release)
 PORTABLE := scripts/old-glibc.sh
 LINKER := $(if $(filter Linux-x86_64,$(shell uname)-$(shell uname -m)),.tools/old-glibc/.complete)
 CHECK_GLIBC := $(if $(filter Linux,$(shell uname)),scripts/check-glibc.sh,true)
+endif
 
 TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentofu opentofu-oldest terragrunt \
 	more-providers aws-provider)
@@ -165,7 +171,11 @@ clean:
 
 # Builds
 
-lib/index.mjs: $(RUST) $(JS_SOURCES) node_modules/.ready | $(LINKER)
+# A change of profile builds the packages again.
+build/profile-$(PROFILE):
+	mkdir -p $(@D) && rm -f build/profile-* && touch $@
+
+lib/index.mjs: $(RUST) $(JS_SOURCES) build/profile-$(PROFILE) node_modules/.ready | $(LINKER)
 	$(PORTABLE) node scripts/build-npm.mjs
 	$(CHECK_GLIBC) lib/native/*/*
 
@@ -178,16 +188,16 @@ build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
 	npx tsc --project examples
 	mkdir -p $(@D) && touch $@
 
-build/wheel/ready: $(RUST) $(PYTHON_SOURCES) .tools/venv-build/ready | $(LINKER)
+build/wheel/ready: $(RUST) $(PYTHON_SOURCES) build/profile-$(PROFILE) .tools/venv-build/ready | $(LINKER)
 	rm -rf $(@D)
 	$(PORTABLE) $(BUILD_BIN)/python scripts/wheel_backend.py
-	$(PORTABLE) $(BUILD_BIN)/maturin build --release --out $(@D) --interpreter $(BUILD_BIN)/python
+	$(PORTABLE) $(BUILD_BIN)/maturin build --profile $(PROFILE) --out $(@D) --interpreter $(BUILD_BIN)/python
 	$(CHECK_GLIBC) build/wheel-data/scripts/* target/release/libkeylatch_python.so
 	touch $@
 
 build/wheel3.14t/ready: build/wheel/ready .tools/venv3.14t/ready
 	rm -rf $(@D)
-	$(PORTABLE) $(BUILD_BIN)/maturin build --release --out $(@D) --interpreter .tools/venv3.14t/bin/python \
+	$(PORTABLE) $(BUILD_BIN)/maturin build --profile $(PROFILE) --out $(@D) --interpreter .tools/venv3.14t/bin/python \
 		--target-dir target/free-threaded
 	touch $@
 

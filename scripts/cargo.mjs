@@ -6,6 +6,9 @@ import { delimiter } from "node:path";
 
 const WASM = "wasm32-unknown-unknown";
 
+/** The Makefile sets this for the tests, which need no optimised build. */
+const IS_FOR_TESTS = process.env.KEYLATCH_PROFILE === "dev";
+
 /** Builds one package, and returns the path of its library or program. */
 function build(name, args, env = process.env) {
   const all = ["build", "--package", name, "--message-format=json-render-diagnostics", ...args];
@@ -28,11 +31,12 @@ function build(name, args, env = process.env) {
 }
 
 export function buildAddon() {
-  return build("keylatch-node", ["--release"]);
+  return build("keylatch-node", ["--profile", IS_FOR_TESTS ? "dev" : "release"]);
 }
 
 export function buildExecutable() {
-  return build("keylatch-cli", ["--profile", "command", "--bin", "keylatch"]);
+  const profile = IS_FOR_TESTS ? "dev" : "command";
+  return build("keylatch-cli", ["--profile", profile, "--bin", "keylatch"]);
 }
 
 export function buildWasm(outDir) {

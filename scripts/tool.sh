@@ -40,7 +40,7 @@ case $name in
   opentofu-oldest) from_conda opentofu=1.9.1 ;;
   terragrunt) from_conda --no-deps terragrunt=1.0.6 ;;
   more-providers) from_conda --no-deps terraform-provider-postgresql=1.26.0 terraform-provider-local=2.9.0 ;;
-  aws-provider) from_conda terraform-provider-aws=5.100.0 ;;
+  aws-provider) from_conda terraform-provider-aws=6.46.0 ;;
   rule-providers)
     from_conda --no-deps terraform-provider-azurerm=4.74.0 terraform-provider-azuread=3.8.0 \
       terraform-provider-google=7.33.0 terraform-provider-github=5.45.0

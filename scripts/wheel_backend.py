@@ -6,6 +6,7 @@ maturin builds one crate into a wheel. Run this file to do the same before `matu
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,7 +34,9 @@ DATA = Path("build/wheel-data")
 def stage() -> None:
     if not shutil.which("cargo"):
         raise SystemExit("building keylatch needs Rust, from https://rustup.rs")
-    build = ["cargo", "build", "--package", "keylatch-cli", "--profile", "command"]
+    # The Makefile sets this for the tests, which need no optimised build.
+    profile = "dev" if os.environ.get("KEYLATCH_PROFILE") == "dev" else "command"
+    build = ["cargo", "build", "--package", "keylatch-cli", "--profile", profile]
     report = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
     for folder in ("scripts", "platlib/keylatch"):
         (DATA / folder).mkdir(parents=True, exist_ok=True)
