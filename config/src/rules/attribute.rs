@@ -15,7 +15,8 @@ pub enum Attribute {
 }
 
 /// A step of a path that leads nowhere.
-pub(super) struct Missing {
+#[derive(Debug)]
+pub struct Missing {
     pub name: String,
     /// The names that are there instead.
     pub present: Vec<String>,
@@ -30,7 +31,7 @@ impl Attribute {
     }
 
     /// The values at a path, without nulls. A list on the way stands for each of its elements.
-    pub(super) fn values_at(&self, path: &str) -> Result<Vec<&Self>, Missing> {
+    pub fn values_at(&self, path: &str) -> Result<Vec<&Self>, Missing> {
         let mut values = vec![self];
         for name in path.split('.') {
             let mut inner = Vec::new();

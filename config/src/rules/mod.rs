@@ -13,7 +13,7 @@ mod set;
 mod at_apply;
 
 pub use at_apply::Claims;
-pub use attribute::Attribute;
+pub use attribute::{Attribute, Missing};
 pub use parse::RuleList;
 pub(crate) use parse::unknown_field;
 pub use rule::{MOST_KEYS, Misfit, Rule, combinations, hide_key};
