@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backend::{self, Stack, State};
 use crate::error::Error;
 use crate::file::{File, Signs};
 use crate::rules::{RuleList, Rules};
@@ -20,6 +21,8 @@ pub struct Config {
     pub files: Vec<File>,
     /// The files that the user must be warned of.
     pub skipped: Vec<Skipped>,
+    /// The stack whose backend `"url": "backend"` means.
+    pub stack: Stack,
 }
 
 /// Where keys are held.
@@ -31,29 +34,50 @@ pub enum Place {
     Store(String),
 }
 
+/// `url` itself or, for `backend`, the URL of the working folder's backend.
+pub fn resolve_url(url: &str) -> Result<String, Error> {
+    if url.trim() != backend::WORD {
+        return Ok(url.into());
+    }
+    let stack = Stack {
+        folder: working_folder()?,
+        saved_plan: None,
+    };
+    Ok(stack.resolve(url)?)
+}
+
+fn working_folder() -> Result<PathBuf, Error> {
+    dunce::canonicalize(".").map_err(Error::NoWorkingFolder)
+}
+
 impl Config {
     /// The configuration of the working folder.
     pub fn here() -> Result<Self, Error> {
-        let folder = dunce::canonicalize(".").map_err(Error::NoWorkingFolder)?;
-        Self::find(&folder, None)
+        Self::find(&working_folder()?, None)
     }
 
     /// The file that `$KEYLATCH_CONFIG` names, or else the files from `folder` upwards.
     pub fn find(folder: &Path, saved_plan: Option<&Path>) -> Result<Self, Error> {
+        let stack = Stack {
+            folder: folder.into(),
+            saved_plan: saved_plan.map(PathBuf::from),
+        };
         if let Some(named) = variables::CONFIG.get() {
-            return Self::from_file(named.as_ref());
+            let config = Self::from_file(named.as_ref())?;
+            return Ok(Self { stack, ..config });
         }
         let found = search(folder, saved_plan)?;
         Ok(Self {
             files: found.files,
             skipped: found.skipped,
+            stack,
         })
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Error> {
         Ok(Self {
             files: vec![File::read(path)?],
-            skipped: Vec::new(),
+            ..Self::default()
         })
     }
 
@@ -72,12 +96,24 @@ impl Config {
 
     /// Where to lock when no flag says so.
     pub fn place(&self) -> Result<Place, Error> {
+        match self.url()? {
+            Some(url) => Ok(Place::Store(self.stack.resolve(&url)?)),
+            None => Ok(Place::Directory(None)),
+        }
+    }
+
+    /// The URL as the user wrote it.
+    fn url(&self) -> Result<Option<String>, Error> {
         if variables::URL.is_set() {
             let url = variables::URL.text().filter(|url| !url.is_empty());
-            return url.map(Place::Store).ok_or(Error::EmptyUrl);
+            return url.map(Some).ok_or(Error::EmptyUrl);
         }
-        let url = self.files.iter().find_map(|file| file.url.clone());
-        Ok(url.map_or(Place::Directory(None), Place::Store))
+        Ok(self.files.iter().find_map(|file| file.url.clone()))
+    }
+
+    /// Where the stack has its state.
+    pub fn state(&self) -> State {
+        self.stack.state()
     }
 
     /// What a library needs to lock where the commands would: the store's URL, if there is one, and
@@ -112,6 +148,7 @@ impl Config {
         for File { signs, .. } in &self.files {
             all.conflict.extend_from_slice(&signs.conflict);
             all.throttled.extend_from_slice(&signs.throttled);
+            all.refused.extend_from_slice(&signs.refused);
             all.look_alike.extend_from_slice(&signs.look_alike);
         }
         all

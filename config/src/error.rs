@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::backend::BackendError;
 use crate::text::{ReadError, SyntaxError};
 
 /// Why there is no configuration to go by.
@@ -19,6 +20,8 @@ pub enum Error {
         give it the store's URL, or unset it"
     )]
     EmptyUrl,
+    #[error(transparent)]
+    Backend(#[from] BackendError),
     #[error("cannot look for keylatch.json in the working folder: {0}")]
     NoWorkingFolder(io::Error),
 }

@@ -49,6 +49,8 @@ pub struct File {
 pub struct Signs {
     pub conflict: Vec<Pattern>,
     pub throttled: Vec<Pattern>,
+    /// Errors that show that the change made nothing.
+    pub refused: Vec<Pattern>,
     /// Errors to pass on at once, whatever else they look like.
     pub look_alike: Vec<Pattern>,
 }

@@ -6,10 +6,13 @@
 #![forbid(unsafe_code)]
 
 // Each group imports only from the groups above it.
+mod cdktf;
 mod pattern;
 mod terragrunt;
 pub mod text;
 pub mod variables;
+
+mod backend;
 
 mod error;
 
@@ -21,7 +24,8 @@ mod search;
 
 mod config;
 
-pub use config::{Config, Place};
+pub use backend::{BackendError, Stack, State};
+pub use config::{Config, Place, resolve_url};
 pub use error::{Error, FileError, RuleError};
 pub use file::{File, Signs};
 pub use pattern::{Pattern, fold_azure_id};

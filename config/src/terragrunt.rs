@@ -1,4 +1,4 @@
-//! Finding the unit of which Terragrunt has made a copy.
+//! Finding the unit of which Terragrunt has made a copy, and the copies of a unit.
 //!
 //! Terragrunt runs Terraform in `DOWNLOADS/UNIT/SOURCE`, which can lie outside the repository. It tells
 //! Terraform nothing of where the unit is, but `UNIT` is a hash of the unit's path. So the unit is the
@@ -34,9 +34,25 @@ pub(crate) fn unit_of(folder: &Path) -> Option<PathBuf> {
     unit.or(starts.into_iter().next())
 }
 
+/// Every folder in the copies of `unit`. Terraform runs in one of them, which the unit's source names.
+pub(crate) fn folders_in_copies_of(unit: &Path) -> Vec<PathBuf> {
+    let named = ["TG_DOWNLOAD_DIR", "TERRAGRUNT_DOWNLOAD"].map(std::env::var_os);
+    let named = named.into_iter().flatten().find(|path| !path.is_empty());
+    let downloads = unit.join(named.unwrap_or(".terragrunt-cache".into()));
+    let is_worth_entering = |entry: &DirEntry| {
+        entry.file_type().is_dir() && !entry.file_name().to_string_lossy().starts_with('.')
+    };
+    let copies = WalkDir::new(downloads.join(hash_of(unit))).sort_by_file_name();
+    let folders = copies.into_iter().filter_entry(is_worth_entering);
+    folders.flatten().map(DirEntry::into_path).collect()
+}
+
+fn hash_of(folder: &Path) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(Sha1::digest(folder.as_os_str().as_encoded_bytes()))
+}
+
 fn has_hash(folder: &Path, hash: &OsStr) -> bool {
-    let digest = Sha1::digest(folder.as_os_str().as_encoded_bytes());
-    *hash == *BASE64_URL_SAFE_NO_PAD.encode(digest)
+    *hash == *hash_of(folder)
 }
 
 fn find_below(start: &Path, hash: &OsStr) -> Option<PathBuf> {

@@ -43,7 +43,7 @@ fn rules_of(nearer: &str, farther: &str) -> Rules {
         .into();
     Config {
         files,
-        skipped: Vec::new(),
+        ..Config::default()
     }
     .rules(Default::default())
     .unwrap()
@@ -128,7 +128,7 @@ fn each_setting_comes_from_the_nearest_file_that_has_it() {
     ];
     let config = Config {
         files: files.map(|text| File::parse(text).unwrap()).into(),
-        skipped: Vec::new(),
+        ..Config::default()
     };
     assert!(!config.learns());
     assert_eq!(config.resend_for(), Duration::from_millis(1500));

@@ -49,13 +49,14 @@ use url::Url;
 pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
 
 /// The same table for every machine that gives this URL: `postgres://`, `s3://`, `az://`, `gs://` or
-/// `file://`. It connects on first use.
+/// `file://`. `backend` is the store of the working folder's Terraform backend. It connects on first use.
 pub fn connect(url: &str, ttl: Duration) -> Result<Locks, Error> {
     Ok(Locks::with_backend(backend(url, ttl)?))
 }
 
 /// The URL without its user, password and parameters, for a message.
 pub fn describe(url: &str) -> String {
+    let url = &keylatch_config::resolve_url(url).unwrap_or_default();
     if postgres::is_url(url) {
         return postgres::describe(url).unwrap_or_else(|| "the store".into());
     }
@@ -119,9 +120,10 @@ enum Destination {
 
 impl Destination {
     fn for_url(url: &str) -> Result<Self, BackendError> {
-        const SCHEMES: &str = "use postgres://, s3://, az://, gs:// or file://";
+        const SCHEMES: &str = "use backend, postgres://, s3://, az://, gs:// or file://";
         // It fails only if the program has chosen a provider already.
         let _ = crypto::provider().install_default();
+        let url = &keylatch_config::resolve_url(url).map_err(|why| refused(why.to_string()))?;
         if postgres::is_url(url) {
             return Ok(Self::Postgres(postgres::Postgres::new(url)?.into()));
         }

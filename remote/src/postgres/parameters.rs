@@ -35,11 +35,12 @@ const USED: [(&str, &str); 19] = [
     ("sslkey", "PGSSLKEY"),
 ];
 
-/// Parameters of libpq, Prisma and SQLAlchemy that change neither the database nor how safe it is.
+/// Parameters of libpq, lib/pq, Prisma and SQLAlchemy that change neither the database nor how safe it is.
 const IGNORED: &str = "client_encoding fallback_application_name keepalives keepalives_count \
     keepalives_idle keepalives_interval load_balance_hosts sslcompression sslsni tcp_user_timeout \
     connection_limit max_connection_lifetime max_idle_connection_lifetime pgbouncer pool_timeout schema \
-    socket_timeout statement_cache_size async_fallback prepared_statement_cache_size";
+    socket_timeout statement_cache_size async_fallback prepared_statement_cache_size \
+    binary_parameters disable_prepared_binary_result search_path";
 
 /// Variables that ask for a check which keylatch cannot make.
 const UNSUPPORTED: [&str; 7] = [
@@ -58,7 +59,7 @@ pub fn is_url(url: &str) -> bool {
 
 /// The URL without its user, password and parameters.
 pub fn describe(url: &str) -> Option<String> {
-    let parameters = from_url(url).ok()?;
+    let parameters = collect(url).ok()?;
     let get = |name: &str| parameters.get(name).map_or("", String::as_str);
     let host = get("host").escape_debug();
     let database = get("dbname").escape_debug();
@@ -68,21 +69,24 @@ pub fn describe(url: &str) -> Option<String> {
     }
 }
 
-/// The parameters from every source. A URL with nothing after its scheme stands for `PG_CONN_STR`, which
-/// Terraform's backend reads.
+/// The parameters from every source.
 pub fn collect(url: &str) -> Result<Parameters, SettingsError> {
     for name in UNSUPPORTED {
         if variable(name).is_some() {
             return Err(SettingsError::Unsupported(name.into()));
         }
     }
-    let given = match variable("PG_CONN_STR") {
-        _ if after_scheme(url) != Some("") => from_url(url)?,
-        Some(text) if is_url(&text) => from_url(&text)?,
-        Some(text) => from_pairs(&text)?,
-        None => from_url(url)?,
-    };
     let mut parameters = Parameters::new();
+    let rest = after_scheme(url).ok_or(SettingsError::Unreadable)?;
+    let given = if let Some(settings) = rest.strip_prefix("?as_backend=true") {
+        // This is the default of Terraform's driver.
+        parameters.insert("sslmode".into(), "require".into());
+        from_backend(settings)?
+    } else if rest.is_empty() {
+        from_backend("")?
+    } else {
+        from_url(url)?
+    };
     for (name, source) in USED {
         if let Some(value) = variable(source) {
             parameters.insert(name.to_owned(), value);
@@ -93,6 +97,22 @@ pub fn collect(url: &str) -> Result<Parameters, SettingsError> {
     }
     parameters.extend(given);
     Ok(parameters)
+}
+
+/// Reads the connection string of Terraform's backend: that in its settings, or else `PG_CONN_STR`.
+fn from_backend(settings: &str) -> Result<Parameters, SettingsError> {
+    let mut text = variable("PG_CONN_STR").unwrap_or_default();
+    for (name, value) in url::form_urlencoded::parse(settings.as_bytes()) {
+        if name != "conn_str" {
+            return Err(SettingsError::Unsupported(name.escape_debug().to_string()));
+        }
+        text = value.into_owned();
+    }
+    if is_url(&text) {
+        from_url(&text)
+    } else {
+        from_pairs(&text)
+    }
 }
 
 /// The rest of a PostgreSQL URL. SQLAlchemy names its driver in the scheme, as in `postgresql+psycopg`.

@@ -1,0 +1,70 @@
+//! Finding the records of the backends that a folder stands for.
+
+use std::path::{Path, PathBuf};
+
+use super::record::Record;
+use crate::text::{ReadError, read_text};
+use crate::{cdktf, terragrunt};
+
+/// Why `backend` names no store. No message has a backend's settings.
+#[derive(Debug, thiserror::Error)]
+pub enum BackendError {
+    #[error(
+        "the url is \"backend\", but {0:?} has no backend; run init in a stack with an s3, gcs, \
+        azurerm or pg backend, or give a store's URL"
+    )]
+    Missing(PathBuf),
+    #[error(
+        "the url is \"backend\", but keylatch cannot lock in the {kind:?} backend of {folder:?}; \
+        use an s3, gcs, azurerm or pg backend, or give a store's URL"
+    )]
+    Unsuited { folder: PathBuf, kind: String },
+    #[error(
+        "the url is \"backend\", but {:?} and {:?} have their state in different places; \
+        run this in one of them, or give a store's URL",
+        .0[0], .0[1]
+    )]
+    Several([PathBuf; 2]),
+    #[error("the url is \"backend\", but {0:?} is not valid JSON; run init again")]
+    Damaged(PathBuf),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+}
+
+/// The stack that a command is about.
+#[derive(Debug, Clone, Default)]
+pub struct Stack {
+    pub folder: PathBuf,
+    pub saved_plan: Option<PathBuf>,
+}
+
+impl Stack {
+    /// The backend that Terraform would use here. Terragrunt and CDKTF run it in folders of their own,
+    /// so a unit or a project stands for each of those that has been through `init`.
+    pub(super) fn records(&self) -> Result<Vec<Record>, BackendError> {
+        let in_plan = |plan: &PathBuf| Record::from_plan(plan, &self.folder);
+        if let Some(record) = self.saved_plan.as_ref().and_then(in_plan) {
+            return Ok(vec![record]);
+        }
+        if let Some(record) = recorded_by_init(&self.folder)? {
+            return Ok(vec![record]);
+        }
+        let mut folders = terragrunt::folders_in_copies_of(&self.folder);
+        folders.extend(cdktf::stacks_of(&self.folder));
+        let mut records = Vec::new();
+        for folder in folders {
+            records.extend(recorded_by_init(&folder)?);
+        }
+        Ok(records)
+    }
+}
+
+fn recorded_by_init(folder: &Path) -> Result<Option<Record>, BackendError> {
+    let data = std::env::var_os("TF_DATA_DIR").filter(|data| !data.is_empty());
+    let data = folder.join(data.unwrap_or(".terraform".into()));
+    let path = data.join("terraform.tfstate");
+    if !path.exists() {
+        return Ok(None);
+    }
+    Record::from_init(&read_text(&path)?, folder).map_err(|_| BackendError::Damaged(path))
+}
