@@ -107,16 +107,16 @@ fn only_someone_elses_file_in_an_open_folder_is_skipped() {
 }
 
 #[test]
-fn rules_add_up_and_the_nearer_file_decides_for_a_type() {
+fn the_rules_of_all_files_add_up_unless_a_nearer_one_switches_them_off() {
     let rules = rules_of(
         r#"[{"type": "a_near", "key": "near"}, {"type": "b", "enabled": false}, {"type": "c_on", "key": "on"}]"#,
         r#"[{"type": "a_*", "key": "far"}, {"type": "b", "key": "far"}, {"type": "c_*", "enabled": false}]"#,
     );
-    assert_eq!(keys_for(&rules, "a_near"), ["near"]);
+    assert_eq!(keys_for(&rules, "a_near"), ["near", "far"]);
     assert_eq!(keys_for(&rules, "a_other"), ["far"]);
     assert!(keys_for(&rules, "b").is_empty());
     assert_eq!(keys_for(&rules, "c_on"), ["on"]);
-    assert_eq!(keys_for(&rules, "postgresql_grant"), ["database"]);
+    assert_eq!(keys_for(&rules, "aws_appsync_resolver"), ["api_id"]);
     assert_eq!(rules.of_user().count(), 3);
 }
 

@@ -104,6 +104,33 @@ fn only_a_users_rule_can_fail_a_resource() {
 }
 
 #[test]
+fn a_users_rule_adds_to_the_built_in_ones_and_only_enabled_takes_one_away() {
+    let kind = "aws_security_group_rule";
+    let own = json!({ "type": kind, "key": "description" });
+    let wide = json!({ "type": "aws_*", "key": "description" });
+    let off = json!({ "type": kind, "enabled": false });
+    let all_off = json!({ "type": "aws_*", "enabled": false });
+    let disabled = json!({ "type": kind, "key": "description", "enabled": false });
+    let cases = [
+        (json!([own]), vec!["own", "sg-1"]),
+        (json!([wide]), vec!["own", "sg-1"]),
+        (json!([off]), vec![]),
+        (json!([disabled]), vec![]),
+        (json!([off, own]), vec!["own"]),
+        (json!([own, all_off]), vec!["own"]),
+        (json!([wide, all_off]), vec!["own"]),
+        (json!([wide, off]), vec![]),
+    ];
+    for (rules, expected) in cases {
+        let planned = json!({ "security_group_id": "sg-1", "description": "own" });
+        let found = keys(rules.clone(), kind, planned).unwrap();
+        assert_eq!(found, expected, "{rules}");
+    }
+    let only_disabled = parse(r#"[{"type": "a", "key": "b", "enabled": false}]"#);
+    assert_eq!(only_disabled.of_user().count(), 0);
+}
+
+#[test]
 fn built_in_rules_see_one_parent_behind_its_spellings() {
     for name in [
         "f",

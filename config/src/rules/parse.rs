@@ -26,8 +26,10 @@ const FIELDS: [&str; 9] = [
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RuleList {
     pub rules: Vec<Rule>,
-    /// The types that get no rule. Each may end in `*`.
+    /// The types that get no rule from further away. Each may end in `*`.
     pub off: Vec<String>,
+    /// Whole rules that say `"enabled": false`. Their types are in `off` too.
+    pub disabled: Vec<Rule>,
     /// Addresses and construct paths that the ordering pass leaves as they are.
     pub unordered: BTreeSet<String>,
 }
@@ -47,6 +49,7 @@ impl RuleList {
     pub fn append(&mut self, other: Self) {
         self.rules.extend(other.rules);
         self.off.extend(other.off);
+        self.disabled.extend(other.disabled);
         self.unordered.extend(other.unordered);
     }
 
@@ -54,9 +57,14 @@ impl RuleList {
         self.off.iter().any(|off| covers_type(off, type_name))
     }
 
-    /// Whether it says anything about this type.
-    pub(super) fn mentions(&self, type_name: &str) -> bool {
-        self.switches_off(type_name) || self.rules.iter().any(|rule| rule.applies_to(type_name))
+    /// Its rules for a type. To switch a type off makes an exception to a wider rule beside it, and
+    /// leaves the rules that stand in for what was switched off.
+    pub(super) fn for_type(&self, type_name: &str) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| {
+            let is_exception =
+                |off: &String| covers_type(off, type_name) && !covers_type(off, &rule.type_name);
+            rule.applies_to(type_name) && !self.off.iter().any(is_exception)
+        })
     }
 
     fn add(&mut self, entry: &Value) -> Result<(), RuleError> {
@@ -76,14 +84,15 @@ impl RuleList {
             });
         }
         let type_name = read_type(fields)?;
-        if read_flag(fields, "enabled")? == Some(false) {
-            self.off.push(type_name.into());
-            let has_only_type_and_enabled = fields.len() == 2;
-            if has_only_type_and_enabled {
-                return Ok(());
-            }
+        if read_flag(fields, "enabled")? != Some(false) {
+            self.rules.push(read_rule(type_name, fields)?);
+            return Ok(());
         }
-        self.rules.push(read_rule(type_name, fields)?);
+        self.off.push(type_name.into());
+        let has_only_type_and_enabled = fields.len() == 2;
+        if !has_only_type_and_enabled {
+            self.disabled.push(read_rule(type_name, fields)?);
+        }
         Ok(())
     }
 }

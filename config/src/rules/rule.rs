@@ -139,6 +139,11 @@ impl Rule {
         covers_type(&self.type_name, type_name)
     }
 
+    /// Whether it applies to any type that `pattern` covers. That may end in `*`.
+    pub fn overlaps(&self, pattern: &str) -> bool {
+        self.applies_to(pattern) || covers_type(pattern, &self.type_name)
+    }
+
     /// Every attribute path that the rule reads.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         self.key.iter().chain(self.conditions.keys())

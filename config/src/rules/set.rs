@@ -1,4 +1,5 @@
-//! The rules in force: the user's, from every file, over the built-in ones.
+//! The rules in force. Those of the stack, of every file and of keylatch add up, so that a new rule
+//! never takes a key away. Only `"enabled": false` does.
 
 use std::collections::BTreeSet;
 
@@ -6,16 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::built_in::BUILT_IN;
 use super::parse::RuleList;
-use super::rule::{Rule, covers_type};
+use super::rule::Rule;
 use crate::error::Error;
 
 /// The rules in force. By default there are none, not even the built-in ones.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rules {
-    /// One list for each file, the nearest first. The first that mentions a type decides for it.
-    files: Vec<RuleList>,
-    /// What the stack itself carries. It counts as a part of whichever file decides.
-    carried: RuleList,
+    /// What the stack itself carries, and then one list for each file, the nearest first.
+    lists: Vec<RuleList>,
     has_built_in: bool,
 }
 
@@ -23,39 +22,39 @@ impl Rules {
     /// The built-in rules, changed by the user's files and by what the stack carries.
     pub fn new(files: Vec<RuleList>, carried: RuleList) -> Result<Self, Error> {
         let rules = Self {
-            files,
-            carried,
+            lists: [carried].into_iter().chain(files).collect(),
             has_built_in: true,
         };
-        for off in rules.lists().flat_map(|list| &list.off) {
-            let is_covered =
-                |rule: &Rule| covers_type(off, &rule.type_name) || rule.applies_to(off);
-            if !rules.written().chain(rules.built_in()).any(is_covered) {
+        for off in rules.lists.iter().flat_map(|list| &list.off) {
+            let is_covered = |rule: &Rule| rule.overlaps(off);
+            let mut known = rules.written().chain(rules.disabled()).chain(&*BUILT_IN);
+            if !known.any(is_covered) {
                 return Err(Error::NothingToSwitchOff(off.clone()));
             }
         }
         Ok(rules)
     }
 
-    /// The user's rules, without those that a nearer file overrides or that are switched off.
+    /// The user's rules, without those that are switched off.
     pub fn of_user(&self) -> impl Iterator<Item = &Rule> {
         self.written().filter(|rule| self.is_in_force(rule))
     }
 
-    /// The built-in rules, without those that the user has replaced or switched off.
+    /// The built-in rules, without those that the user has switched off.
     pub fn of_keylatch(&self) -> impl Iterator<Item = &Rule> {
         self.built_in().filter(|rule| self.is_in_force(rule))
     }
 
     /// Addresses and construct paths that the ordering pass leaves as they are.
     pub fn unordered(&self) -> impl Iterator<Item = &str> {
-        self.lists()
+        self.lists
+            .iter()
             .flat_map(|list| &list.unordered)
             .map(String::as_str)
     }
 
     pub fn is_unordered(&self, name: &str) -> bool {
-        self.lists().any(|list| list.unordered.contains(name))
+        self.lists.iter().any(|list| list.unordered.contains(name))
     }
 
     /// The types of the user's rules that apply to none of `types`.
@@ -66,12 +65,12 @@ impl Rules {
         idle.map(|rule| rule.type_name.as_str()).collect()
     }
 
-    fn lists(&self) -> impl Iterator<Item = &RuleList> {
-        self.files.iter().chain([&self.carried])
+    fn written(&self) -> impl Iterator<Item = &Rule> {
+        self.lists.iter().flat_map(|list| &list.rules)
     }
 
-    fn written(&self) -> impl Iterator<Item = &Rule> {
-        self.lists().flat_map(|list| &list.rules)
+    fn disabled(&self) -> impl Iterator<Item = &Rule> {
+        self.lists.iter().flat_map(|list| &list.disabled)
     }
 
     fn built_in(&self) -> impl Iterator<Item = &Rule> {
@@ -89,23 +88,16 @@ impl Rules {
             .any(|found| std::ptr::eq(found, rule))
     }
 
-    /// The rules in force for one type. A user's rule replaces the built-in rules that have exactly
-    /// its `type`.
+    /// The rules in force for one type, the nearest first.
     pub fn for_type(&self, type_name: &str) -> Vec<&Rule> {
-        let nearest = self.files.iter().find(|list| list.mentions(type_name));
-        let mut written = Vec::new();
-        for list in nearest.into_iter().chain([&self.carried]) {
+        let mut rules = Vec::new();
+        for list in &self.lists {
+            rules.extend(list.for_type(type_name));
             if list.switches_off(type_name) {
-                return Vec::new();
-            }
-            written.extend(list.rules.iter().filter(|rule| rule.applies_to(type_name)));
-        }
-        let mut rules = written.clone();
-        for rule in self.built_in().filter(|rule| rule.applies_to(type_name)) {
-            if !written.iter().any(|own| own.type_name == rule.type_name) {
-                rules.push(rule);
+                return rules;
             }
         }
+        rules.extend(self.built_in().filter(|rule| rule.applies_to(type_name)));
         rules
     }
 }
