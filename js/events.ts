@@ -1,5 +1,6 @@
+import type { Platform } from "./platform.js";
 import { quoted, span } from "./report.js";
-import type { Table } from "./table.js";
+import type { Settings } from "./table.js";
 import type { LockEvent } from "./types.js";
 
 const VERBS = {
@@ -11,8 +12,11 @@ const VERBS = {
   lost: "lost",
 };
 
-interface Subject {
-  readonly table: Table;
+export interface Subject {
+  readonly table: {
+    readonly runtime: { readonly platform: Pick<Platform, "warn" | "channel"> };
+    readonly settings: Pick<Settings, "onEvent">;
+  };
   readonly keys: readonly string[];
   readonly options: { label: string | null; callSite: string };
 }

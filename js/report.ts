@@ -62,7 +62,7 @@ function claimInWords({ label, limit, owner, ageMs, callSite }: Claim): string {
   if (callSite !== undefined) words += ` at ${escaped(callSite)}`;
   if (limit === null) words += " (shared)";
   else if (limit > 1) words += ` (limit ${limit})`;
-  return `${words} for ${span(ageMs)}`;
+  return ageMs === null ? words : `${words} for ${span(ageMs)}`;
 }
 
 function inWords(keys: readonly KeyInfo[], within: string, between: string): string {
@@ -106,7 +106,7 @@ export function inOneLine(ahead: readonly KeyInfo[], ifNone = "it came free too 
   return inWords(ahead, ", ", "; ") || ifNone;
 }
 
-function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]): Error {
+export function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]): Error {
   const message = `timed out after ${span(ms)} waiting for ${quoted(keys)}: ${inOneLine(ahead)}`;
   const holders = ahead.flatMap((entry) => entry.holders);
   return new LockTimeoutError(message, keys, holders);

@@ -109,8 +109,8 @@ export interface Claim {
   host?: string;
   /** The file and line that made the request, if call sites are on. */
   callSite?: string;
-  /** How long it has held, or waited. */
-  ageMs: number;
+  /** How long it has held, or waited; `null` if it is another tab's. */
+  ageMs: number | null;
 }
 
 export interface KeyInfo {
