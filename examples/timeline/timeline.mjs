@@ -1,80 +1,94 @@
 import { acrossTabs } from "keylatch/tabs";
+import { draw } from "./chart.mjs";
 
 const GROUPS = ["sg-web", "sg-api", "sg-db", "sg-cache"];
 const WORK_MS = [180, 260, 140, 220, 300];
-const [form, main, output] = ["form", "main", "output"].map((tag) => document.querySelector(tag));
+const [form, output] = ["form", "output"].map((tag) => document.querySelector(tag));
 const locks = acrossTabs("timeline");
-/** Tells the other tabs to run as well, so that they can be seen to take turns. */
-const otherTabs = new BroadcastChannel("timeline");
+/** Only for the picture: each tab tells the others which run it is in, and how its jobs stand. */
+const channel = new BroadcastChannel("timeline");
+const thisTab = crypto.randomUUID();
 
-function element(parent, tag, className, text = "") {
-  return parent.appendChild(
-    Object.assign(document.createElement(tag), { className, textContent: text }),
-  );
+/** The latest run. Its times are from `Date.now()`, the one clock that all tabs share. */
+let current;
+
+async function addRule(run, job, index) {
+  job.began = Date.now() - run.start;
+  tellOtherTabs(run);
+  const seen = run.rules.get(job.group);
+  await sleep(WORK_MS[index % WORK_MS.length], run.stop.signal);
+  run.rules.set(job.group, seen + 1);
+  job.ended = Date.now() - run.start;
+  tellOtherTabs(run);
 }
 
-async function run(way) {
-  const rules = new Map(GROUPS.map((group) => [group, 0]));
-  const start = performance.now();
-  const elapsed = () => performance.now() - start;
+function addRuleInTurn(run, job, index) {
+  if (run.way === "none") return addRule(run, job, index);
+  const key = run.way === "one" ? "everything" : job.group;
+  return locks.run(key, () => addRule(run, job, index), { signal: run.stop.signal });
+}
 
-  main.replaceChildren();
-  const jobs = GROUPS.flatMap((group) => {
-    const lane = element(main, "section", "");
-    element(lane, "span", "key", group);
-    return [1, 2, 3, 4].map(() => {
-      const row = element(lane, "div", "job");
-      const bars = ["waiting", "holding"].map((kind) => element(row, "div", kind));
-      return { group, bars, began: undefined, ended: undefined };
-    });
+function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, ms);
+    signal.addEventListener("abort", resolve);
   });
+}
 
-  async function addRule(job, index) {
-    job.began = elapsed();
-    const rivals = jobs.filter(
-      (other) => other.group === job.group && other.began >= 0 && !other.ended,
-    );
-    if (rivals.length > 1) for (const rival of rivals) rival.bars[1].className = "racing";
-    const seen = rules.get(job.group);
-    await new Promise((resolve) => setTimeout(resolve, WORK_MS[index % WORK_MS.length]));
-    rules.set(job.group, seen + 1);
-    job.ended = elapsed();
-  }
+function tellOtherTabs({ way, start, jobs }) {
+  channel.postMessage({ way, start, jobs, tab: thisTab });
+}
 
-  function draw() {
-    // A newer run has replaced this one.
-    if (!jobs[0].bars[0].isConnected) return;
-    const finished = jobs.every((job) => job.ended);
-    const now = finished ? Math.max(...jobs.map((job) => job.ended)) : elapsed();
-    const width = (ms) => `${(100 * ms) / Math.max(now, 1000)}%`;
-    for (const { bars, began = now, ended = now } of jobs) {
-      bars[0].style.width = width(began);
-      bars[1].style.width = width(ended - began);
-    }
-    const kept = [...rules.values()].reduce((sum, count) => sum + count);
-    const result = finished ? `, ${kept} of ${jobs.length} rules kept` : "";
-    output.textContent = `${(now / 1000).toFixed(2)} s${result}`;
-    if (!finished) requestAnimationFrame(draw);
-  }
+function begin(way, start) {
+  current?.stop.abort();
+  const run = {
+    way,
+    start,
+    stop: new AbortController(),
+    rules: new Map(GROUPS.map((group) => [group, 0])),
+    jobs: GROUPS.flatMap((group) => [1, 2, 3, 4].map(() => ({ group }))),
+    jobsOfOtherTabs: new Map(),
+  };
+  current = run;
+  form.elements.way.value = way;
+  tellOtherTabs(run);
+  Promise.all(run.jobs.map((job, index) => addRuleInTurn(run, job, index))).catch((error) => {
+    if (!run.stop.signal.aborted) throw error;
+  });
+  show();
+}
 
-  draw();
-  await Promise.all(
-    jobs.map((job, index) => {
-      if (way === "none") return addRule(job, index);
-      return locks.run(way === "one" ? "everything" : job.group, () => addRule(job, index));
-    }),
-  );
+let nextFrame;
+
+function show() {
+  const { start, rules, jobs, jobsOfOtherTabs } = current;
+  const others = [...jobsOfOtherTabs.values()].flat();
+  const all = [...jobs, ...others.map((job) => ({ ...job, isElsewhere: true }))];
+  const isFinished = all.every((job) => job.ended !== undefined);
+  const now = isFinished ? Math.max(...all.map((job) => job.ended)) : Date.now() - start;
+  draw(GROUPS, all, now);
+
+  const kept = [...rules.values()].reduce((sum, count) => sum + count);
+  const result = isFinished ? `, ${kept} of ${jobs.length} rules kept in this tab` : "";
+  output.textContent = `${(now / 1000).toFixed(2)} s${result}`;
+  cancelAnimationFrame(nextFrame);
+  if (!isFinished) nextFrame = requestAnimationFrame(show);
 }
 
 function restart(event) {
   event?.preventDefault();
-  otherTabs.postMessage(form.elements.way.value);
-  run(form.elements.way.value);
+  begin(form.elements.way.value, Date.now());
 }
 
-otherTabs.addEventListener("message", ({ data: way }) => {
-  form.elements.way.value = way;
-  run(way);
+channel.addEventListener("message", ({ data: { way, start, jobs, tab } }) => {
+  if (start < current.start) return;
+  if (start > current.start) begin(way, start);
+  current.jobsOfOtherTabs.set(tab, jobs);
+  show();
+});
+// A tab that closes will never finish its other jobs.
+addEventListener("pagehide", () => {
+  tellOtherTabs({ ...current, jobs: current.jobs.filter((job) => job.ended !== undefined) });
 });
 form.addEventListener("change", restart);
 form.addEventListener("submit", restart);

@@ -1,78 +1,99 @@
-// A hold across tabs: the hold in this tab's own table, and the claims that keep other tabs out.
-
+import { wrongType } from "../check.js";
+import { LockLostError } from "../errors.js";
+import { quoted } from "../report.js";
 import type { Guard } from "../types.js";
-import type { OwnClaim } from "./list.js";
+import type { KeyHold, User } from "./key-hold.js";
 
-/** A claim that lasts until every guard that counts on it is released. */
-export class SharedClaim {
-  private users = 0;
-
-  constructor(private readonly own: OwnClaim) {}
-
-  /** Whether a request with this limit may re-enter it on `key`. */
-  covers(key: string, limit: number): boolean {
-    const { claim } = this.own;
-    return (claim.limit ?? Infinity) <= limit && claim.keys.includes(key);
-  }
-
-  join(): void {
-    this.users++;
-  }
-
-  async leave(): Promise<void> {
-    this.users--;
-    if (this.users === 0) await this.own.remove();
-  }
+/** Who is told how a hold ends. */
+export interface Ending {
+  onLost(): void;
+  /** Resolves once other tabs can be granted. */
+  onReleased(): Promise<void>;
 }
 
-export class TabGuard implements Guard {
+/** A hold across tabs: a hold in this tab's own table, and for each key what keeps other tabs out. */
+export class TabGuard implements Guard, User {
   readonly fence = null;
-  readonly lost = false;
-  private readonly claims = new Set<SharedClaim>();
+  #loss: LockLostError | undefined;
+  #controller: AbortController | undefined;
+  #released: Promise<void> | undefined;
+  #local: Guard | undefined;
+  readonly #holds = new Map<string, KeyHold>();
+  readonly #limit: number;
+  #within: TabGuard | undefined;
+  readonly #ending: Ending;
 
   constructor(
-    readonly local: Guard,
-    private readonly within: TabGuard | undefined,
-  ) {}
+    readonly keys: readonly string[],
+    limit: number,
+    within: TabGuard | undefined,
+    ending: Ending,
+  ) {
+    this.#limit = limit;
+    this.#within = within;
+    this.#ending = ending;
+  }
 
-  get keys(): readonly string[] {
-    return this.local.keys;
+  get local(): Guard | undefined {
+    return this.#local;
   }
 
   get signal(): AbortSignal {
-    return this.local.signal;
+    this.#controller ??= new AbortController();
+    if (this.#loss) this.#controller.abort(this.#loss);
+    return this.#controller.signal;
   }
 
-  /** A hold across tabs ends only with its tab, so it cannot be lost. */
-  check(): void {}
+  get lost(): boolean {
+    return this.#loss !== undefined;
+  }
+
+  check(): void {
+    if (this.#loss) throw this.#loss;
+  }
 
   release(): void {
     void this.releaseAndWait();
   }
 
   /** Resolves once other tabs can be granted. */
-  async releaseAndWait(): Promise<void> {
-    const left = this.leaveClaims();
-    this.local.release();
-    await left;
+  releaseAndWait(): Promise<void> {
+    if (this.#released) return this.#released;
+    // Set first, since a listener may release it again.
+    this.#released = Promise.resolve();
+    for (const hold of this.#holds.values()) hold.leave(this);
+    this.#local?.release();
+    this.#within = undefined;
+    this.#released = this.#ending.onReleased();
+    return this.#released;
   }
 
-  /** Lets other tabs in, and leaves the hold in this tab to its owner. */
-  async leaveClaims(): Promise<void> {
-    const claims = [...this.claims];
-    this.claims.clear();
-    await Promise.all(claims.map((claim) => claim.leave()));
+  /** Takes over the hold in this tab's own table, which may come just after the request gave up. */
+  adopt(local: Guard): void {
+    this.#local = local;
+    if (this.#released) local.release();
   }
 
-  countOn(claim: SharedClaim): void {
-    if (!this.claims.has(claim)) claim.join();
-    this.claims.add(claim);
+  countOn(key: string, hold: KeyHold): void {
+    this.#holds.set(key, hold);
+    hold.join(this);
+    if (hold.isStolen) this.onStolen();
   }
 
-  /** A claim of this hold, or of one around it, that a request may re-enter. */
-  claimOn(key: string, limit: number): SharedClaim | undefined {
-    const own = [...this.claims].find((claim) => claim.covers(key, limit));
-    return own ?? this.within?.claimOn(key, limit);
+  /** The hold on `key` that it would borrow, by the rule of this tab's own table. */
+  lent(key: string): KeyHold | undefined {
+    for (let outer = this.#within; outer && !outer.#released; outer = outer.#within) {
+      if (outer.#limit <= this.#limit && outer.#holds.has(key)) return outer.#holds.get(key);
+    }
+    return undefined;
+  }
+
+  onStolen(): void {
+    if (this.#loss) return;
+    const message = `the hold on ${quoted(this.keys)} was lost: other code stole its Web Lock`;
+    this.#loss = new LockLostError(message, this.keys);
+    this.#controller?.abort(this.#loss);
+    this.#ending.onLost();
   }
 
   declare [Symbol.dispose]: () => void;
@@ -85,3 +106,8 @@ Object.assign(TabGuard.prototype, {
   [Symbol.dispose ?? Symbol.for("Symbol.dispose")]: release,
   [Symbol.asyncDispose ?? Symbol.for("Symbol.asyncDispose")]: releaseAndWait,
 });
+
+export function checkWithin(within: unknown): TabGuard | undefined {
+  if (within === undefined || within instanceof TabGuard) return within;
+  throw wrongType("within", "a guard of a table across tabs", within);
+}

@@ -30,6 +30,32 @@ export class Browser {
     return this.#chromium.newContext();
   }
 
+  /**
+   * Tabs of one origin, with `open()` for one more. Each has the exports of `fixtures/tabs.mjs` and a
+   * table `locks` as globals. `tab.call(name, ...args)` calls one of those functions.
+   */
+  async openTabs(count, path = "/") {
+    const context = await this.newContext();
+    const open = async () => {
+      const tab = await context.newPage();
+      await tab.goto(this.url(path));
+      await tab.evaluate(async (url) => {
+        Object.assign(globalThis, await import(url));
+        globalThis.locks = acrossTabs("test");
+      }, "/tests/runtimes/fixtures/tabs.mjs");
+      const callThere = ([name, args]) => globalThis[name](...args);
+      tab.call = (name, ...args) => tab.evaluate(callThere, [name, args]);
+      return tab;
+    };
+    const tabs = [];
+    while (tabs.length < count) tabs.push(await open());
+    return Object.assign(tabs, { open });
+  }
+
+  async closeTabs() {
+    for (const context of this.#chromium.contexts()) await context.close();
+  }
+
   url(path) {
     return `http://127.0.0.1:${this.#server.address().port}${path}`;
   }

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
 import { after, before, test } from "node:test";
 import { promisify } from "node:util";
 import { build } from "vite";
 import webpack from "webpack";
 import { Browser } from "./browser.mjs";
-import { fixture, passed } from "./support.mjs";
+import { fixture, passed, ROOT } from "./support.mjs";
 
 const FIXTURES = "/tests/runtimes/fixtures";
 const browser = new Browser();
@@ -101,6 +102,19 @@ test("random Web Locks programs see the same events as on Chromium's own", async
     assert.ok(seen.includes(outcome));
 });
 
+test("the page of the browser guide hands over to the second tab", async () => {
+  const guide = readFileSync(`${ROOT}/docs/guides/browser.md`, "utf8");
+  const [, html] = /```html\n(.*?)```/s.exec(guide);
+  writeFileSync(`${bundles}/guide.html`, html.replace("/node_modules/", "/tests/node_modules/"));
+  const tabs = await browser.openTabs(1, "/bundles/guide.html");
+  await tabs[0].getByText("this tab syncs").waitFor();
+  const second = await tabs.open();
+  await second.call("untilQuiet");
+  assert.equal(await second.locator("p").textContent(), "waiting");
+  await tabs[0].close();
+  await second.getByText("this tab syncs").waitFor();
+});
+
 test("the timeline example loses rules only with no lock", async () => {
   const { page } = await open("/examples/timeline/index.html");
   for (const [way, kept] of [
@@ -112,6 +126,4 @@ test("the timeline example loses rules only with no lock", async () => {
     assert.match(await page.getByText("rules kept").textContent(), new RegExp(`, ${kept} of 16`));
     assert.equal(await page.locator("main .racing").count(), kept === 16 ? 0 : 16);
   }
-  if (process.env.SCREENSHOT)
-    await page.locator("body").screenshot({ path: process.env.SCREENSHOT });
 });
