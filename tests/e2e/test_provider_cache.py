@@ -7,9 +7,9 @@ import os
 import re
 import shutil
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
+import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, ROOT, TOOLS, WRAPPER, Rig, until
 from stacks import session_of
@@ -74,7 +74,21 @@ def test_the_store_format_is_pinned(rig, lock_file):
 
 
 def test_six_cold_inits_download_once(rig, lock_file):
-    inits = [rig.start(rig.stack(f"s{n}", lock_file), WRAPPER, "init") for n in range(6)]
+    """No Terraform runs until all six have found the store empty."""
+    gate = f'touch at-gate; while [ ! -e "{rig.home}/go" ]; do sleep 0.02; done'
+    gated = fake(rig, "gated", f'{gate}\nexec terraform "$@"')
+    stacks = [rig.stack(f"s{n}", lock_file) for n in range(6)]
+    inits = [rig.start(stack, WRAPPER, "init", KEYLATCH_TERRAFORM=gated) for stack in stacks]
+
+    def count_at_gate():
+        return sum((stack / "at-gate").exists() for stack in stacks)
+
+    try:
+        until(count_at_gate)
+        locks = keylatch.Locks.in_directory(rig.cache / ".keylatch/locks")
+        until(lambda: count_at_gate() + sum(len(key.waiters) for key in locks.snapshot()) == 6)
+    finally:
+        (rig.home / "go").touch()
     assert sum(DOWNLOADED in rig.finish(init) for init in inits) == 1
 
 
@@ -82,8 +96,7 @@ def test_six_cold_inits_download_once(rig, lock_file):
 def test_staggered_stacks_never_fail(rig, lock_file):
     """Cold and warm, without and with lock files. `make soak` raises the number of rounds."""
 
-    def deploy(stack, delay):
-        time.sleep(delay)
+    def deploy(stack):
         rig.run(stack, WRAPPER, "init")
         rig.run(stack, WRAPPER, "apply", "-auto-approve")
 
@@ -91,8 +104,14 @@ def test_staggered_stacks_never_fail(rig, lock_file):
         if turn % 2 == 0:
             shutil.rmtree(rig.cache / ".keylatch", ignore_errors=True)
         stacks = [rig.stack(f"s{turn}-{n}", lock_file if turn % 4 > 1 else None) for n in range(9)]
+        first, early, late = stacks[0], stacks[1:5], stacks[5:]
         with ThreadPoolExecutor(9) as pool:
-            list(pool.map(deploy, stacks, [0.3 * n for n in range(9)]))
+            beside_its_init = pool.map(deploy, early)
+            rig.run(first, WRAPPER, "init")
+            # These are certain to meet a provider that is running.
+            with rig.applying(first, WRAPPER):
+                list(pool.map(deploy, late))
+            list(beside_its_init)
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
