@@ -57,10 +57,12 @@ def typescript():
         "errors",
         "node/web-locks",
         "web-locks-types",
+        "node/tabs",
+        "tabs/types",
         "node/cdktf",
         "node/aws-cdk",
     ):
-        path = name.replace("node/", "bindings-node/js/") if "/" in name else f"js/{name}"
+        path = f"js/{name}".replace("js/node/", "bindings-node/js/")
         text = (ROOT / f"lib/types/{path}.d.ts").read_text()
         yield f"\n// {name}"
         lines = re.sub(r"(?s)/\*\*.*?\*/", "", text).splitlines()
