@@ -3,6 +3,7 @@ import { LockLostError } from "../errors.js";
 import { quoted } from "../report.js";
 import type { Guard } from "../types.js";
 import type { KeyHold, User } from "./key-hold.js";
+import type { Origin } from "./origin.js";
 
 /** Who is told how a hold ends. */
 export interface Ending {
@@ -81,9 +82,10 @@ export class TabGuard implements Guard, User {
   }
 
   /** The hold on `key` that it would borrow, by the rule of this tab's own table. */
-  lent(key: string): KeyHold | undefined {
+  lent(origin: Origin, key: string): KeyHold | undefined {
     for (let outer = this.#within; outer && !outer.#released; outer = outer.#within) {
-      if (outer.#limit <= this.#limit && outer.#holds.has(key)) return outer.#holds.get(key);
+      const hold = outer.#holds.get(key);
+      if (hold?.origin === origin && outer.#limit <= this.#limit) return hold;
     }
     return undefined;
   }

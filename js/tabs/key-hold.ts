@@ -27,7 +27,7 @@ export class KeyHold {
   private readonly locks = new Set<WebLock>();
 
   constructor(
-    private readonly origin: Origin,
+    readonly origin: Origin,
     private readonly key: string,
     private readonly limit: number,
   ) {}

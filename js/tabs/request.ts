@@ -70,7 +70,7 @@ export class Request implements OwnRequest, Ending {
     this.guard = new TabGuard(keys, this.limit, options.within, this);
     if (free) this.guard.adopt(free);
     for (const key of [...keys].sort()) {
-      const lent = reentrant ? this.guard.lent(key) : undefined;
+      const lent = reentrant ? this.guard.lent(table.origin, key) : undefined;
       const hold = lent ?? new KeyHold(table.origin, key, this.limit);
       this.guard.countOn(key, hold);
       if (!lent) this.wanted.set(key, hold);

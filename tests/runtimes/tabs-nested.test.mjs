@@ -40,6 +40,14 @@ test("a borrower keeps other tabs out of what it borrowed, and of nothing else",
   ]);
 });
 
+test("a hold in a table of another name lends nothing", async () => {
+  const keptOut = await inTab(async () => {
+    const within = await acrossTabs("another name").acquire("k");
+    return locks.run("k", () => isKeptOut("k"), { within, reentrant: true });
+  });
+  assert.equal(keptOut, true);
+});
+
 test("a cycle in one tab is a deadlock, and leaves nothing behind", async () => {
   const outcome = await inTab(async () => {
     const failure = (request) => request.catch((error) => error.name);
