@@ -154,6 +154,7 @@ export class Request implements OwnRequest, Ending {
     if (signal || timeoutMs < Infinity) this.leaveLocalQueue = new AbortController();
     const options = { ...local, signal: this.leaveLocalQueue?.signal };
     const turn = this.table.local.acquire(this.keys, options);
+    wait.reportBlocked();
     await wait.for(turn.then((guard) => this.guard.adopt(guard)));
   }
 

@@ -15,7 +15,10 @@ export interface TabLocksOptions {
    * 60,000; `null` or `Infinity` is never.
    */
   warnAfterMs?: number | null | undefined;
-  /** Called when a request of this tab waits, is granted, is released, gives up or is slow. */
+  /**
+   * Called when a request of this tab waits, is granted, is released, gives up or is slow. A wait for
+   * another tab is reported once it has lasted 10 ms.
+   */
   onEvent?: ((event: LockEvent) => void) | undefined;
 }
 

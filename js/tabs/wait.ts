@@ -11,6 +11,8 @@ export const BUSY = Symbol("busy");
 
 /** `setTimeout` fires at once when given more than this. */
 const LONGEST_TIMER = 2 ** 31 - 1;
+/** To ask whether a request is blocked costs as much as a free key, so a listener waits this long. */
+const WATCH_AFTER_MS = 10;
 
 export interface WaitOptions {
   timeoutMs: number;
@@ -27,7 +29,7 @@ export class Wait {
   private failure: { reason: unknown } | undefined;
   /** Rejects the step that it waits for, if there is one. */
   private interrupt: ((reason: unknown) => void) | undefined;
-  private onBlocked: (() => void) | undefined;
+  private listener: "none" | "too early" | "watching";
   private readonly timers: ReturnType<typeof setTimeout>[] = [];
 
   constructor(
@@ -36,9 +38,10 @@ export class Wait {
   ) {
     const { timeoutMs, signal, warnAfterMs, onSlow, onBlocked } = options;
     this.isOverdue = timeoutMs === 0;
-    this.onBlocked = onBlocked;
+    this.listener = onBlocked ? "too early" : "none";
     if (signal) onAbort(signal, this);
     if (this.isOverdue) return;
+    if (onBlocked) this.after(WATCH_AFTER_MS, () => this.watch());
     this.after(warnAfterMs, onSlow);
     this.after(timeoutMs, () => {
       this.isOverdue = true;
@@ -55,8 +58,15 @@ export class Wait {
       }, reject);
       this.throwIfFailed();
       this.interrupt = reject;
-      if (this.isOverdue || this.onBlocked) void this.checkStep();
+      if (this.isOverdue || this.listener === "watching") void this.checkStep();
     });
+  }
+
+  /** Tells the listener, the first time. */
+  reportBlocked(): void {
+    if (this.listener === "none") return;
+    this.listener = "none";
+    this.options.onBlocked?.();
   }
 
   fail(reason: unknown): void {
@@ -74,16 +84,20 @@ export class Wait {
     if (this.options.signal) offAbort(this.options.signal, this);
   }
 
+  private watch(): void {
+    if (this.listener === "none") return;
+    this.listener = "watching";
+    void this.checkStep();
+  }
+
   /** Finds out whether somebody is in the way of the present step, and acts on that. */
   private async checkStep(): Promise<void> {
     const { interrupt, isOverdue } = this;
     if (!interrupt) return;
     await this.webLocks.caughtUp();
     if (this.interrupt !== interrupt) return;
-    const { onBlocked } = this;
-    this.onBlocked = undefined;
     if (isOverdue) this.fail(BUSY);
-    else onBlocked?.();
+    else this.reportBlocked();
   }
 
   private after(ms: number, callback: () => void): void {

@@ -171,7 +171,7 @@ test("a long wait warns once, and a listener hears each step", async () => {
     globalThis.heard = [];
     const onEvent = ({ type, label }) => heard.push(`${label} ${type}`);
     const table = acrossTabs("heard", { onEvent, warnAfterMs: 1e6 });
-    await table.run("free", () => {}, { label: "free" });
+    await Promise.all(["first", "second"].map((label) => table.run("free", () => {}, { label })));
     await table.tryAcquireAsync("busy", { label: "try" });
     globalThis.done = table.run("busy", () => {}, { label: "long" });
     await untilQuiet();
@@ -185,7 +185,8 @@ test("a long wait warns once, and a listener hears each step", async () => {
   await waiter.clock.fastForward(3e6);
   await holder.evaluate(() => guard.release());
   assert.deepEqual(await waiter.evaluate(() => done.then(() => heard)), [
-    ...["free acquired", "free released", "try gaveUp"],
+    ...["second waiting", "first acquired", "first released"],
+    ...["second acquired", "second released", "try gaveUp"],
     ...["long waiting", "long slow", "long acquired", "long released"],
   ]);
 });
