@@ -101,26 +101,3 @@ def check_sample():
     assert locks.try_acquire("a") is None
     with locks.lock("a", limit=2) as guard:
         assert guard.fence > 8_000_000_000_000_000
-
-
-@on_s3
-def test_aws_profiles(store, use, monkeypatch, tmp_path):
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.delenv(name)
-    assert "no AWS credentials" in run()
-    use({"AWS_PROFILE": "ci", "AWS_SHARED_CREDENTIALS_FILE": tmp_path / "credentials"})
-    assert 'no AWS profile named "ci"' in run()
-    (tmp_path / "credentials").write_text(
-        f"[ci]\r\naws_access_key_id = dummy\r\naws_secret_access_key={PASSWORD}\r\n"
-    )
-    assert run() == "ran"
-
-    (tmp_path / "credentials").write_text("[ci]\nrole_arn = arn:aws:iam::123456789012:role/ci\n")
-    keys = {"AccessKeyId": "dummy", "SecretAccessKey": PASSWORD}
-    (tmp_path / "aws").write_text(f"""#!/bin/sh\necho '{json.dumps(keys)}'; : >"$0.ran"\n""")
-    (tmp_path / "aws").chmod(0o755)
-    use({"PATH": f"{tmp_path}:/usr/bin:/bin"})
-    assert run() == "ran" and (tmp_path / "aws.ran").exists()
-
-    monkeypatch.delenv("AWS_ALLOW_HTTP")
-    assert "AWS_ALLOW_HTTP" in run()

@@ -13,14 +13,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// Settings that say where in the store the state is, or how Terraform treats it. The store is given
 /// all the others, and refuses one that it does not know.
 const ONLY_FOR_THE_STATE: &str = "key prefix workspace_key_prefix schema_name table_name index_name \
-    snapshot state_tags lock_tags use_lockfile dynamodb_table dynamodb_endpoint iam_endpoint \
+    snapshot encryption_key kms_encryption_key state_tags lock_tags use_lockfile dynamodb_table dynamodb_endpoint iam_endpoint \
     allowed_account_ids forbidden_account_ids max_retries retry_mode timeout_seconds \
     skip_credentials_validation skip_region_validation skip_requesting_account_id \
     skip_schema_creation skip_table_creation skip_index_creation use_legacy_workflow";
 
 /// Settings that can name a file.
 const PATHS: &str = "shared_config_files shared_credentials_file shared_credentials_files \
-    custom_ca_bundle web_identity_token_file credentials encryption_key client_id_file_path \
+    custom_ca_bundle web_identity_token_file credentials client_id_file_path \
     client_secret_file_path oidc_token_file_path";
 
 /// Settings that tell one store from another.

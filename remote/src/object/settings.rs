@@ -7,6 +7,9 @@ use std::sync::Arc;
 use object_store::{ObjectStore, RetryConfig};
 use url::Url;
 
+/// The parameter that `keylatch_config` gives to the URL of a backend.
+const AS_BACKEND: &str = "as_backend";
+
 /// Why the settings for a bucket cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
@@ -14,10 +17,8 @@ pub enum SettingsError {
     LoginInUrl,
     #[error("its URL names no bucket, as in s3://team-state/keylatch")]
     NoBucket,
-    #[error("its URL may have only these parameters: {}", .0.join(", "))]
-    UnknownParameter(&'static [&'static str]),
     #[error("{0} is set, and keylatch does not support it")]
-    Unsupported(&'static str),
+    Unsupported(String),
     #[error("{set} is set, but {missing} is not")]
     Incomplete {
         set: &'static str,
@@ -30,6 +31,8 @@ pub enum SettingsError {
     },
     #[error("its endpoint has no TLS; set AWS_ALLOW_HTTP=true if that is meant")]
     PlainHttp,
+    #[error("the AWS profiles cannot be read: {0}")]
+    Profiles(String),
     #[error("there is no AWS profile named {0:?}")]
     NoProfile(String),
     #[error("there are no AWS credentials; set AWS_ACCESS_KEY_ID or AWS_PROFILE")]
@@ -47,7 +50,9 @@ pub enum SettingsError {
     Client(#[from] object_store::Error),
 }
 
-/// A bucket's URL, and the variables around it.
+/// A bucket's URL, and the variables around it. The URL's parameters have the names and meanings of the
+/// settings of Terraform's backend.
+#[derive(Clone)]
 pub struct Settings {
     pub bucket: String,
     parameters: BTreeMap<String, String>,
@@ -79,21 +84,65 @@ impl Settings {
         if !url.username().is_empty() || url.password().is_some() {
             return Err(SettingsError::LoginInUrl);
         }
+        let parameters = url.query_pairs().into_owned();
         Ok(Self {
             bucket: url.host_str().ok_or(SettingsError::NoBucket)?.into(),
-            parameters: url.query_pairs().into_owned().collect(),
+            parameters: parameters.filter(|(_, value)| !value.is_empty()).collect(),
             variables: variables.filter(|(_, value)| !value.is_empty()).collect(),
             home,
         })
     }
 
-    pub fn allow_parameters(&self, known: &'static [&'static str]) -> Result<(), SettingsError> {
+    /// Fails on a parameter that is not among the names in `known`. A name also stands for the
+    /// parameters that are nested in it, as `tags` does for `tags.team`.
+    pub fn allow_parameters(&self, known: &str) -> Result<(), SettingsError> {
+        let known = Vec::from_iter(known.split_whitespace().chain([AS_BACKEND]));
         for name in self.parameters.keys() {
-            if !known.contains(&name.as_str()) {
-                return Err(SettingsError::UnknownParameter(known));
+            let covers = |known: &&str| name == known || name.starts_with(&format!("{known}."));
+            if known.iter().any(covers) {
+                continue;
             }
+            // Anything else may be the rest of a secret that had a `&` in it.
+            let is_plain = |letter: char| letter.is_ascii_lowercase() || "_.0123".contains(letter);
+            let shown = if name.chars().all(is_plain) {
+                name
+            } else {
+                "a parameter with an unknown name"
+            };
+            return Err(SettingsError::Unsupported(shown.into()));
         }
         Ok(())
+    }
+
+    /// Whether the URL was made from a Terraform backend, whose ways it must then follow.
+    pub fn is_backend(&self) -> bool {
+        self.parameter(AS_BACKEND).is_some()
+    }
+
+    /// A parameter, or else the first of the variables that stand in for it.
+    pub fn setting(&self, parameter: &str, variables: &[&str]) -> Option<&str> {
+        self.parameter(parameter).or(self.first(variables))
+    }
+
+    /// The same, for one that is true or false.
+    pub fn flag(&self, parameter: &str, variables: &[&str]) -> Option<bool> {
+        self.setting(parameter, variables).map(is_true)
+    }
+
+    /// The entries of a map or a list: the parameters `name.KEY`, with their keys.
+    pub fn entries(&self, name: &str) -> Vec<(&str, &str)> {
+        let prefix = format!("{name}.");
+        let mut entries = Vec::new();
+        for (name, value) in &self.parameters {
+            if let Some(key) = name.strip_prefix(&prefix) {
+                entries.push((key, value.as_str()));
+            }
+        }
+        entries
+    }
+
+    pub fn list(&self, name: &str) -> Vec<&str> {
+        Vec::from_iter(self.entries(name).into_iter().map(|(_, value)| value))
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
@@ -104,21 +153,25 @@ impl Settings {
         self.variables.get(name).map(String::as_str)
     }
 
+    pub fn variables(&self) -> Vec<(&str, &str)> {
+        let pairs = self.variables.iter();
+        Vec::from_iter(pairs.map(|(name, value)| (name.as_str(), value.as_str())))
+    }
+
     /// The first of these variables that is set.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.get(name))
     }
 
     pub fn is_true(&self, name: &str) -> bool {
-        self.get(name)
-            .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+        self.get(name).is_some_and(is_true)
     }
 
-    pub fn refuse_any_of(&self, names: &[&'static str]) -> Result<(), SettingsError> {
-        match names.iter().find(|name| self.get(name).is_some()) {
-            Some(name) => Err(SettingsError::Unsupported(name)),
-            None => Ok(()),
-        }
+    /// The same settings, without the variables whose names start with `prefix`.
+    pub fn without(&self, prefix: &str) -> Self {
+        let mut rest = self.clone();
+        rest.variables.retain(|name, _| !name.starts_with(prefix));
+        rest
     }
 
     /// The variables that start with `prefix` and that the client library knows, as its own keys.
@@ -133,6 +186,10 @@ impl Settings {
         }
         known
     }
+}
+
+fn is_true(value: &str) -> bool {
+    value == "1" || value.eq_ignore_ascii_case("true")
 }
 
 pub fn read_file(path: impl AsRef<Path>) -> Result<String, SettingsError> {
