@@ -23,6 +23,8 @@ pub struct Config {
     pub skipped: Vec<Skipped>,
     /// The stack whose backend `"url": "backend"` means.
     pub stack: Stack,
+    /// The stack's CDKTF project, if that names a store. Then the local disk will not do.
+    pub project_with_url: Option<PathBuf>,
 }
 
 /// Where keys are held.
@@ -71,6 +73,7 @@ impl Config {
             files: found.files,
             skipped: found.skipped,
             stack,
+            project_with_url: found.project_with_url,
         })
     }
 
@@ -96,9 +99,10 @@ impl Config {
 
     /// Where to lock when no flag says so.
     pub fn place(&self) -> Result<Place, Error> {
-        match self.url()? {
-            Some(url) => Ok(Place::Store(self.stack.resolve(&url)?)),
-            None => Ok(Place::Directory(None)),
+        match (self.url()?, &self.project_with_url) {
+            (Some(url), _) => Ok(Place::Store(self.stack.resolve(&url)?)),
+            (None, Some(project)) => Err(Error::LostUrl(project.clone())),
+            (None, None) => Ok(Place::Directory(None)),
         }
     }
 

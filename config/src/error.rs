@@ -20,6 +20,13 @@ pub enum Error {
         give it the store's URL, or unset it"
     )]
     EmptyUrl,
+    #[error(
+        "this stack's project names a store in its keylatch.json, which is not found at {0:?}; \
+        put that file beside the stack, set KEYLATCH_URL, or synthesize again"
+    )]
+    LostUrl(PathBuf),
+    #[error("cannot use {0:?}, which leads from the stack to its project: {1}")]
+    Link(PathBuf, io::Error),
     #[error(transparent)]
     Backend(#[from] BackendError),
     #[error("cannot look for keylatch.json in the working folder: {0}")]

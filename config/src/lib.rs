@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 // Each group imports only from the groups above it.
+mod processes;
+
 mod cdktf;
 mod pattern;
 mod terragrunt;
@@ -30,4 +32,4 @@ pub use error::{Error, FileError, RuleError};
 pub use file::{File, Signs};
 pub use pattern::{Pattern, fold_azure_id};
 pub use rules::Rules;
-pub use search::Skipped;
+pub use search::{Skipped, link_to_project};

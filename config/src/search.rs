@@ -1,8 +1,9 @@
 //! Finding every `keylatch.json` that counts for a folder.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
 
+use crate::cdktf::{self, LINK_FILE, Link};
 use crate::error::Error;
 use crate::file::File;
 use crate::terragrunt;
@@ -29,12 +30,48 @@ impl fmt::Display for Skipped {
 pub(crate) struct Found {
     pub files: Vec<File>,
     pub skipped: Vec<Skipped>,
+    /// The stack's CDKTF project, if that named a store when the stack was synthesized.
+    pub project_with_url: Option<PathBuf>,
 }
 
 /// Reads the files that count for `folder`, up to one that is a root.
 pub(crate) fn search(folder: &Path, saved_plan: Option<&Path>) -> Result<Found, Error> {
+    let link = Link::read(folder).map_err(|why| Error::Link(folder.join(LINK_FILE), why))?;
+    let origin = match &link {
+        Some(link) => Some(link.project.clone()).filter(|project| project.is_dir()),
+        None => terragrunt::unit_of(folder).or_else(|| cdktf::project_that_runs(folder)),
+    };
+    let mut found = read_files(folders_to_search(folder, origin, saved_plan))?;
+    found.project_with_url = link.filter(|link| link.has_url).map(|link| link.project);
+    Ok(found)
+}
+
+/// Makes the files that count in `project` count for the CDKTF stack that is synthesized into `stack`.
+pub fn link_to_project(stack: &Path, project: &Path) -> Result<(), Error> {
+    let link = || -> io::Result<()> {
+        let project = dunce::canonicalize(project)?;
+        let has_url = match read_files(folders_to_search(&project, None, None)) {
+            Ok(found) if found.files.is_empty() => return remove_if_there(&stack.join(LINK_FILE)),
+            Ok(found) => found.files.iter().any(|file| file.url.is_some()),
+            // The command that needs the file will say what is wrong with it.
+            Err(_) => false,
+        };
+        fs::create_dir_all(stack)?;
+        Link::write(&dunce::canonicalize(stack)?, &project, has_url)
+    };
+    link().map_err(|why| Error::Link(stack.join(LINK_FILE), why))
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+fn read_files(folders: Vec<PathBuf>) -> Result<Found, Error> {
     let mut found = Found::default();
-    for folder in folders_to_search(folder, saved_plan) {
+    for folder in folders {
         let path = folder.join(FILE_NAME);
         // A broken link is an error to report, not an absence.
         if path.symlink_metadata().is_err() {
@@ -55,12 +92,17 @@ pub(crate) fn search(folder: &Path, saved_plan: Option<&Path>) -> Result<Found, 
 }
 
 /// The folders from `folder` upwards, the nearest first, and last the one that has the saved plan.
-fn folders_to_search(folder: &Path, saved_plan: Option<&Path>) -> Vec<PathBuf> {
+/// `origin` is the Terragrunt unit or the CDKTF project that `folder` was made from.
+fn folders_to_search(
+    folder: &Path,
+    origin: Option<PathBuf>,
+    saved_plan: Option<&Path>,
+) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = folder.ancestors().map(Path::to_owned).collect();
-    if let Some(unit) = terragrunt::unit_of(folder) {
-        // Go up from Terragrunt's copy until the two ways meet, and then up from the unit.
-        folders.retain(|above_copy| !unit.starts_with(above_copy));
-        folders.extend(unit.ancestors().map(Path::to_owned));
+    if let Some(origin) = origin {
+        // Go up from the folder until the two ways meet, and then up from the origin.
+        folders.retain(|above| !origin.starts_with(above));
+        folders.extend(origin.ancestors().map(Path::to_owned));
     }
     let saved_plan = saved_plan.and_then(|plan| dunce::canonicalize(plan).ok());
     if let Some(beside_plan) = saved_plan.as_deref().and_then(Path::parent)

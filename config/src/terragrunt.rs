@@ -12,6 +12,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sha1::{Digest, Sha1};
 use walkdir::{DirEntry, WalkDir};
 
+use crate::processes;
+
 /// Terragrunt leaves this in the top folder of a copy.
 const MARK: &str = ".terragrunt-source-version";
 
@@ -83,18 +85,6 @@ fn start_folders() -> Vec<PathBuf> {
 
 /// That of the nearest ancestor process that is named terragrunt. Only Linux shows it.
 fn working_folder_of_terragrunt() -> Option<PathBuf> {
-    let mut process = PathBuf::from("/proc/self");
-    loop {
-        let status = std::fs::read_to_string(process.join("status")).ok()?;
-        let field = |name| {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(name))
-                .map(str::trim)
-        };
-        if field("Name:")?.starts_with("terragrunt") {
-            return std::fs::read_link(process.join("cwd")).ok();
-        }
-        process = Path::new("/proc").join(field("PPid:")?);
-    }
+    let terragrunt = processes::lineage().find(|process| process.name.starts_with("terragrunt"));
+    terragrunt?.working_folder
 }

@@ -177,6 +177,11 @@ class Hook {
    * @type {unknown[] | null}
    */
   applyRules = null;
+  /**
+   * Those rules, and what the stack had for them to match at its last synth.
+   * @type {{ rules: unknown[], types: string[], has_modules: boolean } | null}
+   */
+  carrier = null;
   linked = false;
   allowsDeferredReads = false;
   /**
@@ -265,6 +270,8 @@ class Hook {
     /** @type {Ordering} */
     const { gates, edges, warnings } = this.host.ask({ order: request });
     warnings.push(...this.compareStacks(request), ...this.carryApplyRules());
+    warnings.push(...this.checkApplyRules());
+    this.linkToProject();
 
     const home = this.child(this.marker, "gates");
     this.temporary.push(home);
@@ -293,6 +300,35 @@ class Hook {
     const { overrides, warnings } = this.host.ask({ at_apply });
     for (const [path, value] of Object.entries(overrides)) this.stack.addOverride(path, value);
     return warnings;
+  }
+
+  /**
+   * Warns of carried rules that match nothing in the whole app. Only the last stack of a synth can
+   * tell, since the aspects of the others have run by then.
+   * @returns {string[]}
+   */
+  checkApplyRules() {
+    if (this.applyRules?.length) {
+      const config = /** @type {{ resource?: object, module?: object }} */ (
+        this.stack.toTerraform()
+      );
+      const types = Object.keys(config.resource ?? {});
+      this.carrier = { rules: this.applyRules, types, has_modules: config.module !== undefined };
+    }
+    const tree = treeOf(this.stack);
+    if (tree.comparison?.fresh.size) return [];
+    const unmatched = [...tree.hooks.values()].flatMap((hook) => hook.carrier ?? []);
+    if (unmatched.length === 0) return [];
+    /** @type {{ warnings: string[] }} */
+    const { warnings } = this.host.ask({ unmatched });
+    return warnings;
+  }
+
+  /** Lets the stack find the project's `keylatch.json`, wherever it is synthesized. */
+  linkToProject() {
+    const { id, root } = this.stack.node;
+    const { outdir } = /** @type {{ outdir?: string }} */ (root);
+    if (outdir) this.host.ask({ link_to_project: `${outdir}/stacks/${id}` });
   }
 
   /**

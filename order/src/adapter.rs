@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::catch_unwind;
+use std::path::{Path, PathBuf};
 
 use keylatch_config::variables::WRAPPER_GUARD;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,10 @@ enum Request<'a> {
         binary_name: Option<String>,
         writes_hcl: bool,
     },
+    /// Which of the rules that these CDKTF stacks carry match nothing in any of them?
+    Unmatched(Vec<Carrier>),
+    /// Let the stack that is synthesized into this folder find the files of the working folder.
+    LinkToProject(PathBuf),
     /// What does this CDKTF stack need?
     Order(#[serde(borrow)] Stack<'a>),
     /// Which of these CDKTF stacks should depend on which, and what should each be warned of?
@@ -46,6 +51,14 @@ enum Request<'a> {
         /// The resource types of all stacks with these rules, if this one answers for them.
         types: Option<Vec<String>>,
     },
+}
+
+/// A CDKTF stack that carries rules, and what it has for them to match.
+#[derive(Deserialize)]
+struct Carrier {
+    rules: Value,
+    types: Vec<String>,
+    has_modules: bool,
 }
 
 /// One stack, as a CDK hook describes it.
@@ -106,6 +119,12 @@ fn respond(request: &str) -> Response {
             binary_name,
             writes_hcl,
         } => at_apply(&rules, binary_name.as_deref(), writes_hcl),
+        Request::Unmatched(stacks) => unmatched(&stacks),
+        Request::LinkToProject(folder) => {
+            let linked = keylatch_config::link_to_project(&folder, Path::new("."));
+            linked.map_err(Diagnostic::everywhere)?;
+            Ok(json!({}))
+        }
         Request::Order(stack) => order(&stack),
         Request::CompareStacks {
             stacks,
@@ -146,6 +165,25 @@ fn at_apply(rules: &Value, binary_name: Option<&str>, writes_hcl: bool) -> Respo
     });
     let overrides = json!({ "//.keylatch": comment, format!("variable.{WRAPPER_GUARD}"): guard });
     Ok(json!({ "overrides": overrides, "warnings": warnings }))
+}
+
+fn unmatched(stacks: &[Carrier]) -> Response {
+    let mut given = BTreeSet::new();
+    let mut matched = BTreeSet::new();
+    for stack in stacks {
+        let rules = Rules::with(&stack.rules)?;
+        let idle = rules.unmatched(&stack.types.iter().map(String::as_str).collect());
+        for name in rules.unmatched(&BTreeSet::new()) {
+            given.insert(name.to_owned());
+            // A module can have resources of any type.
+            if stack.has_modules || !idle.contains(name) {
+                matched.insert(name.to_owned());
+            }
+        }
+    }
+    let warning = |name| format!("the rule for {name:?} matches no resource; check the type");
+    let warnings = Vec::from_iter(given.difference(&matched).map(warning));
+    Ok(json!({ "warnings": warnings }))
 }
 
 fn order(stack: &Stack) -> Response {

@@ -97,6 +97,26 @@ for (const library of ["cdktf", "cdktn"]) {
     }
   });
 
+  test(`${library}: a rule for the apply is unmatched only if the whole app lacks its type`, () => {
+    const warningsOf = (finish) => {
+      const { app, manifest } = setUp();
+      const last = new cdk.TerraformStack(app, "t");
+      finish(last);
+      serialize(app, { rules: [...rules, { type: "typo", key: "x" }], at: "apply" });
+      app.synth();
+      const all = Object.values(manifest()).flatMap((each) => each.annotations);
+      return all.flatMap(({ message }) => /the rule for "(\w+)"/.exec(message)?.[1] ?? []);
+    };
+    const byAspect = (stack) => {
+      const visit = (node) => node === stack && stack.addOverride("resource.kid.a.parent", "p");
+      cdk.Aspects.of(stack).add({ visit });
+    };
+    const inFirst = (stack) => kid(stack.node.root.node.findChild("s"), "a");
+    const module = (stack) => new cdk.TerraformHclModule(stack, "m", { source: "example/m/null" });
+    const found = [() => {}, inFirst, byAspect, module].map(warningsOf);
+    assert.deepEqual(found, [["kid", "typo"], ["typo"], ["typo"], []]);
+  });
+
   test(`${library}: a stack that it would miss is an error`, () => {
     const { app } = setUp({ skipValidation: true });
     serialize(app);

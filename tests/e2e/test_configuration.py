@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 
 import keylatch
@@ -45,6 +46,55 @@ def test_terragrunt_finds_the_files_above_its_unit(rig, api, source, downloads, 
     output = rig.run(start, TOOLS / "terragrunt/bin/terragrunt", *command, "-auto-approve", **env)
     assert (api.conflicts, api.writes) == (0, 3)
     assert "1 rule from" in output
+
+
+CDKTF_APP = """
+const { App, TerraformResource, TerraformStack } = require("cdktf");
+const app = new App();
+const stack = new TerraformStack(app, "web");
+new TerraformResource(stack, "a", { terraformResourceType: "null_resource" });
+if (process.argv[1]) require("keylatch/cdktf").serialize(app, { at: process.argv[1] });
+app.synth();
+"""
+
+
+@pytest.fixture
+def synthesized_outside(rig):
+    """Synthesizes a project whose file names a place, and returns the folder of its stack."""
+
+    def synthesize(*at):
+        project, stack = rig.home / "work/project", rig.home / "work/out/stacks/web"
+        write(project / "cdktf.json", {})
+        write(project / "keylatch.json", {"url": (rig.home / "team-locks").as_uri()})
+        (rig.home / "node_modules").symlink_to(NODE_MODULES)
+        stack.parents[1].mkdir()
+        rig.run(project, "node", "-e", CDKTF_APP, *at, CDKTF_OUTDIR="../out")
+        rig.run(stack, WRAPPER, "init")
+        return stack
+
+    return synthesize
+
+
+@pytest.mark.parametrize("at", ["apply", "synth"])
+def test_a_cdktf_stack_finds_its_project_or_is_refused(synthesized_outside, rig, at):
+    stack = synthesized_outside(at)
+    assert "team-locks" not in "".join(file.read_text() for file in stack.glob("*.json"))
+    link = json.loads((stack / "keylatch.project.json").read_text())
+    assert link == {"version": 1, "project": "../../../project", "has_url": True}
+    assert "team-locks" in rig.run(stack, WRAPPER, *APPLY)
+
+    shutil.rmtree(rig.home / "work/project")
+    for command in (WRAPPER, *APPLY), (KEYLATCH, "run", "k", "--", "true"):
+        assert "project names a store" in rig.run(stack, *command, ok=False)
+    url = (rig.home / "other-locks").as_uri()
+    assert url in rig.run(stack, WRAPPER, *APPLY, KEYLATCH_URL=url)
+
+
+def test_without_serialize_the_project_that_runs_the_stack_counts(synthesized_outside, rig):
+    stack = synthesized_outside()
+    # So CDKTF's own command starts Terraform.
+    script = f"(cd {stack} && exec {WRAPPER} {' '.join(APPLY)}); exit"
+    assert "team-locks" in rig.run(rig.home / "work/project", "sh", "-c", script)
 
 
 def api_provider(api):
