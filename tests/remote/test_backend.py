@@ -130,7 +130,7 @@ def test_commands_and_libraries_lock_there_and_no_secret_is_shown(store, rig, ap
         for call in "default()", "connect('backend')":
             assert ask(sys.executable, "-c", python.format(call)).endswith("True\n")
             assert ask("node", "-e", node % call).endswith("held\n")
-    assert "k" in ask(KEYLATCH, "unlock", "k", ok=False)
+    assert f"not held in {shown(store)}" in ask(KEYLATCH, "unlock", "k")
     assert PASSWORD not in "".join(said)
 
 
@@ -177,6 +177,30 @@ def test_terragrunt_and_a_command_in_its_unit(store, rig, api, downloads):
     terragrunt = TOOLS / "terragrunt/bin/terragrunt"
     assert shown(store) in rig.run(unit, terragrunt, "apply", "-auto-approve", **env)
     assert sees_a_hold(rig, unit, named(store), **env)
+
+
+CDKTF_APP = """
+const { App, PgBackend, TerraformResource, TerraformStack } = require("cdktf");
+const app = new App();
+for (const name of ["api", "web"]) {
+  const stack = new TerraformStack(app, name);
+  new PgBackend(stack, { connStr: process.argv[1], schemaName: name });
+  new TerraformResource(stack, "a", { terraformResourceType: "null_resource" });
+}
+app.synth();
+"""
+
+
+@on_postgres
+def test_cdktf_and_a_command_in_its_project(store, rig):
+    (rig.home / "node_modules").symlink_to(NODE_MODULES)
+    (rig.home / "cdktf.json").write_text("{}")
+    (rig.home / "keylatch.json").write_text(json.dumps({"url": "backend"}))
+    rig.run(rig.home, "node", "-e", CDKTF_APP, settings_of(store, "")[1]["conn_str"])
+    for stack in (rig.home / "cdktf.out/stacks").iterdir():
+        rig.run(stack, WRAPPER, "init")
+        assert shown(store) in rig.run(stack, WRAPPER, *APPLY)
+    assert sees_a_hold(rig, rig.home, named(store))
 
 
 @on_postgres
