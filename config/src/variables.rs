@@ -1,4 +1,4 @@
-//! Every `KEYLATCH_*` variable, with its meaning. `docs/variables.md` is made from this list.
+//! Every `KEYLATCH_*` variable, with its meaning. The tables in `docs/configuration.md` are made from this list.
 
 use std::ffi::OsString;
 
@@ -30,15 +30,14 @@ impl Variable {
 
 pub const URL: Variable = Variable {
     name: "KEYLATCH_URL",
-    meaning: "The [store](across-machines.md) to lock in. It wins over `url` in `keylatch.json`. \
-        An empty value is an error, because that is how a missing CI secret looks",
+    meaning: "The [store](across-machines.md) to lock in. \
+        An empty value, as of a missing CI secret, is an error",
 };
 
 /// The core reads this one, since Rust programs have no `keylatch.json`.
 pub const DIR: Variable = Variable {
     name: "KEYLATCH_DIR",
-    meaning: "The [lock directory](processes.md), used when no URL is given. \
-        The default is `~/.keylatch/locks`",
+    meaning: "The [lock directory](processes.md). The default is `~/.keylatch/locks`",
 };
 
 pub const TTL: Variable = Variable {
@@ -49,13 +48,13 @@ pub const TTL: Variable = Variable {
 
 pub const CONFIG: Variable = Variable {
     name: "KEYLATCH_CONFIG",
-    meaning: "One [configuration file](configuration.md) to use. No other is then looked for",
+    meaning: "The one `keylatch.json` to use, in place of a search",
 };
 
 pub const LOCKING: Variable = Variable {
     name: "KEYLATCH_LOCKING",
-    meaning: "`off` makes `keylatch-terraform` run Terraform with no proxy and no locks. \
-        The [provider store](provider-cache.md) still works. The default is `on`",
+    meaning: "`off` makes `keylatch-terraform` run Terraform with no locks. \
+        The [provider store](provider-cache.md) still works",
 };
 
 pub const TERRAFORM: Variable = Variable {

@@ -30,13 +30,16 @@ fn variable_table(variables: &[variables::Variable]) -> String {
 }
 
 #[test]
-fn the_page_of_variables_is_up_to_date() {
+fn the_tables_of_variables_are_up_to_date() {
+    const HEADING: &str = "## Variables";
+    let page = include_str!("../../docs/configuration.md").replace("\r\n", "\n");
+    let (by_hand, _) = page.split_once(HEADING).unwrap();
     let page = format!(
-        "# Environment variables\n\n## Set by you\n\n{}\n## Set by keylatch\n\n{}",
+        "{by_hand}{HEADING}\n\n{}\nkeylatch sets these for the programs that it starts:\n\n{}",
         variable_table(&variables::SET_BY_USERS),
         variable_table(&variables::SET_BY_KEYLATCH)
     );
-    check_page("variables.md", &page);
+    check_page("configuration.md", &page);
 }
 
 fn family_row(family: &[&Rule]) -> String {

@@ -10,9 +10,7 @@ FILE = re.compile(r"(?ms)^```\w+\n((?:#|//) ([\w./]+)\n.*?)^```")
 SESSION = re.compile(r"(?ms)^```console\n(.*?)^```")
 
 
-@pytest.mark.parametrize(
-    "guide", ["terraform", "cdktf-python", "cdktf-typescript", "script", "terragrunt-and-ci"]
-)
+@pytest.mark.parametrize("guide", ["terraform", "cdktf", "script", "terragrunt-and-ci"])
 def test_a_guide_works_as_written(rig, guide):
     text = (ROOT / f"docs/guides/{guide}.md").read_text()
     (rig.home / "package.json").write_text("{}")
