@@ -1,6 +1,7 @@
 """An HTTP server in front of a store, which can count, change and fail its requests."""
 
 import contextlib
+import copy
 import http.client
 import ssl
 import threading
@@ -13,7 +14,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(self)
+        # One handler serves every request of a connection.
+        self.server.requests.append(copy.copy(self))
         status, headers, body = self.server.answer(self)
         self.send_response_only(status)
         for name, value in headers.items():
