@@ -28,12 +28,20 @@ pub fn main(args: &Unlock) -> Result<i32, Failure> {
     for holder in holders {
         print(format_args!("{key:?} is held by {holder}"))?;
     }
+    // A hold ends as a whole.
+    let other_keys = contents.keys_held_with(&key);
+    for other in &other_keys {
+        print(format_args!("{other:?} is held with it, and ends with it"))?;
+    }
     if !args.yes {
         confirm()?;
     }
     // Only the holds that were shown end, even if the key has changed hands since.
     keylatch_remote::end_holds(&url, &contents.fences_on(&key))?;
     print(format_args!("{key:?} is unlocked"))?;
+    for other in other_keys {
+        print(format_args!("the hold on {other:?} has ended with it"))?;
+    }
     Ok(0)
 }
 

@@ -1,14 +1,16 @@
 //! Looking into a store, and ending others' holds. Neither needs a session.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use keylatch::backend::BackendError;
-use keylatch::raw::{answer_time, lease_clock};
+use keylatch::raw::answer_time;
 use keylatch::{Key, KeyInfo};
 
 use crate::backend::new_runtime;
-use crate::retry::{Failure, Retries, Verdict};
-use crate::store::{Store, replay};
+use crate::origin::Origin;
+use crate::retry::{Failure, Retries, patiently};
+use crate::store::{Inspect, replay};
 
 /// What a store holds at one moment.
 pub struct Contents {
@@ -32,13 +34,22 @@ impl Contents {
 
     /// The fences of the holds on a key.
     pub fn fences_on(&self, key: &Key) -> Vec<u64> {
-        let holders = self.holders.iter().filter(|(_, keys)| keys.contains(key));
-        holders.map(|(ticket, _)| *ticket).collect()
+        self.holds_on(key).map(|(ticket, _)| *ticket).collect()
+    }
+
+    /// The other keys of the holds on a key, sorted.
+    pub fn keys_held_with(&self, key: &Key) -> BTreeSet<&Key> {
+        let keys = self.holds_on(key).flat_map(|(_, keys)| keys);
+        keys.filter(|other| *other != key).collect()
+    }
+
+    fn holds_on(&self, key: &Key) -> impl Iterator<Item = &(u64, Vec<Key>)> {
+        self.holders.iter().filter(|(_, keys)| keys.contains(key))
     }
 }
 
-pub fn inspect(mut store: impl Store) -> Result<Contents, BackendError> {
-    let reply = patiently(async || store.read_all().await)?;
+pub fn inspect(mut store: impl Inspect) -> Result<Contents, BackendError> {
+    let reply = block_on(async || store.read_all().await)?;
     let mut replay = replay(&reply.claims)?;
     let mut keys = replay.snapshot();
     keys.sort_by(|one, other| one.key.cmp(&other.key));
@@ -52,31 +63,16 @@ pub fn inspect(mut store: impl Store) -> Result<Contents, BackendError> {
     })
 }
 
-pub fn end_holds(mut store: impl Store, fences: &[u64]) -> Result<(), BackendError> {
-    patiently(async || store.remove(fences).await)
+pub fn end_holds(mut store: impl Inspect, fences: &[u64]) -> Result<(), BackendError> {
+    let by = Origin::here().with_user();
+    block_on(async || store.remove(fences, &by).await)
 }
 
 /// Makes a call under the retry policy, for as long as a try would wait.
-fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, BackendError> {
-    let mut retries = Retries::new(Duration::MAX);
-    let mut last_error = Failure::silence().error;
-    let attempts = async {
-        loop {
-            let sent = lease_clock();
-            let failure = match call().await {
-                Ok(value) => return Some(value),
-                Err(failure) => failure,
-            };
-            last_error = failure.error;
-            if retries.failed(failure.cause, sent, lease_clock()) == Verdict::GiveUp {
-                return None;
-            }
-            tokio::time::sleep(retries.next_try()?.saturating_sub(lease_clock())).await;
-        }
-    };
+fn block_on<T>(call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, BackendError> {
     let runtime = new_runtime()?;
-    let in_time = async { tokio::time::timeout(answer_time(Duration::ZERO), attempts).await };
-    let outcome = runtime.block_on(in_time);
+    let retries = Retries::new(Duration::MAX);
+    let outcome = runtime.block_on(patiently(retries, answer_time(Duration::ZERO), call));
     runtime.shutdown_background();
-    outcome.ok().flatten().ok_or(last_error)
+    outcome
 }

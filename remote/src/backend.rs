@@ -1,4 +1,4 @@
-//! The [`Backend`] for a store. It passes each call to a [`Driver`], which has a thread of its own.
+//! The [`Backend`] for a store. It passes each call to an [`Engine`], which has a thread of its own.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -13,11 +13,12 @@ use keylatch::raw::{lease_clock, lock};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::driver::{Clock, Driver, Message};
+use crate::engine::{Clock, Engine, Message, Wiring};
+use crate::lease::why_lapsed;
 use crate::origin::Origin;
-use crate::store::{Store, refused};
+use crate::store::refused;
 
-/// One table's way to its driver. Dropping it waits a moment for the last releases.
+/// One table's way to its engine. Dropping it waits a moment for the last releases.
 pub struct Remote {
     link: Arc<Link>,
     origin: Origin,
@@ -25,20 +26,20 @@ pub struct Remote {
     thread: Option<JoinHandle<()>>,
 }
 
-/// What the table, its claims and its driver share.
+/// What the table, its claims and its engine share.
 struct Link {
     messages: UnboundedSender<Message>,
     clock: Clock,
-    /// When the holds are lost. A holder reads it itself, since the driver may not get to run.
+    /// When the holds are lost. A holder reads it itself, since the engine may not get to run.
     deadline: Mutex<Option<Duration>>,
     watcher: OnceLock<LeaseListener>,
 }
 
-pub fn start(store: impl Store, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
+pub fn start(engine: impl Engine, ttl: Duration) -> Result<Arc<dyn Backend>, BackendError> {
     let runtime = new_runtime()?;
-    let (mut remote, driver) = Remote::new(store, ttl, lease_clock);
+    let (mut remote, wiring) = Remote::new(ttl, lease_clock);
     let serve = move || {
-        runtime.block_on(driver.run());
+        runtime.block_on(engine.run(wiring));
         runtime.shutdown_background();
     };
     let thread = std::thread::Builder::new()
@@ -60,8 +61,8 @@ fn cannot_start(error: &std::io::Error) -> BackendError {
 }
 
 impl Remote {
-    /// The caller must run the driver.
-    pub fn new<S: Store>(store: S, ttl: Duration, clock: Clock) -> (Self, Driver<S>) {
+    /// The caller must run an engine on the wiring.
+    pub fn new(ttl: Duration, clock: Clock) -> (Self, Wiring) {
         let (messages, inbox) = unbounded_channel();
         let link = Link {
             messages,
@@ -70,15 +71,21 @@ impl Remote {
             watcher: OnceLock::new(),
         };
         let link = Arc::new(link);
-        let for_driver = link.clone();
-        let publish = Box::new(move |deadline| for_driver.publish(deadline));
+        let for_engine = link.clone();
+        let publish = Box::new(move |deadline| for_engine.publish(deadline));
         let remote = Self {
             link,
             origin: Origin::here(),
             last_id: AtomicU64::new(0),
             thread: None,
         };
-        (remote, Driver::new(store, ttl, clock, inbox, publish))
+        let wiring = Wiring {
+            ttl,
+            clock,
+            inbox,
+            publish,
+        };
+        (remote, wiring)
     }
 }
 
@@ -163,7 +170,7 @@ impl BackendClaim for RemoteClaim {
         let deadline = (*lock(&self.link.deadline))?;
         let now = (self.link.clock)();
         if now >= deadline {
-            Some("its lease was not renewed in time".into())
+            Some(why_lapsed(None))
         } else {
             None
         }

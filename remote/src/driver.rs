@@ -4,34 +4,18 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use keylatch::Key;
-use keylatch::backend::{BackendRequest, Listener, QueryReply};
+use keylatch::backend::QueryReply;
 use keylatch::raw::{FLUSH_TIME, answer_time};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
-use crate::retry::{Failure, Retries, Verdict};
-use crate::session::{Publish, Session};
+use crate::engine::{Clock, Engine, LONGEST_SLEEP, Message, Wiring};
+use crate::retry::{Failure, Retries, Verdict, time_limit};
+use crate::session::Session;
 use crate::store::{Store, replay};
 
-/// Timers stop while the machine is suspended, so none is set for longer than this.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
-
-/// Reads the time on which leases run.
-pub type Clock = fn() -> Duration;
-
-/// What a table asks of its driver. The numbers are the ids of claims.
-pub enum Message {
-    Submit(u64, BackendRequest, Listener),
-    KeepOnly(u64, Vec<Key>),
-    Release(u64),
-    Query(QueryReply),
-    Flush(Box<dyn FnOnce() + Send>),
-    Close,
-}
-
 /// Runs one session against one store.
-pub struct Driver<S> {
+struct Driver<S> {
     store: S,
     ttl: Duration,
     retries: Retries,
@@ -71,14 +55,20 @@ enum Also {
     AnyMessage,
 }
 
+impl<S: Store> Engine for S {
+    async fn run(self, wiring: Wiring) {
+        Driver::new(self, wiring).run().await;
+    }
+}
+
 impl<S: Store> Driver<S> {
-    pub fn new(
-        store: S,
-        ttl: Duration,
-        clock: Clock,
-        inbox: UnboundedReceiver<Message>,
-        publish: Publish,
-    ) -> Self {
+    fn new(store: S, wiring: Wiring) -> Self {
+        let Wiring {
+            ttl,
+            clock,
+            inbox,
+            publish,
+        } = wiring;
         let state = State {
             clock,
             session: Session::new(ttl, publish),
@@ -95,7 +85,7 @@ impl<S: Store> Driver<S> {
         }
     }
 
-    pub async fn run(mut self) {
+    async fn run(mut self) {
         let mut may_have_changed = false;
         while !self.state.is_closed() {
             while let Ok(message) = self.state.inbox.try_recv() {
@@ -190,16 +180,8 @@ impl<S: Store> Driver<S> {
     }
 
     /// When to give up on a call that goes out at `sent`.
-    ///
-    /// A silent connection must leave time to try another before the lease is lost. A first call may
-    /// also have to fetch credentials, or to create the store.
     fn give_up_at(&self, sent: Duration) -> Option<Duration> {
-        let least = if self.retries.has_reached_store() {
-            Duration::from_millis(400)
-        } else {
-            Duration::from_secs(10)
-        };
-        Some(sent + (self.ttl / 4).clamp(least, Duration::from_secs(15)))
+        Some(sent + time_limit(self.ttl, self.retries.has_reached_store()))
     }
 
     /// Applies the retry policy to a call's outcome. `None` is a call that took too long.

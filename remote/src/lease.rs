@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use keylatch::backend::BackendError;
+
 /// The timing of one session's lease.
 pub struct Lease {
     ttl: Duration,
@@ -35,8 +37,12 @@ impl Lease {
         self.renewed = None;
     }
 
+    pub fn heartbeat_interval(&self) -> Duration {
+        self.ttl / 6
+    }
+
     pub fn heartbeat_at(&self) -> Option<Duration> {
-        Some(self.renewed? + self.ttl / 6)
+        Some(self.renewed? + self.heartbeat_interval())
     }
 
     /// Whether too little of it is left to start a new claim on.
@@ -47,5 +53,14 @@ impl Lease {
 
     pub fn lost_at(&self) -> Option<Duration> {
         Some(self.renewed? + self.ttl * 2 / 3)
+    }
+}
+
+/// What to tell a holder whose deadline has passed.
+pub fn why_lapsed(last_error: Option<&BackendError>) -> String {
+    let why = "its lease was not renewed in time";
+    match last_error {
+        Some(error) => format!("{why}: {error}"),
+        None => why.into(),
     }
 }

@@ -15,6 +15,7 @@
 
 // Each group imports only from the groups above it.
 mod crypto;
+mod engine;
 mod lease;
 mod retry;
 

@@ -27,6 +27,18 @@ impl Origin {
             job: job(),
         }
     }
+
+    /// Who runs this process and where, for a message to someone else.
+    pub fn with_user(&self) -> String {
+        let user = ["USER", "LOGNAME", "USERNAME"]
+            .into_iter()
+            .find_map(variable);
+        let who = user.unwrap_or_else(|| format!("process {}", std::process::id()));
+        match &self.job {
+            Some(job) => format!("{who} on {} ({job})", self.host),
+            None => format!("{who} on {}", self.host),
+        }
+    }
 }
 
 fn job() -> Option<String> {

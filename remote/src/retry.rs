@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use keylatch::backend::{BackendError, BackendErrorKind};
+use tokio::time::{Instant, sleep, timeout};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -111,6 +112,14 @@ impl Retries {
         }
     }
 
+    /// For a store that is known to be there.
+    pub fn after_answer(ttl: Duration) -> Self {
+        Self {
+            has_reached_store: true,
+            ..Self::new(ttl)
+        }
+    }
+
     pub fn has_reached_store(&self) -> bool {
         self.has_reached_store
     }
@@ -118,6 +127,10 @@ impl Retries {
     /// The earliest time for another call, if the last one failed.
     pub fn next_try(&self) -> Option<Duration> {
         self.next_try
+    }
+
+    pub fn pause_left(&self, now: Duration) -> Duration {
+        self.next_try.unwrap_or_default().saturating_sub(now)
     }
 
     pub fn succeeded(&mut self) {
@@ -144,6 +157,45 @@ impl Retries {
         self.failing_since = None;
         Verdict::GiveUp
     }
+}
+
+/// How long one call may take.
+///
+/// A silent connection must leave time to try another before the lease is lost. A first call may also have
+/// to fetch credentials, or to create the store.
+pub fn time_limit(ttl: Duration, has_reached_store: bool) -> Duration {
+    let least = if has_reached_store {
+        Duration::from_millis(400)
+    } else {
+        Duration::from_secs(10)
+    };
+    (ttl / 4).clamp(least, Duration::from_secs(15))
+}
+
+/// Makes a call under this policy until it succeeds, for `patience` at most.
+pub async fn patiently<T>(
+    mut retries: Retries,
+    patience: Duration,
+    mut call: impl AsyncFnMut() -> Result<T, Failure>,
+) -> Result<T, BackendError> {
+    let start = Instant::now();
+    let mut last_error = Failure::silence().error;
+    let attempts = async {
+        loop {
+            let sent = start.elapsed();
+            let failure = match call().await {
+                Ok(value) => return Some(value),
+                Err(failure) => failure,
+            };
+            last_error = failure.error;
+            if retries.failed(failure.cause, sent, start.elapsed()) == Verdict::GiveUp {
+                return None;
+            }
+            sleep(retries.pause_left(start.elapsed())).await;
+        }
+    };
+    let outcome = timeout(patience, attempts).await;
+    outcome.ok().flatten().ok_or(last_error)
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! One process's claims in a store. It does no I/O, and time comes in as an argument.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use keylatch::Key;
@@ -10,15 +9,10 @@ use keylatch::backend::{
 };
 use keylatch::raw::answer_time;
 
-use crate::lease::Lease;
+use crate::engine::Publish;
+use crate::lease::{Lease, why_lapsed};
 use crate::retry::{Failure, Verdict};
-use crate::store::{Call, MAX_CLAIMS, Record, Reply, StoredClaim, refused};
-
-/// The most bytes of keys in one request.
-const MAX_REQUEST: usize = 1 << 20;
-
-/// Hears each new time at which the session's holds are lost.
-pub type Publish = Box<dyn Fn(Option<Duration>) + Send>;
+use crate::store::{Call, Record, Reply, StoredClaim, check_size, full, new_session_id, why_gone};
 
 /// The claims of one table, and what the store is known to have of them.
 pub struct Session {
@@ -32,6 +26,8 @@ pub struct Session {
     unsent: BTreeSet<u64>,
     /// The claims that the next call must release.
     released: BTreeSet<u64>,
+    /// The listeners of those that were holding. The release may find that they were lost.
+    last_words: BTreeMap<u64, Listener>,
     /// The claims that are not granted yet.
     watched: BTreeSet<u64>,
     /// The claims that the store had after the last acknowledged call.
@@ -56,21 +52,17 @@ struct Claim {
     was_sent: bool,
 }
 
-fn new_id() -> String {
-    let random = || RandomState::new().hash_one((std::time::SystemTime::now(), std::process::id()));
-    format!("{:016x}{:016x}", random(), random())
-}
-
 impl Session {
     pub fn new(ttl: Duration, publish: Publish) -> Self {
         Self {
-            id: new_id(),
+            id: new_session_id(),
             lease: Lease::new(ttl),
             publish,
             sequence: 0,
             claims: BTreeMap::new(),
             unsent: BTreeSet::new(),
             released: BTreeSet::new(),
+            last_words: BTreeMap::new(),
             watched: BTreeSet::new(),
             stored: BTreeSet::new(),
             answer_by: BTreeMap::new(),
@@ -101,10 +93,7 @@ impl Session {
     }
 
     pub fn submit(&mut self, id: u64, request: BackendRequest, listener: Listener, now: Duration) {
-        let keys = &request.record.keys;
-        let size: usize = keys.iter().map(|key| key.as_bytes().len()).sum();
-        if size > MAX_REQUEST {
-            let error = refused("the keys of one request to a store can have 1 MiB in all");
+        if let Err(error) = check_size(&request) {
             return listener(BackendEvent::Failed(error));
         }
         if self.is_idle() && self.lease.is_stale(now) {
@@ -135,7 +124,10 @@ impl Session {
     }
 
     pub fn release(&mut self, id: u64) {
-        self.remove(id);
+        let was_waiting = self.watched.contains(&id);
+        if let Some(holder) = self.remove(id).filter(|_| !was_waiting) {
+            self.last_words.insert(id, holder.listener);
+        }
     }
 
     pub fn release_all(&mut self) {
@@ -215,7 +207,7 @@ impl Session {
         }
         self.note_stored(call, reply);
         match (&reply.own_ids, reply.own_claims) {
-            (Some(ids), Some(_)) => self.agree_with(&ids.iter().copied().collect()),
+            (Some(ids), Some(_)) => self.agree_with(&ids.iter().copied().collect(), reply),
             (None, Some(count)) if count == self.stored.len() || reply.is_full => {}
             _ => return self.lose("the store no longer has this session"),
         }
@@ -229,6 +221,10 @@ impl Session {
         for id in &call.release {
             self.released.remove(id);
             self.stored.remove(id);
+            let listener = self.last_words.remove(id);
+            if let (Some(listener), Some(who)) = (listener, reply.ended_by.get(id)) {
+                listener(BackendEvent::Lost(why_gone(Some(who))));
+            }
         }
         for (id, record) in call.add.iter().chain(&call.shrink) {
             let has_shrunk_since =
@@ -239,8 +235,7 @@ impl Session {
         }
         for (id, _) in &call.add {
             if reply.is_full {
-                let why = format!("the store has {MAX_CLAIMS} claims, which is the most");
-                self.end(*id, BackendEvent::Failed(refused(why)));
+                self.end(*id, BackendEvent::Failed(full()));
             } else {
                 self.stored.insert(*id);
             }
@@ -249,12 +244,13 @@ impl Session {
 
     /// Takes the store's word for which claims it has. They differ from those expected after a crash, a
     /// failover or `keylatch unlock`.
-    fn agree_with(&mut self, in_store: &BTreeSet<u64>) {
+    fn agree_with(&mut self, in_store: &BTreeSet<u64>, reply: &Reply) {
         for id in &self.stored - in_store {
             if self.watched.contains(&id) {
                 self.unsent.insert(id);
             } else {
-                self.end(id, BackendEvent::Lost("the store no longer has it".into()));
+                let ended_by = reply.ended_by.get(&id).map(String::as_str);
+                self.end(id, BackendEvent::Lost(why_gone(ended_by)));
             }
         }
         for id in in_store.iter().filter(|id| !self.claims.contains_key(id)) {
@@ -351,11 +347,7 @@ impl Session {
     /// Reports what has run out of time, and publishes the deadline. Returns when to call it again.
     pub fn check_deadlines(&mut self, now: Duration) -> Option<Duration> {
         if self.lost_at().is_some_and(|lost_at| now >= lost_at) {
-            let mut why = String::from("its lease was not renewed in time");
-            if let Some(error) = &self.last_error {
-                why += &format!(": {error}");
-            }
-            self.lose(&why);
+            self.lose(&why_lapsed(self.last_error.as_ref()));
         }
         let late = Vec::from_iter(self.answer_by.extract_if(.., |_, by| *by <= now));
         for (id, _) in late {
@@ -398,10 +390,11 @@ impl Session {
     }
 
     fn start_again(&mut self) {
-        self.id = new_id();
+        self.id = new_session_id();
         self.lease.end();
         self.write_at = None;
         self.released.clear();
+        self.last_words.clear();
         self.stored.clear();
         self.unsent.clone_from(&self.watched);
         for claim in self.claims.values_mut() {

@@ -1,21 +1,35 @@
 //! What a store does: keep an ordered list of claims, each in a session that lives on a lease.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use keylatch::Key;
-use keylatch::backend::{BackendError, BackendErrorKind, ClaimRecord, Limit, Replay};
+use keylatch::backend::{
+    BackendError, BackendErrorKind, BackendRequest, ClaimRecord, Limit, Replay,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::retry::Failure;
 
-/// The version of the PostgreSQL schema, and of the object. It rises only if older clients cannot work.
-pub const VERSION: u64 = 1;
-
-/// The most claims in a store. Each call on object storage carries them all.
+/// The most claims in a database, or in one object of a bucket.
 pub const MAX_CLAIMS: usize = 16_384;
 
-/// A database or a bucket. Its caller makes one call at a time, and may drop any of them halfway.
-pub trait Store: Send + 'static {
+/// The most bytes of keys in one request.
+const MAX_REQUEST: usize = 1 << 20;
+
+/// What can be done to a database or a bucket with no session.
+pub trait Inspect {
+    /// A reply with the claims of every live session.
+    fn read_all(&mut self) -> impl Future<Output = Result<Reply, Failure>>;
+
+    /// Removes the claims with these tickets, whoever made them. Their holders hear that it was `by`.
+    fn remove(&mut self, tickets: &[u64], by: &str) -> impl Future<Output = Result<(), Failure>>;
+}
+
+/// A store that has all claims in one list. Its caller makes one call at a time, and may drop any of them
+/// halfway.
+pub trait Store: Inspect + Send + 'static {
     /// Applies `call` as one step, after all that came before it, and removes expired sessions.
     fn write(&mut self, call: &Call) -> impl Future<Output = Result<Reply, Failure>>;
 
@@ -25,12 +39,6 @@ pub trait Store: Send + 'static {
         session: &str,
         watched: &[u64],
     ) -> impl Future<Output = Result<Reply, Failure>>;
-
-    /// A reply with the claims of every live session.
-    fn read_all(&mut self) -> impl Future<Output = Result<Reply, Failure>>;
-
-    /// Removes the claims with these tickets, whoever made them.
-    fn remove(&mut self, tickets: &[u64]) -> impl Future<Output = Result<(), Failure>>;
 
     /// Returns when a waiter's claims may have changed. The oldest waiter has `waited` so long.
     fn changed(&mut self, waited: Duration, ttl: Duration) -> impl Future<Output = ()>;
@@ -62,13 +70,6 @@ pub struct Call {
     pub watched: Vec<u64>,
 }
 
-impl Call {
-    /// Whether these are the ids of the claims that the session should have.
-    pub fn expects<'a>(&self, ids: impl ExactSizeIterator<Item = &'a u64>) -> bool {
-        ids.len() == self.expected_claims && ids.sum::<u64>() == self.expected_id_sum
-    }
-}
-
 /// What a store says of a session.
 #[derive(Default, Deserialize)]
 pub struct Reply {
@@ -77,6 +78,9 @@ pub struct Reply {
     /// The ids of those claims, if they may not be the ones that the session expects.
     #[serde(default)]
     pub own_ids: Option<Vec<u64>>,
+    /// Who has ended claims of the session with `keylatch unlock`, by their ids.
+    #[serde(default)]
+    pub ended_by: BTreeMap<u64, String>,
     /// At least the watched claims, and those that can hold them up, directly or through each other.
     pub claims: Vec<StoredClaim>,
     /// Whether `claims` covers only the call's new claims, since the older waiters have no news.
@@ -118,12 +122,13 @@ pub struct Record {
 
 impl Record {
     pub fn new(claim: &ClaimRecord) -> Self {
+        Self::with_keys(claim, &claim.keys)
+    }
+
+    /// The record of a claim, with only some of its keys.
+    pub fn with_keys(claim: &ClaimRecord, keys: &[Key]) -> Self {
         Self {
-            keys: claim
-                .keys
-                .iter()
-                .map(|key| hex::encode(key.as_bytes()))
-                .collect(),
+            keys: in_hex(keys),
             limit: claim.limit.get(),
             label: claim.label.as_ref().map(hex::encode),
             site: claim.call_site.as_ref().map(hex::encode),
@@ -131,6 +136,10 @@ impl Record {
             host: claim.host.clone().unwrap_or_default(),
             job: claim.job.clone(),
         }
+    }
+
+    pub fn set_keys(&mut self, keys: &[Key]) {
+        self.keys = in_hex(keys);
     }
 
     fn decode(&self, age: Duration) -> Option<ClaimRecord> {
@@ -148,6 +157,10 @@ impl Record {
         claim.since = SystemTime::now().checked_sub(age)?;
         Some(claim)
     }
+}
+
+fn in_hex(keys: &[Key]) -> Vec<String> {
+    keys.iter().map(|key| hex::encode(key.as_bytes())).collect()
 }
 
 impl StoredClaim {
@@ -174,13 +187,42 @@ pub fn unsupported(why: impl Into<String>) -> BackendError {
     BackendError::new(BackendErrorKind::Unsupported, why)
 }
 
-pub fn check_version(what: &str, found: u64) -> Result<(), BackendError> {
-    if found == VERSION {
+pub fn check_version(what: &str, found: u64, known: u64) -> Result<(), BackendError> {
+    if found == known {
         return Ok(());
     }
     Err(unsupported(format!(
-        "{what} is version {found}, and this keylatch knows version {VERSION}; upgrade keylatch"
+        "{what} is version {found}, and this keylatch knows version {known}; upgrade keylatch"
     )))
+}
+
+pub fn check_size(request: &BackendRequest) -> Result<(), BackendError> {
+    let keys = &request.record.keys;
+    let size: usize = keys.iter().map(|key| key.as_bytes().len()).sum();
+    if size > MAX_REQUEST {
+        let why = "the keys of one request to a store can have 1 MiB in all";
+        return Err(refused(why));
+    }
+    Ok(())
+}
+
+/// It is no refusal, since there is room again once others release.
+pub fn full() -> BackendError {
+    let why = format!("the store has {MAX_CLAIMS} claims, which is the most");
+    BackendError::new(BackendErrorKind::Unreachable, why)
+}
+
+/// What to tell a holder whose claim is not in the store.
+pub fn why_gone(ended_by: Option<&str>) -> String {
+    match ended_by {
+        Some(who) => format!("`keylatch unlock` was run by {}", who.escape_debug()),
+        None => "the store no longer has it".into(),
+    }
+}
+
+pub fn new_session_id() -> String {
+    let random = || RandomState::new().hash_one((SystemTime::now(), std::process::id()));
+    format!("{:016x}{:016x}", random(), random())
 }
 
 /// An error with its causes, each said once.

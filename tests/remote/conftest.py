@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+from front import Front
 from relay import Relay
 from rig import Rig, packed_mirror
 from servers import SERVERS
@@ -50,6 +51,13 @@ def store(request, server, use):
 def relay(store):
     with Relay(store.server.port) as relay:
         yield relay
+
+
+@pytest.fixture
+def front(store, use):
+    with Front(store.server.port) as front:
+        use(store.env(front.port))
+        yield front
 
 
 @pytest.fixture

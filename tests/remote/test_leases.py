@@ -11,7 +11,7 @@ import keylatch
 import pytest
 from rig import HEAR_SIGNALS, KEYLATCH, NODE_MODULES, until
 from stacks import read_until, session_of, until_witnessed
-from test_settings import OBJECT, on_postgres
+from test_settings import on_postgres
 
 TTL = 3
 HOLDER = """
@@ -227,7 +227,7 @@ def test_a_hold_survives_a_crash_of_the_server(store):
 
 # MinIO takes a conditional write to a missing object, so there a holder just puts the object back.
 @pytest.mark.parametrize("store", ["gcs"], indirect=True)
-def test_when_the_object_is_deleted_holders_are_lost_and_fences_rise(store):
+def test_when_the_objects_are_deleted_holders_are_lost_and_fences_rise(store):
     locks = keylatch.Locks.connect(ttl=TTL)
     guard = locks.acquire("k")
     with store.server.fake.mutex:
@@ -239,12 +239,13 @@ def test_when_the_object_is_deleted_holders_are_lost_and_fences_rise(store):
 
 
 @pytest.mark.parametrize("store", ["s3"], indirect=True)
-def test_fences_rise_when_the_object_is_made_again_within_one_second(store):
+def test_fences_rise_when_the_objects_are_made_again_within_one_second(store):
     # The store's clock has whole seconds. Start as one begins, so that the rounds can share it.
     until(lambda: time.time() % 1 < 0.05)
     fences = []
     for _ in range(4):
         done = subprocess.check_output([KEYLATCH, "run", "k", "--", "printenv", "KEYLATCH_FENCE"])
         fences.append(int(done))
-        store.server.client.delete_object(Bucket=store.name, Key=OBJECT)
+        for each in store.server.client.list_objects_v2(Bucket=store.name)["Contents"]:
+            store.server.client.delete_object(Bucket=store.name, Key=each["Key"])
     assert fences == sorted(set(fences))

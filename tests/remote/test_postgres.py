@@ -108,7 +108,7 @@ def test_the_first_schema_is_migrated_under_its_holders_and_its_clients_take_tur
     assert "schema's owner" in run("--url", unsafe)
 
     check_sample()
-    assert sql("SELECT version, revision FROM keylatch.state") == [(1, 2)]
+    assert sql("SELECT version, revision FROM keylatch.state") == [(1, 3)]
     assert run(*as_runner) == run("--url", unsafe) == "ran"
     # This is a call as that release makes it.
     record = {"keys": [b"k".hex()], "limit": 1, "pid": 42, "host": "runner"}
@@ -120,6 +120,35 @@ def test_the_first_schema_is_migrated_under_its_holders_and_its_clients_take_tur
 
     sql("UPDATE keylatch.state SET version = 2")
     assert "version 2" in run()
+
+
+@on_postgres
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_role_that_may_only_read_can_after_a_migration(store, revision):
+    def sql(statement):
+        return store.server.sql(store.name, statement)
+
+    sql((SAMPLES / "postgres-1.sql").read_text())
+    role = f"reader_{store.name}"
+    sql(RUNNER.format(role).replace(", INSERT, UPDATE, DELETE", ""))
+    if revision == 2:
+        sql((SAMPLES / "postgres-2.sql").read_text())
+    check_sample()
+    as_reader = keylatch.Locks.connect(store.env()["KEYLATCH_URL"].replace("admin", role))
+    assert as_reader.locked("a")
+    with pytest.raises(keylatch.LockBackendError, match="permission denied"):
+        as_reader.acquire("k")
+
+
+@on_postgres
+def test_a_user_who_may_not_migrate_the_second_schema_locks_and_unlocks_in_it(store):
+    for sample in "postgres-1.sql", "postgres-2.sql":
+        store.server.sql(store.name, (SAMPLES / sample).read_text())
+    store.server.sql(store.name, RUNNER.format(role := f"runner_{store.name}"))
+    url = store.env()["KEYLATCH_URL"].replace("admin", role)
+    assert run("--url", f"{url}?options=-c%20synchronous_commit%3Doff") == "ran"
+    subprocess.run([KEYLATCH, "unlock", "--yes", "--url", url, "a"], check=True)
+    assert store.server.sql(store.name, "SELECT revision, claims FROM keylatch.state") == [(2, 0)]
 
 
 @on_postgres

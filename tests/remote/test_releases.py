@@ -105,7 +105,8 @@ locks = keylatch.Locks.connect(ttl=6)
 guard, other = locks.acquire("k"), locks.acquire("other")
 print("holding", flush=True)
 while not guard.lost: time.sleep(0.01)
-print("lost", other.lost)"""
+try: guard.check()
+except keylatch.LockLostError as error: print("lost", other.lost, error)"""
     job = {"CI_JOB_URL": "https://ci.example/7", "CI_COMMIT_SHA": "0123456789abcdef"}
     holder = start(sys.executable, "-c", code, GITHUB_RUN_ID="", **job)
     read_until(holder, "holding")
@@ -115,9 +116,10 @@ print("lost", other.lost)"""
     refused = start(KEYLATCH, "unlock", "k")
     assert "https://ci.example/7" in refused.communicate()[0] and refused.returncode == 2
     assert keylatch.Locks.connect().locked("k")
-    assert start(KEYLATCH, "unlock", "k", "--yes").wait() == 0
+    assert start(KEYLATCH, "unlock", "k", "--yes", USER="ada").wait() == 0
     assert not keylatch.Locks.connect().locked("k")
-    assert read_until(holder, "lost") == "lost False\n"
+    said = read_until(holder, "lost")
+    assert said.startswith("lost False") and f"run by ada on {os.uname().nodename}" in said
 
 
 @on_postgres

@@ -1,6 +1,5 @@
 """Where settings come from, and what a store that cannot be used says."""
 
-import json
 import subprocess
 from pathlib import Path
 
@@ -72,19 +71,6 @@ def test_the_least_permissions(store, use):
         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA keylatch TO runner"""
     store.server.sql(store.name, grants)
     assert run("--url", store.env()["KEYLATCH_URL"].replace("admin", "runner")) == "ran"
-
-
-@on_s3
-def test_the_pinned_object_opens_and_a_newer_one_is_refused(store):
-    def put(body):
-        store.server.client.put_object(Bucket=store.name, Key=OBJECT, Body=body)
-
-    put((SAMPLES / "object-1.json").read_bytes())
-    check_sample()
-    put(json.dumps({"version": 2}))
-    assert "version 2" in run()
-    put("{")
-    assert "is not a list of keylatch's claims" in run()
 
 
 def check_sample():

@@ -1,8 +1,7 @@
-//! Notes how the last HTTP request ended. The client library gives its status only as text.
+//! Notes how an HTTP request ended. The client library gives its status only as text.
 
-use std::sync::{Arc, Mutex};
+use std::cell::Cell;
 
-use keylatch::raw::lock;
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
@@ -40,39 +39,47 @@ struct ErrorBody {
     region: Option<String>,
 }
 
-/// Gives the client library its connections, and remembers the last request on any of them.
-#[derive(Debug, Clone, Default)]
-pub struct Recorder(Arc<Mutex<Option<Trouble>>>);
-
-impl Recorder {
-    /// `None` if no request has been made since the last call of this.
-    pub fn take(&self) -> Option<Trouble> {
-        lock(&self.0).take()
-    }
+tokio::task_local! {
+    /// Each call has its own, since many run at once.
+    static LAST: Cell<Option<Trouble>>;
 }
+
+/// Runs a call of the client library. Also returns how its last request failed, if it made any.
+pub async fn recorded<T>(call: impl Future<Output = T>) -> (T, Option<Trouble>) {
+    let with_trouble = async { (call.await, LAST.with(Cell::take)) };
+    LAST.scope(Cell::default(), with_trouble).await
+}
+
+fn note(trouble: Trouble) {
+    let _ = LAST.try_with(|last| last.set(Some(trouble)));
+}
+
+/// Notes that a request of another HTTP client, such as one for credentials, has failed in a way that may pass.
+#[allow(dead_code)]
+pub fn note_outage() {
+    note(Trouble::Transport);
+}
+
+/// Gives the client library connections whose failures are [`recorded`].
+#[derive(Debug, Clone, Default)]
+pub struct Recorder(());
 
 impl HttpConnector for Recorder {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-        Ok(HttpClient::new(Recorded {
-            client,
-            recorder: self.clone(),
-        }))
+        Ok(HttpClient::new(Recorded(client)))
     }
 }
 
-/// An HTTP client that tells its recorder of each failure.
+/// An HTTP client that notes each failure.
 #[derive(Debug)]
-struct Recorded {
-    client: HttpClient,
-    recorder: Recorder,
-}
+struct Recorded(HttpClient);
 
 #[async_trait::async_trait]
 impl HttpService for Recorded {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        *lock(&self.recorder.0) = Some(Trouble::Transport);
-        let response = self.client.execute(request).await?;
+        note(Trouble::Transport);
+        let response = self.0.execute(request).await?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -87,7 +94,7 @@ impl HttpService for Recorded {
             .headers
             .get("x-amz-bucket-region")
             .and_then(|value| value.to_str().ok());
-        *lock(&self.recorder.0) = Some(Trouble::Status(Refusal {
+        note(Trouble::Status(Refusal {
             status: head.status.as_u16(),
             code: body.code,
             message: body.message,

@@ -12,11 +12,11 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
 
 use super::connection::{Connection, explain};
-use super::schema::{REVISION, migration};
+use super::schema::{REVISION, VERSION, migration};
 use super::settings::Settings;
 use super::waiters::Waiters;
 use crate::retry::{Cause, Failure};
-use crate::store::{Call, Reply, Store, check_version, refused, unsupported};
+use crate::store::{Call, Inspect, Reply, Store, check_version, refused, unsupported};
 
 /// The shortest and the longest time between two reads: without notifications, and with them.
 const POLLS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
@@ -130,7 +130,7 @@ impl Postgres {
             .unwrap_or_default();
         let damaged = |error| unsupported(format!("{} is damaged: {error}", self.schema_name()));
         let header: Header = serde_json::from_str(text).map_err(damaged)?;
-        check_version(&self.schema_name(), header.version)?;
+        check_version(&self.schema_name(), header.version, VERSION)?;
         Ok(Some(serde_json::from_str(text).map_err(damaged)?))
     }
 
@@ -166,6 +166,10 @@ impl Postgres {
         };
         if revision == 0 || error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
             return Err(self.failure(&error));
+        }
+        // From revision 2 on, the schema sees to its own commits.
+        if revision >= 2 {
+            return Ok(());
         }
         let commits = self.connect().await?.setting("synchronous_commit").await;
         if commits.map_err(|error| self.failure(&error))? == "off" {
@@ -233,6 +237,31 @@ impl Postgres {
     }
 }
 
+impl Inspect for Postgres {
+    async fn read_all(&mut self) -> Result<Reply, Failure> {
+        match self.ask("SELECT keylatch.read_all()::text", &[]).await? {
+            Some(reply) => Ok(reply),
+            None => self.revision().await.map(|_| Reply::default()),
+        }
+    }
+
+    async fn remove(&mut self, tickets: &[u64], by: &str) -> Result<(), Failure> {
+        self.prepare().await?;
+        let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
+        let arguments: Arguments = &[(&tickets, Type::INT8_ARRAY), (&by, Type::TEXT)];
+        let signed = "SELECT keylatch.remove($1, $2)";
+        if self.query(signed, arguments).await?.is_some() {
+            return Ok(());
+        }
+        // This user may not migrate the schema, and revision 2 cannot note who it was.
+        let unsigned = "SELECT keylatch.remove($1)";
+        match self.query(unsigned, &arguments[..1]).await? {
+            Some(_) => Ok(()),
+            None => Err(self.needs_owner("cannot end a hold")),
+        }
+    }
+}
+
 impl Store for Postgres {
     async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
         self.prepare().await?;
@@ -276,23 +305,6 @@ impl Store for Postgres {
         let reply = reply.unwrap_or_default();
         self.note_full_reply(&reply, session, asked);
         Ok(reply)
-    }
-
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
-        match self.ask("SELECT keylatch.read_all()::text", &[]).await? {
-            Some(reply) => Ok(reply),
-            None => self.revision().await.map(|_| Reply::default()),
-        }
-    }
-
-    async fn remove(&mut self, tickets: &[u64]) -> Result<(), Failure> {
-        self.prepare().await?;
-        let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
-        let arguments: Arguments = &[(&tickets, Type::INT8_ARRAY)];
-        match self.query("SELECT keylatch.remove($1)", arguments).await? {
-            Some(_) => Ok(()),
-            None => Err(self.needs_owner("cannot end a hold")),
-        }
     }
 
     /// Any role can notify, so a notification is only a reason to read.

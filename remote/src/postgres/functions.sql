@@ -158,10 +158,12 @@ BEGIN
             INSERT INTO keylatch.claim_keys SELECT unnest(hashes), common.last_ticket;
             session.claims := session.claims + 1;
             session.id_sum := session.id_sum + (entry -> 0)::bigint;
+            -- A claim that was ended before it heard of its grant has queued again.
+            session.ended_by := session.ended_by - (entry ->> 0);
         END LOOP;
         common.claims := common.claims + session.claims;
         UPDATE keylatch.sessions SET sequence = (call ->> 'sequence')::bigint, claims = session.claims,
-            id_sum = session.id_sum, expires = moment + own_lease, lease = own_lease WHERE id = own;
+            id_sum = session.id_sum, ended_by = session.ended_by, expires = moment + own_lease, lease = own_lease WHERE id = own;
     END IF;
     IF session.claims <> (call ->> 'expected_claims')::integer
         OR session.id_sum <> (call ->> 'expected_id_sum')::bigint THEN
@@ -171,7 +173,7 @@ BEGIN
     UPDATE keylatch.state SET last_ticket = common.last_ticket, claims = common.claims, paused_until = common.paused_until,
         longest_lease = greatest(common.longest_lease, own_lease) WHERE only_row;
     RETURN keylatch.read(own, ARRAY(SELECT jsonb_array_elements(call -> 'watched')::bigint))
-        || jsonb_build_object('is_full', is_full, 'own_ids', own_ids);
+        || jsonb_build_object('is_full', is_full, 'own_ids', own_ids, 'ended_by', coalesce(session.ended_by, '{}'));
 END $$;
 
 -- It commits before it replies, so a client that is cut off in the middle of a call keeps no lock.
@@ -205,15 +207,21 @@ CREATE OR REPLACE FUNCTION keylatch.read_all() RETURNS jsonb LANGUAGE sql STABLE
     ) FROM keylatch.state common
 $$;
 
--- Ends claims against their sessions' will. Each session finds out at its next call.
-CREATE OR REPLACE FUNCTION keylatch.remove(tickets bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Ends claims against their sessions' will. Each session finds out at its next call, and who it was.
+CREATE OR REPLACE FUNCTION keylatch.remove(tickets bigint[], who text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     claim keylatch.claims;
 BEGIN
     PERFORM FROM keylatch.state WHERE only_row FOR UPDATE;
     FOR claim IN DELETE FROM keylatch.claims WHERE ticket = ANY (tickets) RETURNING * LOOP
         PERFORM keylatch.free(claim.ticket, claim.key_hashes);
-        UPDATE keylatch.sessions SET claims = claims - 1, id_sum = id_sum - claim.id WHERE id = claim.session;
+        UPDATE keylatch.sessions SET claims = claims - 1, id_sum = id_sum - claim.id,
+            ended_by = ended_by || jsonb_build_object(claim.id::text, who) WHERE id = claim.session;
         UPDATE keylatch.state SET claims = claims - 1 WHERE only_row;
     END LOOP;
 END $$;
+
+-- This is how clients that know revision 2 ask.
+CREATE OR REPLACE FUNCTION keylatch.remove(tickets bigint[]) RETURNS void LANGUAGE sql AS $$
+    SELECT keylatch.remove(tickets, 'the role ' || session_user)
+$$;

@@ -6,10 +6,13 @@
 use std::fmt::Write;
 
 /// Revision 1 comes first. Add to the list, and never change what is in it.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
 ];
+
+pub const VERSION: u64 = 1;
 
 pub const REVISION: u64 = MIGRATIONS.len() as u64;
 

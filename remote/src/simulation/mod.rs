@@ -1,200 +1,201 @@
 //! Real sessions and drivers on a virtual clock, under seeded faults.
 //!
-//! Two things must hold. No two holders overlap unless the first can tell that it is lost. And every wait
-//! ends in a grant, since none here has a timeout.
+//! Three things must hold. No key has too many holders, unless the earlier ones can tell that they are lost.
+//! Fences rise. And every wait that is not given up ends in a grant.
 
-mod world;
+// Each group imports only from the groups above it.
+mod network;
 
-use std::collections::BTreeMap;
-use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod apps;
+mod bucket;
+mod database;
+
+mod old_client;
+
+use std::cell::RefCell;
+use std::convert::identity;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use apps::{Client, History, app};
+use bucket::Bucket;
+use database::Server;
 use keylatch::Key;
-use keylatch::backend::{Backend, BackendClaim, BackendEvent, BackendRequest, ClaimRecord, Limit};
+use keylatch::backend::{BackendError, BackendErrorKind, Limit};
 use keylatch::raw::lock;
-use tokio::sync::mpsc::unbounded_channel;
+use network::{Network, TTL, now, up_to};
+use old_client::OldClient;
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
-use world::{Network, Server, TTL, now, up_to};
 
-use crate::backend::Remote;
+use crate::object::{Object, Shard};
 
-const CLIENTS: usize = 3;
 const FAULTY_FOR: Duration = Duration::from_secs(900);
+const NEVER: Duration = Duration::ZERO;
 
-/// Which faults a run has.
-#[derive(Clone, Copy, PartialEq)]
-enum Faults {
-    All,
-    /// These lose no grant, so no hold may be lost either.
-    CrashesOnly,
+type App = JoinHandle<Result<(), BackendError>>;
+
+fn key(number: usize) -> Key {
+    Key::new(number.to_string().as_bytes())
 }
 
-/// A claim that was granted, as its app sees it.
-struct Hold {
-    claim: Box<dyn BackendClaim>,
-    was_told: Arc<AtomicBool>,
+/// Four keys. In a bucket, two of them share an object.
+fn keys() -> Vec<Key> {
+    let shard = |key: &Key| Shard::of(key.as_bytes());
+    let neighbour = (3..).map(key).find(|other| shard(other) == shard(&key(0)));
+    (0..3).map(key).chain(neighbour).collect()
 }
 
-impl Hold {
-    fn is_lost(&self) -> bool {
-        self.was_told.load(Relaxed) || self.claim.loss().is_some()
-    }
+fn in_bucket(bucket: Network<Bucket>) -> Object<Network<Bucket>> {
+    Object { bucket }
 }
 
-/// What the apps have done.
-#[derive(Default)]
-struct Record {
-    /// The last holder of each key, while it is still at work.
-    holders: BTreeMap<u8, Arc<Hold>>,
-    losses: usize,
+fn start_apps(clients: &[Rc<Client>], history: &Rc<RefCell<History>>) -> Vec<App> {
+    let twice = clients.iter().chain(clients).cloned();
+    let start = |client| spawn_local(app(client, keys(), FAULTY_FOR + TTL, history.clone()));
+    twice.map(start).collect()
 }
 
-/// One process: its table, and the switches for its faults.
-struct Client {
-    backend: Arc<Remote>,
-    is_cut_until: Arc<Mutex<Duration>>,
-    is_stopped_until: Arc<Mutex<Duration>>,
-}
-
-impl Client {
-    fn start(server: &Arc<Mutex<Server>>, faults: Faults) -> Self {
-        let is_cut_until = Arc::<Mutex<Duration>>::default();
-        let network = Network {
-            server: server.clone(),
-            is_bad_until: if faults == Faults::All {
-                FAULTY_FOR
-            } else {
-                Duration::ZERO
-            },
-            is_cut_until: is_cut_until.clone(),
-            has_answered: false,
-        };
-        let (backend, driver) = Remote::new(network, TTL, now);
-        let is_stopped_until = Arc::<Mutex<Duration>>::default();
-        let stopped = is_stopped_until.clone();
-        tokio::task::spawn_local(async move {
-            let mut running = pin!(driver.run());
-            while timeout(TTL / 20, &mut running).await.is_err() {
-                let until = *lock(&stopped);
-                sleep(until.saturating_sub(now())).await;
-            }
-        });
-        Self {
-            backend: Arc::new(backend),
-            is_cut_until,
-            is_stopped_until,
-        }
-    }
-}
-
-async fn acquire(backend: &Remote, key: u8) -> Hold {
-    let (sender, mut events) = unbounded_channel();
-    let was_told = Arc::new(AtomicBool::new(false));
-    let told = was_told.clone();
-    let listener = Arc::new(move |event| {
-        told.fetch_or(matches!(event, BackendEvent::Lost(_)), Relaxed);
-        let _ = sender.send(event);
-    });
-    let record = ClaimRecord::new(vec![Key::new(&[key])], Limit::EXCLUSIVE);
-    let claim = backend
-        .submit(BackendRequest::new(record, None), listener)
-        .unwrap();
-    loop {
-        match events.recv().await.unwrap() {
-            BackendEvent::Granted { .. } => return Hold { claim, was_told },
-            BackendEvent::Busy(_) => {}
-            other => panic!("a wait with no timeout ended in {other:?}"),
-        }
-    }
-}
-
-/// Takes one key again and again. Some holds are long, and the app may be paused before it looks.
-async fn app(backend: Arc<Remote>, key: u8, record: Arc<Mutex<Record>>) {
-    while now() < FAULTY_FOR + TTL {
-        let hold = Arc::new(acquire(&backend, key).await);
-        sleep(up_to(if fastrand::u8(..10) == 0 { 1.5 } else { 0.0 })).await;
-        if !hold.is_lost() {
-            let earlier = lock(&record).holders.insert(key, hold.clone());
-            assert!(
-                earlier.is_none_or(|earlier| earlier.is_lost()),
-                "two holders at {:?}",
-                now()
-            );
-            sleep(up_to(if fastrand::u8(..4) == 0 { 3.0 } else { 0.05 })).await;
-        }
-        lock(&record).losses += usize::from(hold.is_lost());
-        lock(&record)
-            .holders
-            .retain(|_, holder| !Arc::ptr_eq(holder, &hold));
-        drop(hold);
-        // A release reaches the disk only with a later call, so a crash in this pause undoes it.
-        sleep(up_to(0.3)).await;
-    }
-}
-
-/// Returns how many holds were lost.
-async fn simulate(faults: Faults) -> usize {
-    let server = Arc::<Mutex<Server>>::default();
-    let record = Arc::<Mutex<Record>>::default();
-    let clients = [(); CLIENTS].map(|()| Client::start(&server, faults));
-    let mut apps = Vec::new();
-    for client in &clients {
-        for key in 0..2 {
-            apps.push(tokio::task::spawn_local(app(
-                client.backend.clone(),
-                key,
-                record.clone(),
-            )));
-        }
-    }
+/// Strikes now and then, until the faults are over.
+async fn strike(clients: &[Rc<Client>], mut fault: impl FnMut(&Client)) {
+    sleep(TTL / 10).await;
     while now() < FAULTY_FOR {
         sleep(up_to(3.0)).await;
-        let client = &clients[fastrand::usize(..CLIENTS)];
-        let kind = match faults {
-            Faults::All => fastrand::u8(..4),
-            Faults::CrashesOnly => 0,
-        };
-        match kind {
-            0 => lock(&server).crash(),
-            1 => lock(&server).fail_over(),
-            2 => *lock(&client.is_cut_until) = now() + up_to(2.0),
-            _ => *lock(&client.is_stopped_until) = now() + up_to(3.0),
-        }
+        fault(&clients[fastrand::usize(..clients.len())]);
     }
-    for app in apps {
-        timeout(30 * TTL, app)
-            .await
-            .expect("a wait does not end")
-            .unwrap();
-    }
-    lock(&record).losses
 }
 
-fn run(seed: u64, faults: Faults) -> usize {
+fn cut_off_or_stop(client: &Client) {
+    if fastrand::bool() {
+        client.cut_off();
+    } else {
+        client.stop();
+    }
+}
+
+async fn outcomes(apps: Vec<App>) -> Vec<Result<(), BackendError>> {
+    let mut outcomes = Vec::new();
+    for app in apps {
+        let ended = timeout(30 * TTL, app).await.expect("a wait does not end");
+        outcomes.push(ended.unwrap());
+    }
+    outcomes
+}
+
+/// Runs apps that must all succeed. Returns how many holds were lost.
+async fn losses(clients: &[Rc<Client>], fault: impl FnMut(&Client)) -> usize {
+    let history = Rc::default();
+    let apps = start_apps(clients, &history);
+    strike(clients, fault).await;
+    for outcome in outcomes(apps).await {
+        outcome.unwrap();
+    }
+    history.take().losses
+}
+
+fn run<T: Send + 'static>(seed: u64, simulate: impl AsyncFnOnce() -> T + Send + 'static) -> T {
     let on_own_thread = move || {
         fastrand::seed(seed);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
             .build();
-        tokio::task::LocalSet::new().block_on(&runtime.unwrap(), simulate(faults))
+        tokio::task::LocalSet::new().block_on(&runtime.unwrap(), simulate())
     };
     std::thread::spawn(on_own_thread)
         .join()
         .unwrap_or_else(|_| panic!("seed {seed} failed"))
 }
 
+/// `SEEDS=1000 cargo test -p keylatch-remote --lib simulation` runs more.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
 #[test]
-fn holders_never_overlap_unawares_and_every_wait_ends() {
-    let losses: usize = (0..40).map(|seed| run(seed, Faults::All)).sum();
+fn in_a_database_holders_never_overlap_unawares_and_every_wait_ends() {
+    let simulate = async || {
+        let server = Arc::<Mutex<Server>>::default();
+        let clients = [(); 3].map(|()| Client::start(&server, FAULTY_FOR, identity));
+        let fault = |client: &Client| match fastrand::u8(..4) {
+            0 => lock(&server).crash(),
+            1 => lock(&server).fail_over(),
+            _ => cut_off_or_stop(client),
+        };
+        losses(&clients, fault).await
+    };
+    let losses: usize = seeds(40).map(|seed| run(seed, simulate)).sum();
     assert!(losses > 40, "the faults were too mild to test much");
 }
 
 #[test]
 fn a_crash_that_undoes_a_release_loses_no_other_hold() {
-    for seed in 0..20 {
-        assert_eq!(run(seed, Faults::CrashesOnly), 0, "seed {seed}");
+    let simulate = async || {
+        let server = Arc::<Mutex<Server>>::default();
+        let clients = [(); 3].map(|()| Client::start(&server, NEVER, identity));
+        losses(&clients, |_| lock(&server).crash()).await
+    };
+    for seed in seeds(20) {
+        assert_eq!(run(seed, simulate), 0, "seed {seed}");
     }
+}
+
+#[test]
+fn in_a_bucket_holders_never_overlap_unawares_and_every_wait_ends() {
+    let simulate = async || {
+        let bucket = Arc::default();
+        let clients = [(); 3].map(|()| Client::start(&bucket, FAULTY_FOR, in_bucket));
+        losses(&clients, cut_off_or_stop).await
+    };
+    let losses: usize = seeds(10).map(|seed| run(seed, simulate)).sum();
+    assert!(losses > 10, "the faults were too mild to test much");
+}
+
+#[test]
+fn at_one_write_a_second_a_crowd_of_waiters_costs_nobody_a_lease() {
+    run(0, async || {
+        let bucket = Arc::<Mutex<Bucket>>::default();
+        lock(&bucket).least_write_interval = Duration::from_secs(1);
+        let take_turn = |length| {
+            let client = Client::start(&bucket, NEVER, in_bucket);
+            spawn_local(async move {
+                let hold = client.acquire(vec![key(0)], Limit::EXCLUSIVE).await?;
+                sleep(length).await;
+                assert!(!hold.is_lost());
+                Ok(())
+            })
+        };
+        let mut apps = vec![take_turn(2 * TTL)];
+        sleep(TTL / 10).await;
+        apps.extend((0..20).map(|_| take_turn(Duration::ZERO)));
+        assert!(outcomes(apps).await.iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn old_clients_hold_until_the_change_over_and_are_refused_after_it() {
+    let simulate = async || {
+        let bucket = Arc::default();
+        let history = Rc::<RefCell<History>>::default();
+        let old = Client::start(&bucket, FAULTY_FOR, OldClient);
+        let old_apps = start_apps(std::slice::from_ref(&old), &history);
+        // Now and then the two versions race to make the object.
+        sleep(up_to(0.1) * fastrand::u32(..2)).await;
+        let new = [(); 2].map(|()| Client::start(&bucket, FAULTY_FOR, in_bucket));
+        let new_apps = start_apps(&new, &history);
+        strike(&[old, new[0].clone()], cut_off_or_stop).await;
+        assert!(outcomes(new_apps).await.iter().all(Result::is_ok));
+        assert!(history.borrow().holds > 0);
+        let is_refused = |outcome: Result<(), BackendError>| {
+            outcome.is_err_and(|error| error.kind() == BackendErrorKind::Unsupported)
+        };
+        outcomes(old_apps).await.into_iter().all(is_refused)
+    };
+    // An old client that never pauses can keep the old object until it is done.
+    let refusals = seeds(8).filter(|seed| run(*seed, simulate)).count();
+    assert!(
+        refusals > 4,
+        "too few runs changed over while it was at work"
+    );
 }

@@ -1,28 +1,13 @@
-//! A store in memory, and the unreliable network in front of it. It follows the rules of `functions.sql`.
+//! A database in memory. It follows the rules of `functions.sql`.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keylatch::raw::lock;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::retry::{Cause, Failure};
-use crate::store::{Call, Record, Reply, Store, StoredClaim};
-
-pub const TTL: Duration = Duration::from_secs(60);
-
-thread_local!(static START: Instant = Instant::now());
-
-/// The virtual time. Each run has a thread of its own.
-pub fn now() -> Duration {
-    START.with(Instant::elapsed)
-}
-
-/// A random time up to this part of the `TTL`.
-pub fn up_to(part: f64) -> Duration {
-    TTL.mul_f64(part * fastrand::f64())
-}
+use super::network::{Network, TTL, now, up_to};
+use crate::retry::Failure;
+use crate::store::{Call, Inspect, Record, Reply, Store, StoredClaim};
 
 /// One client's row in the database.
 #[derive(Clone, Default)]
@@ -79,7 +64,8 @@ impl Server {
                     .or_insert((self.last_ticket, record.clone()));
             }
         }
-        let is_unexpected = !call.expects(session.claims.keys());
+        let is_unexpected = session.claims.len() != call.expected_claims
+            || session.claims.keys().sum::<u64>() != call.expected_id_sum;
         let own_ids = is_unexpected.then(|| session.claims.keys().copied().collect());
         if call.renews {
             self.on_disk = self.sessions.clone();
@@ -121,91 +107,17 @@ impl Server {
     }
 }
 
-/// One client's way to the server.
-#[derive(Clone)]
-pub struct Network {
-    pub server: Arc<Mutex<Server>>,
-    /// Until this time, some calls go wrong.
-    pub is_bad_until: Duration,
-    /// Until this time, nothing gets through.
-    pub is_cut_until: Arc<Mutex<Duration>>,
-    /// The first call always works, since a store that has never answered is given up.
-    pub has_answered: bool,
-}
+impl Inspect for Network<Server> {
+    async fn read_all(&mut self) -> Result<Reply, Failure> {
+        self.read("", &[]).await
+    }
 
-/// What goes wrong with one call.
-#[derive(Clone, Copy, PartialEq)]
-enum Fault {
-    None,
-    RequestLost,
-    Refused,
-    RequestLate,
-    RequestRepeated,
-    ReplyLate,
-    ReplyLost,
-    AppliedButRefused,
-}
-
-impl Fault {
-    fn random() -> Self {
-        match fastrand::u8(..40) {
-            0 => Self::RequestLost,
-            1 => Self::Refused,
-            2 => Self::RequestLate,
-            3 => Self::RequestRepeated,
-            4 => Self::ReplyLate,
-            5 => Self::ReplyLost,
-            6 => Self::AppliedButRefused,
-            _ => Self::None,
-        }
+    async fn remove(&mut self, _: &[u64], _: &str) -> Result<(), Failure> {
+        unreachable!("a driver never removes the claims of others")
     }
 }
 
-impl Network {
-    async fn call(
-        &mut self,
-        run: impl Fn(&mut Server) -> Reply + Send + 'static,
-    ) -> Result<Reply, Failure> {
-        let is_reliable = !self.has_answered || now() > self.is_bad_until;
-        self.has_answered = true;
-        let fault = if is_reliable {
-            Fault::None
-        } else {
-            Fault::random()
-        };
-        let busy = Failure::new(Cause::of_http_status(503, "SlowDown"), "503");
-        sleep(up_to(0.001)).await;
-        if !is_reliable && now() < *lock(&self.is_cut_until) {
-            return Err(Failure::new(Cause::NoConnection, "cut off"));
-        }
-        let reply = match fault {
-            Fault::RequestLost => std::future::pending().await,
-            Fault::Refused => return Err(busy),
-            Fault::RequestLate => None,
-            _ => Some(run(&mut lock(&self.server))),
-        };
-        if matches!(fault, Fault::RequestLate | Fault::RequestRepeated) {
-            let server = self.server.clone();
-            tokio::spawn(async move {
-                sleep(up_to(1.5)).await;
-                run(&mut lock(&server));
-            });
-        }
-        let longest_delay = if fault == Fault::ReplyLate {
-            0.5
-        } else {
-            0.001
-        };
-        sleep(up_to(longest_delay)).await;
-        match (fault, reply) {
-            (Fault::ReplyLost, _) | (_, None) => std::future::pending().await,
-            (Fault::AppliedButRefused, _) => Err(busy),
-            (_, Some(reply)) => Ok(reply),
-        }
-    }
-}
-
-impl Store for Network {
+impl Store for Network<Server> {
     async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
         let call = call.clone();
         self.call(move |server| server.write(&call)).await
@@ -214,14 +126,6 @@ impl Store for Network {
     async fn read(&mut self, session: &str, _: &[u64]) -> Result<Reply, Failure> {
         let session = session.to_owned();
         self.call(move |server| server.read(&session)).await
-    }
-
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
-        self.read("", &[]).await
-    }
-
-    async fn remove(&mut self, _: &[u64]) -> Result<(), Failure> {
-        unreachable!("a driver never removes the claims of others")
     }
 
     async fn changed(&mut self, _: Duration, _: Duration) {
