@@ -5,18 +5,20 @@ import contextlib
 import os
 import statistics
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import keylatch
-from common import memory_of, row
+from common import memory_of, row, timed
 from front import Front
 from lock_server import hand_over, loop, servers
 from relay import Relay
-from rig import until
+from rig import Rig, packed_mirror, serving, until
 from servers import S3, Postgres, free_port, listens, running, tool
+from stacks import Stack, children
 
 SERVER = (sys.executable, Path(__file__).with_name("lock_server.py"))
 ADVISORY = "an advisory lock"
@@ -190,8 +192,71 @@ def on_s3(stack):
     )
 
 
+def in_a_far_bucket(stack):
+    """The runners have no key in common."""
+    s3 = stack.enter_context(S3())
+    far = stack.enter_context(Relay(s3.port, delay=0.03))
+
+    def free_key(runners):
+        """The median wait, while each runner holds one new key after another for a second."""
+        os.environ.update(s3.new_store().env(far.port))
+
+        def runner(number):
+            locks, waits = keylatch.Locks.connect(ttl=60 + number / 1000), []
+            time.sleep(number / runners)
+            for change in range(15):
+                asked = time.perf_counter()
+                with locks.lock(f"{number}/{change}"):
+                    waits.append(time.perf_counter() - asked)
+                    time.sleep(1)
+            locks.close()
+            # The first ones include the start of the helpers.
+            return waits[3:]
+
+        with ThreadPoolExecutor(runners) as pool:
+            waits = [wait for each in pool.map(runner, range(runners)) for wait in each]
+        return 1000 * statistics.median(waits)
+
+    row(
+        "S3 (MinIO)",
+        "a free key on a link of 60 ms, with 50 runners",
+        "ms",
+        {"keylatch": partial(free_key, 50), "with one runner": partial(free_key, 1)},
+        {"with one runner": 1 / 2},
+        3,
+        on_page=True,
+    )
+
+    def five_applies(place):
+        """The median time of one."""
+        with tempfile.TemporaryDirectory() as base, contextlib.ExitStack() as apis:
+            mirror, stacks = packed_mirror(Path(base, "mirror")), []
+            for name in "abcde":
+                api = apis.enter_context(serving())
+                api.write_seconds = 1
+                rig = Rig(Path(tempfile.mkdtemp(dir=base)), mirror)
+                stacks.append(Stack(rig, api, children(200, name + "${count.index}")))
+            env = place(Path(base, "locks"))
+            with ThreadPoolExecutor(len(stacks)) as pool:
+                times = pool.map(lambda each: timed(lambda: each.run(**env)), stacks)
+                return statistics.median(times)
+
+    row(
+        "S3 (MinIO)",
+        "an apply of 200 one-second changes beside four others, on a link of 60 ms",
+        "s",
+        {
+            "keylatch": partial(five_applies, lambda _: s3.new_store().env(far.port)),
+            "on a directory": partial(five_applies, lambda path: {"KEYLATCH_URL": path.as_uri()}),
+        },
+        {"on a directory": 1 / 1.3},
+        3,
+        on_page=True,
+    )
+
+
 for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
     del os.environ[name]
-for measure in on_postgres, on_s3:
+for measure in on_postgres, on_s3, in_a_far_bucket:
     with contextlib.ExitStack() as stack:
         measure(stack)
