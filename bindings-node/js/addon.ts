@@ -27,17 +27,26 @@ export function loadAddon(): Addon {
   } catch (cause) {
     throw new Error(
       `this needs keylatch's native addon, which did not load: ${(cause as Error).message}. ` +
-        "Reinstall keylatch with its optional dependencies, or leave it out of your bundle. " +
-        'To lock within one thread only, use new Locks() or "keylatch/wasm"',
+        `${whatToShip()}. To lock within one thread only, use new Locks() or "keylatch/wasm"`,
       { cause },
     );
   }
 }
 
+/** Throws if it is not there, as after a tool has copied only the files that it saw loaded. */
 export function executablePath(): string {
-  return builtin("path").join(
-    loadAddon().folder,
-    process.platform === "win32" ? "keylatch.exe" : "keylatch",
+  const name = process.platform === "win32" ? "keylatch.exe" : "keylatch";
+  const path = builtin("path").join(loadAddon().folder, name);
+  if (builtin("fs").existsSync(path)) return path;
+  throw new Error(`this needs keylatch's executable, which is not at ${path}. ${whatToShip()}`);
+}
+
+function whatToShip(): string {
+  const own = `keylatch-${process.platform}-${process.arch}`;
+  return (
+    "If this is a bundle, as for Lambda, leave keylatch out of it (--external:keylatch), and ship " +
+    `all of node_modules/keylatch and node_modules/${own} beside it. ` +
+    "Otherwise reinstall keylatch with its optional dependencies"
   );
 }
 

@@ -22,4 +22,8 @@ def find_executable() -> str:
     for folder in (*folders, os.path.dirname(sys.executable)):
         if os.path.isfile(path := os.path.join(folder, name)):
             return path
-    raise LockBackendError(f"the keylatch executable is not in {folders[-1]}; reinstall keylatch")
+    raise LockBackendError(
+        f"a store needs the executable {name}, which is not in {folders[0]} or {folders[-1]}. "
+        f"In a zip or a layer, as for Lambda, also ship the {ways[0]} folder that "
+        "pip install --target makes beside the package. Otherwise reinstall keylatch"
+    )
