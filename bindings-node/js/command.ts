@@ -3,6 +3,8 @@ import { builtin } from "./builtins.js";
 
 /** Becomes the `keylatch` executable, with `first` ahead of this process's arguments. */
 export function runCommand(...first: string[]): never {
+  // To Terraform's callers, 2 means that a plan has changes.
+  const failed = first[0] === "terraform" ? 1 : 2;
   try {
     const program = executablePath();
     const args = [...first, ...process.argv.slice(2)];
@@ -14,9 +16,9 @@ export function runCommand(...first: string[]): never {
       stdio: "inherit",
     });
     if (error) throw error;
-    process.exit(status ?? 2);
+    process.exit(status ?? failed);
   } catch (error) {
     console.error(`keylatch: ${(error as Error).message}`);
-    process.exit(2);
+    process.exit(failed);
   }
 }
