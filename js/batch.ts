@@ -1,10 +1,17 @@
 // What `map` and `stream` share. The core's scheduler makes the decisions.
 
 import { offAbort, onAbort } from "./abort.js";
-import { asList, checkCount, checkFunction, checkKeys, checkString } from "./check.js";
+import {
+  asList,
+  checkCount,
+  checkFunction,
+  checkHasWithin,
+  checkKeys,
+  checkString,
+} from "./check.js";
 import { BatchCall } from "./engine-interface.js";
 import { Hold, type Options } from "./hold.js";
-import { checkLockOptions } from "./options.js";
+import { readOptions } from "./options.js";
 import { quoted } from "./report.js";
 import { request } from "./request.js";
 import type { Table } from "./table.js";
@@ -19,6 +26,7 @@ export const BATCH_OPTIONS = [
   "label",
   "signal",
   "within",
+  "reentrant",
 ];
 
 export type Body<Item> = (item: Item, index: number, guard: Guard) => unknown;
@@ -57,18 +65,20 @@ export class Batch<Item> {
     callSite: string,
     private readonly listener: Listener<Item>,
   ) {
-    const { key, limit, concurrency = 10, timeoutMs, label, signal, within } = given;
+    const { key, limit, concurrency = 10, timeoutMs, label, signal, within, reentrant } = given;
     checkFunction("body", body);
     checkFunction("key", key);
     checkCount("concurrency", concurrency, 1);
     const options = {
       limit,
       within,
+      reentrant,
       timeoutMs,
       signal,
       label: typeof label === "function" ? undefined : label,
     };
-    this.options = checkLockOptions(options, callSite);
+    this.options = readOptions(options, callSite);
+    if (reentrant) checkHasWithin(given);
     this.signal = signal;
     if (signal?.aborted) throw signal.reason;
     if (signal) onAbort(signal, this);

@@ -76,3 +76,13 @@ export function checkOptions(options: unknown, known: readonly string[]): void {
     }
   }
 }
+
+/** For a reentrant request. Only `runSync` knows the hold around it without being told. */
+export function checkHasWithin(options: object): void {
+  if ("within" in options) return;
+  throw new TypeError(
+    "reentrant needs the guard of the hold to borrow, as in " +
+      "locks.run(key, (guard) => locks.run(key, body, { within: guard, reentrant: true })). " +
+      "Where there may be none, within may be undefined",
+  );
+}

@@ -28,14 +28,11 @@ export interface Engine {
     leaseMs: number,
     timeoutMs: number,
   ): number;
-  /**
-   * Releases or withdraws. Returns a notice, or -1 if the hold had been taken away.
-   * `mayGrant` is false only if this thread has no waits.
-   */
+  /** Releases or withdraws. Returns one of `Released`. `mayGrant` is false if this thread has no waits. */
   release(id: number, mayGrant: boolean): number | undefined;
   /** What a waiter does next: the milliseconds to sleep, or a `Step`. */
   step(id: number, waitedMs: number, timeoutMs: number, warnAfterMs: number): number;
-  /** A request's id times 4, plus 2 if its hold was taken away, plus 1 if there are more. */
+  /** The id of a request that something has happened to; zero if there is none. */
   nextNotice(): number;
   /** Takes a leased hold away if anyone waits for it, and otherwise leaves that to the next waiter. */
   endLease(id: number): void;
@@ -63,6 +60,8 @@ export interface NativeEngine {
   isAnswered(id: number): boolean;
   /** Reports a hold's fence, and why it was lost if it was. */
   status(id: number): void;
+  /** Lets `status` be asked once more after the hold's release. */
+  keepReceipt(id: number): void;
   /** Each returns an id. Its notice comes when the keys are known, or the releases are in the store. */
   startSnapshot(table: number): number;
   startFlush(table: number): number;
@@ -74,6 +73,8 @@ export interface NativeEngine {
   disconnect(table: number): void;
   /** Where the commands would lock. With no URL, that is the default lock directory. It may throw. */
   defaultPlace(): { url?: string; warnings: string[] };
+  /** The store that a URL means in this folder. Only `backend` depends on that. It may throw. */
+  resolveUrl(url: string): string;
   waitsForOtherThreads(table: number): boolean;
   /** Blocks until another thread has a notice for this one, for `ms` at most. */
   sleep(ms: number): void;
@@ -86,10 +87,12 @@ export const BLOCKS = 4;
 export const REENTRANT = 8;
 export const STEAL = 16;
 export const LABELLED = 32;
-export const AROUND = 64;
 
-/** After the last two, the report has the error or who is in the way. */
-export const Step = { granted: -1, failed: -2, warn: -3 } as const;
+/** After all but the first, the report has the error or who is in the way. */
+export const Step = { granted: -1, failed: -2, warn: -3, warnBorrower: -4 } as const;
+
+/** A release with nothing to say gives zero or `undefined`. After `tooLate` the hold had been taken away. */
+export const Released = { withNotices: 1, tooLate: 2 } as const;
 
 /** The methods of `core/src/batch.rs`, as `engine/src/batches.rs` numbers them. */
 export const BatchCall = {

@@ -18,7 +18,7 @@ export function errand(table: Table, kind: "startSnapshot" | "startFlush"): Prom
       expecting.delete(id);
       resolve(engine.report());
     };
-    expecting.set(id, { onNews, onRevoked: onNews });
+    expecting.set(id, { onNews });
   });
 }
 

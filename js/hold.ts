@@ -1,11 +1,11 @@
 import { asList } from "./check.js";
+import { Released } from "./engine-interface.js";
 import { releases } from "./errand.js";
-import { LockLostError } from "./errors.js";
 import { emit } from "./events.js";
 import { requireStack } from "./generated/stack.js";
 import { backgroundTimer, LONGEST_TIMER, type Timer } from "./platform.js";
-import { quoted } from "./report.js";
-import type { Expecting } from "./runtime.js";
+import { lost } from "./report.js";
+import type { Expecting, Waiter } from "./runtime.js";
 import type { Table } from "./table.js";
 import type { Guard } from "./types.js";
 
@@ -28,8 +28,6 @@ interface Loss {
   /** Rejects when the hold is lost. */
   promise: Promise<never>;
   reject(error: Error): void;
-  /** Requests that may have re-entered it. */
-  reentries: Set<Hold>;
   leaseTimer: Timer | undefined;
   fence: number | null;
 }
@@ -37,12 +35,11 @@ interface Loss {
 /** A request that the engine accepted. Once it is granted, this is its guard. */
 export class Hold implements Guard, Expecting {
   /** With no instance alive, each full collection would discard the compiled code of every lock. */
-  static readonly keptAlive: unknown = new Hold({} as Table, 0, "", {} as Options, []);
+  static readonly keptAlive: unknown = new Hold({} as Table, 0, "", {} as Options);
 
   /** True until the engine has been told that the request is over. */
   live = true;
-  /** Its wait, until it is granted or gives up. */
-  waiter: { onNews(): void; onIdle(): void } | undefined = undefined;
+  waiter: Waiter | undefined = undefined;
   /** When the wait began, and then the hold. Negative if events were off. */
   since = -1;
   loss: Loss | undefined = undefined;
@@ -55,8 +52,6 @@ export class Hold implements Guard, Expecting {
     readonly id: number,
     private readonly given: string | readonly string[],
     readonly options: Options,
-    /** The holds that it was made within, innermost first. */
-    readonly outer: readonly Hold[],
   ) {}
 
   get keys(): readonly string[] {
@@ -90,7 +85,7 @@ export class Hold implements Guard, Expecting {
 
   release(): void {
     if (this.loss) {
-      if (this.table.reach === "store" && this.live) this.onNews();
+      if (this.table.hasBackend && this.live) this.onNews();
       clearTimeout(this.loss.leaseTimer);
     }
     const wasLive = this.leave();
@@ -99,10 +94,26 @@ export class Hold implements Guard, Expecting {
     emit(this, "released", performance.now() - this.since);
   }
 
-  /** Releases, and resolves once the release has reached the store. */
+  /** Releases, and resolves once the release has reached the store. It may find the hold lost. */
   async releaseAndWait(): Promise<void> {
+    const hasReceipt = this.keepReceipt();
     this.release();
     if (!this.loss?.error) await releases(this.table);
+    if (hasReceipt) this.readStatus();
+  }
+
+  /** The same, but it blocks. */
+  releaseAndBlock(): void {
+    const hasReceipt = this.keepReceipt();
+    this.release();
+    if (!this.loss?.error) this.table.runtime.engine.native?.flush(this.table.id);
+    if (hasReceipt) this.readStatus();
+  }
+
+  /** The end of an `await using`. In a store, only the release may show that the hold was lost. */
+  async dispose(): Promise<void> {
+    await this.releaseAndWait();
+    if (this.table.reach === "store") this.check();
   }
 
   declare [Symbol.dispose]: () => void;
@@ -114,18 +125,11 @@ export class Hold implements Guard, Expecting {
     requireStack();
     const { table } = this;
     const { runtime } = table;
-    const notice = runtime.engine.release(this.id, runtime.expecting.size > 0);
+    const released = runtime.engine.release(this.id, runtime.expecting.size > 0);
     this.live = false;
-    if (this.isLosable) {
-      runtime.expecting.delete(this.id);
-      for (const outer of this.outer) outer.loss?.reentries.delete(this);
-    }
-    if (notice === -1) {
-      this.onRevoked();
-      runtime.drain();
-    } else if (notice) {
-      runtime.dispatch(notice);
-    }
+    if (this.isLosable) runtime.expecting.delete(this.id);
+    if (released === Released.tooLate) this.onRevoked();
+    if (released) runtime.drain();
     table.keepAlive();
     return true;
   }
@@ -145,7 +149,6 @@ export class Hold implements Guard, Expecting {
       promise,
       reject,
       error: undefined,
-      reentries: new Set(),
       leaseTimer: undefined,
       fence: null,
     };
@@ -167,26 +170,29 @@ export class Hold implements Guard, Expecting {
   }
 
   onNews(): void {
-    const { loss, table, waiter } = this;
-    const { engine } = table.runtime;
-    if (waiter) {
-      waiter.onNews();
-    } else if (loss && table.reach === "store") {
-      engine.native?.status(this.id);
-      const [, fence, why] = JSON.parse(engine.report()) as [string, number, string | null];
-      loss.fence = fence || null;
-      // It keeps its keys in this process until its body has stopped.
-      if (why !== null) this.lose(`was lost: ${why}`);
-    } else if (loss && !engine.isHeld(this.id)) {
-      this.onRevoked();
-    }
+    const { table, waiter } = this;
+    if (waiter) waiter.onNews();
+    else if (table.hasBackend) this.readStatus();
+    else if (this.isLosable && !table.runtime.engine.isHeld(this.id)) this.onRevoked();
   }
 
-  onIdle(): void {
-    this.waiter?.onIdle();
+  private keepReceipt(): boolean {
+    const isInStore = this.live && this.table.reach === "store";
+    if (isInStore) this.table.runtime.engine.native?.keepReceipt(this.id);
+    return isInStore;
   }
 
-  onRevoked(): void {
+  private readStatus(): void {
+    if (!this.loss) return;
+    const { engine } = this.table.runtime;
+    engine.native?.status(this.id);
+    const [, fence, why] = JSON.parse(engine.report()) as [string, number, string | null];
+    this.loss.fence = fence || null;
+    // It keeps its keys in this process until its body has stopped.
+    if (why !== null) this.lose(`was lost: ${why}`);
+  }
+
+  private onRevoked(): void {
     if (!this.isLosable) return;
     this.onStolen?.();
     // Its holder may be gone, and never release.
@@ -205,9 +211,8 @@ export class Hold implements Guard, Expecting {
   private lose(why: string): void {
     const { loss, keys } = this;
     if (!loss || loss.error) return;
-    loss.error = new LockLostError(`the hold on ${quoted(keys)} ${why}`, keys);
+    loss.error = lost(keys, why);
     loss.reject(loss.error);
-    for (const inner of loss.reentries) if (!inner.waiter) inner.onNews();
   }
 
   /** The holder times its own lease, so that it follows a test's clock. */
@@ -235,5 +240,5 @@ for (const dispose of [Symbol.dispose, Symbol.for("Symbol.dispose")]) {
   if (dispose) Object.assign(Hold.prototype, { [dispose]: Hold.prototype.release });
 }
 for (const dispose of [Symbol.asyncDispose, Symbol.for("Symbol.asyncDispose")]) {
-  if (dispose) Object.assign(Hold.prototype, { [dispose]: Hold.prototype.releaseAndWait });
+  if (dispose) Object.assign(Hold.prototype, { [dispose]: Hold.prototype.dispose });
 }

@@ -35,6 +35,14 @@ function hasOtherOptions(name: string): RangeError {
   return new RangeError(`the table named ${quoted([name])} has other options; pass none`);
 }
 
+function orBackendError<T>(find: () => T): T {
+  try {
+    return find();
+  } catch (error) {
+    throw new LockBackendError((error as Error).message);
+  }
+}
+
 /** The public classes, for one engine. */
 export function createApi(runtime: LazyRuntime): Api {
   const { platform } = runtime;
@@ -95,13 +103,9 @@ export function createApi(runtime: LazyRuntime): Api {
   }
 
   function defaultUrl(native: NativeEngine): string | undefined {
-    try {
-      const { url, warnings } = native.defaultPlace();
-      for (const warning of warnings) platform.warn?.(warning);
-      return url;
-    } catch (error) {
-      throw new LockBackendError((error as Error).message);
-    }
+    const { url, warnings } = orBackendError(() => native.defaultPlace());
+    for (const warning of warnings) platform.warn?.(warning);
+    return url;
   }
 
   class Locks {
@@ -142,8 +146,10 @@ export function createApi(runtime: LazyRuntime): Api {
       if (!checkString("url", url)) {
         throw new LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL");
       }
+      const store = orBackendError(() => native.resolveUrl(url));
+      const helper = orBackendError(() => platform.executable?.() ?? "");
       try {
-        const id = native.openStore(platform.executable?.() ?? "", url, ttlMs);
+        const id = native.openStore(helper, store, ttlMs);
         return adopt(new Table(runtime.get(), settings, "store", id));
       } catch (error) {
         throw new RangeError(`ttlMs is ${ttlMs}, but ${(error as Error).message}`);
@@ -166,8 +172,9 @@ export function createApi(runtime: LazyRuntime): Api {
       return kept(run(this.#table, keys, body, options, this.#callSite("run")));
     }
 
-    runSync<T>(keys: api.Keys, body: (guard: api.Guard) => T, options?: api.LockOptions): T {
-      return runSync(this.#table, keys, body, options, this.#callSite("runSync"));
+    // The signature in `types.ts` gives the result its type.
+    runSync(keys: api.Keys, body: (guard: api.Guard) => unknown, options?: api.LockOptions): never {
+      return runSync(this.#table, keys, body, options, this.#callSite("runSync")) as never;
     }
 
     acquire(keys: api.Keys, options?: api.LockOptions): Promise<api.Guard> {

@@ -1,6 +1,7 @@
 import {
   checkCount,
   checkFlag,
+  checkHasWithin,
   checkOptions,
   checkSignal,
   checkSpan,
@@ -25,6 +26,17 @@ export const TRY_OPTIONS = ["shared", "limit", "label", "within", "reentrant", "
 const LOCK_OPTIONS = [...TRY_OPTIONS, "timeoutMs", "signal"];
 
 export function checkLockOptions(
+  options: LockOptions | undefined,
+  callSite: string,
+  known = LOCK_OPTIONS,
+): Options {
+  const checked = readOptions(options, callSite, known);
+  if (options && checked.reentrant) checkHasWithin(options);
+  return checked;
+}
+
+/** Checks each option by itself. */
+export function readOptions(
   options: LockOptions | undefined,
   callSite: string,
   known = LOCK_OPTIONS,

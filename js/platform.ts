@@ -15,20 +15,15 @@ export interface Platform {
   env?(name: string): string | undefined;
   channel?: { active(): boolean; publish(event: LockEvent): void };
   warn?(message: string): void;
-  /** Calls `listener` whenever the event loop has run out of work. */
-  whenIdle?(listener: () => void): void;
-  /** For a runtime in which the class is not found by itself. */
-  newStorage?<T>(): Storage<T>;
+  /**
+   * Calls `listener` whenever the event loop has run out of work. If it returns true, it is called
+   * again once the work that it has set off has run out too.
+   */
+  whenIdle?(listener: () => boolean): void;
   /** Keeps the current request alive until `work` settles. */
   keepAlive?(work: Promise<unknown>): void;
   /** Set where a wait needs a timer of its own, or its request is taken for hung. */
   heartbeatMs?: number;
-}
-
-/** The part of `AsyncLocalStorage` that is used. */
-export interface Storage<T> {
-  getStore(): T | undefined;
-  run<Result>(value: T, body: () => Result): Result;
 }
 
 export type Timer = ReturnType<typeof setTimeout>;

@@ -4,6 +4,7 @@ import {
   DeadlockError,
   LockBackendError,
   LockDirectoryError,
+  LockLostError,
   LockTimeoutError,
   QueueFullError,
 } from "./errors.js";
@@ -27,6 +28,7 @@ type Report =
   | ["full", string]
   | ["directory", string]
   | ["backend", string]
+  | ["lost", string]
   | ["deadlock", RawStep[]];
 
 const quote = JSON.stringify;
@@ -112,10 +114,15 @@ export function timedOut(keys: readonly string[], ms: number, ahead: KeyInfo[]):
   return new LockTimeoutError(message, keys, holders);
 }
 
+export function lost(keys: readonly string[], how: string): Error {
+  return new LockLostError(`the hold on ${quoted(keys)} ${how}`, keys);
+}
+
 export function readError(json: string, keys: readonly string[], timeoutMs: number): Error {
   const [kind, detail] = JSON.parse(json) as Report;
   if (kind === "keys") return timedOut(keys, timeoutMs, detail.map(keyInfo));
   if (kind === "backend") return new LockBackendError(detail, keys);
+  if (kind === "lost") return lost(keys, `was lost: ${detail}`);
   if (kind === "directory") return new LockDirectoryError(detail, keys);
   if (kind === "full") {
     const message = `the queue for ${quote(detail)} is full; retry later or raise maxWaiters`;
@@ -126,7 +133,7 @@ export function readError(json: string, keys: readonly string[], timeoutMs: numb
   });
   return new DeadlockError(
     `deadlock: this request needs ${[...chain, "this request to finish"].join(", which needs ")}. ` +
-      "Ask for the keys in one request, or pass reentrant to re-enter your own hold",
+      "Ask for the keys in one request, or pass reentrant to borrow your own hold",
     [...new Set(detail.map(([key]) => key))],
   );
 }

@@ -1,10 +1,8 @@
 // The one way in to a table.
 
-import { holdsAround } from "./around.js";
 import { asList } from "./check.js";
 import {
   ABORTABLE,
-  AROUND,
   BLOCKS,
   LABELLED,
   QUIET,
@@ -20,8 +18,6 @@ import { PLAIN } from "./options.js";
 import { readError } from "./report.js";
 import type { Table } from "./table.js";
 import { Wait } from "./wait.js";
-
-const OUTERMOST: readonly Hold[] = [];
 
 type Mode = 0 | typeof BLOCKS | typeof STEAL;
 
@@ -86,19 +82,17 @@ function submit(
 ): Hold | Wait | null {
   requireStack();
   const { runtime } = table;
-  const { within, signal } = options;
+  const { signal } = options;
   if (signal?.aborted) throw signal.reason;
-  let outer = OUTERMOST;
-  if (within?.live) outer = [within, ...within.outer];
-  else if (options.reentrant) outer = holdsAround();
   const isShort = typeof keys === "string" && keys.length <= SHORT_KEY;
   const isPlain = options.label === null && !options.callSite && options.leaseMs === Infinity;
-  const mayTake = isShort && isPlain && mode !== STEAL;
+  const mayBorrow = options.reentrant && options.within !== undefined;
+  const mayTake = isShort && isPlain && !mayBorrow && mode !== STEAL;
   let id = mayTake ? runtime.engine.take(table.id, keys, options.limit, runtime.wire) : undefined;
-  id ||= send(table, keys, options, mode, outer);
+  id ||= send(table, keys, options, mode);
   if (!id) return null;
 
-  const hold = new Hold(table, Math.abs(id), keys, options, outer);
+  const hold = new Hold(table, Math.abs(id), keys, options);
   let wait: Wait | undefined;
   try {
     if (options !== PLAIN || table.hasBackend) prepareForLoss(hold);
@@ -128,13 +122,7 @@ function reportStart(hold: Hold): void {
 }
 
 /** Gives the engine a whole request. Returns what `Engine.request` does. */
-function send(
-  table: Table,
-  keys: string | string[],
-  options: Options,
-  mode: number,
-  outer: readonly Hold[],
-): number {
+function send(table: Table, keys: string | string[], options: Options, mode: number): number {
   const { runtime } = table;
   const { label, leaseMs } = options;
   if (leaseMs < Infinity && table.hasBackend) {
@@ -142,21 +130,27 @@ function send(
   }
   let flags = mode;
   if (options.reentrant) flags |= REENTRANT;
-  if (!options.within?.live) flags |= AROUND;
   if (label !== null) flags |= LABELLED;
   // A signal cannot fire while the thread is blocked.
   if (options.signal && mode !== BLOCKS) flags |= ABORTABLE;
+  const outer = holdsAround(options);
   const ids = outer.filter((hold) => hold.table.runtime === runtime).map((hold) => hold.id);
   const length = runtime.wire.request(ids, label ?? "", options.callSite, asList(keys));
   return runtime.engine.request(table.id, length, options.limit, flags, leaseMs, options.timeoutMs);
 }
 
-/** A request that re-enters a hold is lost with it. */
+/** The hold that a request is within, the one around that, and so on, as far as they still hold. */
+function holdsAround({ within }: Options): Hold[] {
+  const holds: Hold[] = [];
+  for (let hold = within; hold?.live; hold = hold.options.within) holds.push(hold);
+  return holds;
+}
+
+/** A borrower is lost with its lender. */
 function prepareForLoss(hold: Hold): void {
   const { table, options } = hold;
-  const losable = options.reentrant ? hold.outer.filter((outer) => outer.loss) : OUTERMOST;
-  if (options.leaseMs === Infinity && losable.length === 0 && table.reach !== "store") return;
+  const mayLoseLender = options.reentrant && holdsAround(options).some((outer) => outer.loss);
+  if (options.leaseMs === Infinity && !mayLoseLender && !table.hasBackend) return;
   table.needsChecks = true;
   hold.makeLosable();
-  for (const outer of losable) outer.loss?.reentries.add(hold);
 }

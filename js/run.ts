@@ -1,10 +1,9 @@
 // The forms of a request: scoped, blocking, and with a guard.
 
-import { runAround } from "./around.js";
 import { checkFunction, checkKeys } from "./check.js";
 import { BLOCKS } from "./engine-interface.js";
 import { Hold } from "./hold.js";
-import { checkLockOptions } from "./options.js";
+import { checkLockOptions, readOptions } from "./options.js";
 import { blockOn, request } from "./request.js";
 import type { Table } from "./table.js";
 import type { Guard, Keys, LockOptions } from "./types.js";
@@ -46,15 +45,11 @@ export function run<T>(
   }
 }
 
-function start<T>(hold: Hold, body: (guard: Guard) => T): T {
-  return hold.options.reentrant ? runAround(hold, body) : body(hold);
-}
-
-/** A hold in a store waits for its body to stop, even if it is lost, and then for its release. */
-async function runInStore<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
+/** A hold in a directory or a store waits for its body to stop, even if it is lost, and then for its release. */
+async function runWithBackend<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
   let value: Awaited<T>;
   try {
-    value = await start(hold, body);
+    value = await body(hold);
   } catch (error) {
     await hold.releaseAndWait();
     throw hold.loss?.error ?? error;
@@ -65,9 +60,9 @@ async function runInStore<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awa
 }
 
 function runHeld<T>(hold: Hold, body: (guard: Guard) => T): Promise<Awaited<T>> {
-  if (hold.table.reach === "store") return runInStore(hold, body);
+  if (hold.table.hasBackend) return runWithBackend(hold, body);
   try {
-    const result = start(hold, body);
+    const result = body(hold);
     // A lease is for bodies that may never end.
     const ended = hold.loss ? Promise.race([hold.loss.promise, result]) : Promise.resolve(result);
     return ended.then(
@@ -119,7 +114,7 @@ export function runSync<T>(
     throw returnsPromise();
   }
   const outer = syncScope;
-  const checked = checkLockOptions(options, callSite);
+  const checked = readOptions(options, callSite);
   // Synchronous calls nest on the stack, so here the hold around it is known without being told.
   const within = checked.within ?? outer;
   const hold = blockOn(request(table, checkKeys(keys), { ...checked, within }, BLOCKS));
@@ -130,8 +125,8 @@ export function runSync<T>(
   } finally {
     syncScope = outer;
     unreleased[unreleased.length] = hold;
+    if (table.reach === "store") hold.releaseAndBlock();
     releaseAll();
-    if (table.reach === "store" && !hold.loss?.error) table.runtime.engine.native?.flush(table.id);
   }
   if (typeof (result as Partial<Promise<T>> | null)?.then === "function") throw returnsPromise();
   if (hold.loss?.error) throw hold.loss.error;

@@ -2,17 +2,21 @@ import type { Engine } from "./engine-interface.js";
 import type { Platform } from "./platform.js";
 import { Wire } from "./wire.js";
 
-// The low bits of a notice.
-const HAS_MORE = 1;
-const WAS_REVOKED = 2;
-
 /** A request that the engine may have news for. */
 export interface Expecting {
-  /** It was granted or, with a backend, something else has happened to it. */
+  /** It was granted or taken away or, with a backend, something else has happened to it. */
   onNews(): void;
-  onRevoked(): void;
-  /** The event loop has run out of work. */
-  onIdle?(): void;
+  /** Its wait, until it is granted or gives up. */
+  readonly waiter?: Waiter | undefined;
+}
+
+/** A request in the queue. */
+export interface Waiter {
+  onNews(): void;
+  /** If a signal can end the wait, keeps the program running for that. Returns whether one can. */
+  stayForSignal(): boolean;
+  /** Fails as a deadlock, unless it may wait for ever. Returns whether it has failed. */
+  failAsStuck(): boolean;
 }
 
 /** One loaded engine, and the requests that it may have news for. */
@@ -25,6 +29,7 @@ export class Runtime {
   readonly tables: FinalizationRegistry<number> | undefined;
 
   private isWatchingForIdle = false;
+  private isDraining = false;
 
   constructor(readonly platform: Platform) {
     this.engine = platform.load(() => this.drain());
@@ -38,28 +43,38 @@ export class Runtime {
   watchForIdle(): void {
     if (this.isWatchingForIdle) return;
     this.isWatchingForIdle = true;
-    this.platform.whenIdle?.(() => {
-      this.drain();
-      // Newest first, so that a wait that leaves does not let in one that is about to.
-      for (const request of [...this.expecting.values()].reverse()) request.onIdle?.();
-    });
+    this.platform.whenIdle?.(() => this.onIdle());
   }
 
-  drain(): void {
-    this.dispatch(this.engine.nextNotice());
-  }
-
-  /** Delivers a notice and those after it. It runs no code of the user's, so it is safe at any point. */
-  dispatch(first: number): void {
-    let notice = first;
-    while (notice > 0) {
-      const id = Math.floor(notice / 4);
-      const flags = notice - 4 * id;
-      const request = this.expecting.get(id);
-      if (flags & WAS_REVOKED) request?.onRevoked();
-      else request?.onNews();
-      notice = flags & HAS_MORE ? this.engine.nextNotice() : 0;
+  /**
+   * Delivers the engine's notices, and returns whether there were any. It runs no code of the
+   * user's, so it is safe at any point.
+   */
+  drain(): boolean {
+    // A notice may cause a release, and many of those must be a loop here, not a recursion.
+    if (this.isDraining) return false;
+    let hadNotices = false;
+    this.isDraining = true;
+    try {
+      for (let id = this.engine.nextNotice(); id > 0; id = this.engine.nextNotice()) {
+        hadNotices = true;
+        this.expecting.get(id)?.onNews();
+      }
+    } finally {
+      this.isDraining = false;
     }
+    return hadNotices;
+  }
+
+  /**
+   * Nothing is left to run, so nothing can grant a wait. Only the newest one fails: its caller may
+   * then release what the others wait for. Returns whether anything has happened.
+   */
+  private onIdle(): boolean {
+    if (this.drain()) return true;
+    const waiters = [...this.expecting.values()].map((request) => request.waiter).reverse();
+    if (waiters.some((waiter) => waiter?.stayForSignal())) return true;
+    return waiters.some((waiter) => waiter?.failAsStuck());
   }
 }
 

@@ -16,7 +16,7 @@ export interface Guard {
   readonly keys: readonly string[];
   /** Aborts, with a `LockLostError`, if the hold is taken away. */
   readonly signal: AbortSignal;
-  /** A number that rises with every grant, from PostgreSQL and object storage. */
+  /** A number that rises with every grant, from PostgreSQL and object storage. Otherwise `null`. */
   readonly fence: number | null;
   /** Whether the hold may have passed to someone else. */
   readonly lost: boolean;
@@ -25,12 +25,21 @@ export interface Guard {
   /** Releases the keys. A second call does nothing. */
   release(): void;
   [Symbol.dispose](): void;
-  /** Releases the keys, and resolves once the release has reached the store, if there is one. */
+  /** Releases the keys. In a store it waits for the release, and rejects if the hold was lost. */
   [Symbol.asyncDispose](): Promise<void>;
 }
 
-export interface TryOptions {
-  /** Accept any number of other holders, as a reader does. */
+/** `shared` and `limit` cannot be combined. */
+type SharedOrLimit = { shared?: false | undefined } | { limit?: undefined };
+
+/** The options of a request that does not wait. */
+export type TryOptions = HoldOptions & SharedOrLimit;
+
+/** The options of a request. */
+export type LockOptions = HoldOptions & WaitOptions & SharedOrLimit;
+
+interface HoldOptions {
+  /** Accept any number of other holders, as a reader does. Not with `limit`. */
   shared?: boolean | undefined;
   /** Accept this many holders, counting this one. The default is 1. */
   limit?: number | undefined;
@@ -39,39 +48,45 @@ export interface TryOptions {
   /** A hold that will not be released until this request is done. Deadlock detection needs it. */
   within?: Guard | undefined;
   /**
-   * Enter at once where `within`, or a hold around it, has the key at least as strictly. With
-   * `AsyncLocalStorage`, it also finds each `run` around it that says `reentrant`.
+   * Borrow each key that `within`, or a hold around it, has at least as strictly, in place of
+   * queueing for it. Borrowers of one hold take turns. It needs `within`, which may be `undefined`.
    */
   reentrant?: boolean | undefined;
   /** After holding for this long, the keys are taken away as soon as anyone waits for them. */
   leaseMs?: number | undefined;
 }
 
-export interface LockOptions extends TryOptions {
+interface WaitOptions {
   /** Limits the wait, not the hold. Zero means only if the keys are free now. */
   timeoutMs?: number | undefined;
   /** Ends the wait, rejecting with the signal's reason. It has no effect on a body that has begun. */
   signal?: AbortSignal | undefined;
 }
 
+/** The settings of a table. */
 export interface LocksOptions {
   /** Refuse with `QueueFullError` when a busy key already has this many waiters. */
   maxWaiters?: number | undefined;
   /** Warn once about a wait this long. The default is 60,000; `null` or `Infinity` is never. */
   warnAfterMs?: number | null | undefined;
+  /** Hears of every wait, grant and release. */
   onEvent?: ((event: LockEvent) => void) | undefined;
   /** Record the file and line of each request. `KEYLATCH_CALL_SITES=1` does the same. */
   callSites?: boolean | undefined;
 }
 
+/** The settings of a table that may be in a store. */
 export interface ConnectOptions extends Omit<LocksOptions, "maxWaiters"> {
   /** The keys of a machine that dies come free within this time. The default is 60,000. */
   ttlMs?: number | undefined;
 }
 
+/** The options of `stream`. */
 export type StreamOptions<Item> = Omit<MapOptions<Item>, "settled" | "onProgress">;
 
+/** The options of `map`. */
 export interface MapOptions<Item> {
+  /** Gives an item's key or keys. Each key's items start in input order. */
   key: (item: Item, index: number) => Keys;
   /** The most items of one key that run at once. The default is 1. */
   limit?: number | undefined;
@@ -79,20 +94,27 @@ export interface MapOptions<Item> {
   concurrency?: number | undefined;
   /** Go on after a failure, and resolve to every outcome, as `Promise.allSettled` does. */
   settled?: boolean | undefined;
+  /** Is called after each item. */
   onProgress?: ((done: number, total: number) => void) | undefined;
   /** Starts nothing new, waits for what is running, and rejects with the signal's reason. */
   signal?: AbortSignal | undefined;
+  /** A hold that will not be released until the batch is done. */
   within?: Guard | undefined;
+  /** The items borrow each key that `within` holds, in place of queueing for it. */
+  reentrant?: boolean | undefined;
   /** Limits each item's wait for holders outside the batch. */
   timeoutMs?: number | undefined;
+  /** Names each item's request in snapshots, errors and events. */
   label?: string | ((item: Item, index: number) => string | undefined) | undefined;
 }
 
+/** How one item of a `stream` ended. */
 export type StreamOutcome<Item, T> = { item: Item; index: number } & (
   | { status: "fulfilled"; value: T; reason?: undefined }
   | { status: "rejected"; value?: undefined; reason: unknown }
 );
 
+/** How one item of a `map` with `settled` ended. */
 export type Outcome<T> =
   { status: "fulfilled"; value: T } | { status: "rejected"; reason: unknown };
 
@@ -113,6 +135,7 @@ export interface Claim {
   ageMs: number | null;
 }
 
+/** A key that is held or waited for. */
 export interface KeyInfo {
   key: string;
   /** In the order they were granted. */
@@ -121,6 +144,7 @@ export interface KeyInfo {
   waiters: Claim[];
 }
 
+/** What `onEvent` is called with. */
 export interface LockEvent {
   /** `slow` is the one warning of a long wait; `lost` replaces `released` for a hold taken away. */
   type: "waiting" | "acquired" | "released" | "gaveUp" | "slow" | "lost";
@@ -132,30 +156,77 @@ export interface LockEvent {
   message: string;
 }
 
+/** `Then` is the `then` of what a body returns, if that has one. */
+type NoPromise<Then> = [Then] extends [never]
+  ? unknown
+  : 0 extends 1 & Then
+    ? unknown
+    : "the body of runSync must not return a promise; use run";
+
 /** A lock for every string. Waiters are served in the order of their calls. */
 export interface Locks {
-  /** Runs `body` while holding `keys`, in the caller's async context. */
+  /**
+   * Runs `body` while holding `keys`, in the caller's async context. The options are:
+   *
+   * - `shared`: accept any number of other holders, as a reader does. Not with `limit`.
+   * - `limit`: accept this many holders, counting this one. The default is 1.
+   * - `timeoutMs`: how long to wait before `LockTimeoutError`. Zero means only if free now.
+   * - `signal`: ends the wait, rejecting with its reason. It does not stop a body.
+   * - `label`: names the request in snapshots, errors and events.
+   * - `within`: a guard that will not be released until this request is done.
+   * - `reentrant`: borrow each key that `within` holds, in place of queueing for it.
+   * - `leaseMs`: after holding for this long, the keys are taken away if anyone waits for them.
+   */
   run<T>(keys: Keys, body: (guard: Guard) => T, options?: LockOptions): Promise<Awaited<T>>;
   /**
    * Runs a synchronous `body` while holding `keys`. It blocks for a hold of another thread; one of
-   * this thread could never end, so that throws `DeadlockError`.
+   * this thread could never end, so that throws `DeadlockError`. The options are those of `run`.
+   * Inside another `runSync`, it is `within` that one without being told.
    */
-  runSync<T>(keys: Keys, body: (guard: Guard) => T, options?: LockOptions): T;
-  /** Waits until `keys` are held. */
+  runSync<T, Then = never>(
+    keys: Keys,
+    body: ((guard: Guard) => T | { then: Then }) & NoPromise<Then>,
+    options?: LockOptions,
+  ): T;
+  /** Waits until `keys` are held. The options are those of `run`. */
   acquire(keys: Keys, options?: LockOptions): Promise<Guard>;
-  /** Holds `keys` if that needs no wait. */
+  /** Holds `keys` if that needs no wait. The options are those of `run`, without the two for waiting. */
   tryAcquire(keys: Keys, options?: TryOptions): Guard | null;
   /** Like `tryAcquire`, but the event loop runs while other processes or tabs are asked. */
   tryAcquireAsync(keys: Keys, options?: TryOptions): Promise<Guard | null>;
   /**
    * Runs `body` on each item under its key, and resolves to the results in input order. After a
-   * failure it starts nothing new, waits for what is running, and rejects.
+   * failure it starts nothing new, waits for what is running, and rejects. The options are:
+   *
+   * - `key`: gives an item's key or keys. Each key's items start in input order.
+   * - `limit`: the most items of one key that run at once. The default is 1.
+   * - `concurrency`: the most items that run at once. The default is 10.
+   * - `settled`: go on after a failure, and resolve to every outcome.
+   * - `onProgress`: is called with `(done, total)` after each item.
+   * - `timeoutMs`: how long each item waits for holders outside the batch.
+   * - `signal`: starts nothing new, waits for what is running, and rejects with its reason.
+   * - `label`: names each item's request. It may be a function of the item.
+   * - `within`: a guard that the caller holds until this settles.
+   * - `reentrant`: the items borrow each key that `within` holds.
    */
   map<Item, T>(
     items: Iterable<Item>,
     body: (item: Item, index: number, guard: Guard) => T,
     options: MapOptions<Item> & { settled?: false | undefined },
   ): Promise<Awaited<T>[]>;
+  /**
+   * With `settled`, it goes on after a failure, and resolves to every outcome in input order.
+   *
+   * - `key`: gives an item's key or keys. Each key's items start in input order.
+   * - `limit`: the most items of one key that run at once. The default is 1.
+   * - `concurrency`: the most items that run at once. The default is 10.
+   * - `onProgress`: is called with `(done, total)` after each item.
+   * - `timeoutMs`: how long each item waits for holders outside the batch.
+   * - `signal`: starts nothing new, waits for what is running, and rejects with its reason.
+   * - `label`: names each item's request. It may be a function of the item.
+   * - `within`: a guard that the caller holds until this settles.
+   * - `reentrant`: the items borrow each key that `within` holds.
+   */
   map<Item, T>(
     items: Iterable<Item>,
     body: (item: Item, index: number, guard: Guard) => T,
@@ -183,7 +254,9 @@ export interface Locks {
   close(): void;
 }
 
+/** The ways to get a table. */
 export interface LocksConstructor {
+  /** A private table. */
   new (options?: LocksOptions): Locks;
   readonly prototype: Locks;
   /**
@@ -210,6 +283,7 @@ export interface LocksConstructor {
 
 /** A mutex for every key, in the manner of Terraform's `MutexKV`. */
 export interface MutexKV {
+  /** Waits until `key` is locked. */
   lock(key: string): Promise<void>;
   /** Throws `NotLockedError` if `key` is not locked. */
   unlock(key: string): void;

@@ -5,9 +5,15 @@ import { emit, inListener } from "./events.js";
 import type { Hold } from "./hold.js";
 import { backgroundTimer, LONGEST_TIMER, type Timer } from "./platform.js";
 import { inOneLine, quoted, readError, readKeys } from "./report.js";
+import type { Waiter } from "./runtime.js";
 
 /** A worker cannot be terminated while it is inside the addon, so it blocks in slices. */
 const BLOCK_SLICE_MS = 50;
+
+const BEHIND_BORROWER =
+  ". Borrowers of one hold take turns; if this request is inside another of them, pass that inner guard as within";
+const PERHAPS_NESTED =
+  ". If this request is inside a hold on its own key, pass { within: guard, reentrant: true }";
 
 /**
  * A request in the queue.
@@ -15,16 +21,19 @@ const BLOCK_SLICE_MS = 50;
  * Others may only settle its promise. Its timer and listener are set and cleared by its own caller,
  * because on workerd they belong to that caller's request.
  */
-export class Wait {
+export class Wait implements Waiter {
   /** True until it is granted or gives up. */
   queued = true;
   /** Called when a backend says that the keys are busy. */
   onBusy: (() => void) | undefined = undefined;
+  /** A Web Lock may wait for ever, as in the election of a leader, and has a signal of its own. */
+  webLock: { signal: AbortSignal | undefined } | undefined = undefined;
   private readonly since = performance.now();
   /** The time that its timers have covered. A test's timers may not move the clock. */
   private slept = 0;
   private warnAfterMs: number;
   private timer: Timer | undefined = undefined;
+  private keepAliveTimer: Timer | undefined = undefined;
   private failure: { error: unknown } | undefined = undefined;
   private wake: (() => void) | undefined = undefined;
 
@@ -103,17 +112,24 @@ export class Wait {
     this.onBusy?.();
   }
 
-  /** The event loop has nothing left to do, so nobody can grant this wait. */
-  onIdle(): void {
+  stayForSignal(): boolean {
+    if (!(this.webLock ?? this.hold.options).signal) return false;
+    // The timer of `AbortSignal.timeout` keeps nothing running.
+    this.keepAliveTimer = setTimeout(() => {}, LONGEST_TIMER);
+    return true;
+  }
+
+  failAsStuck(): boolean {
+    if (this.webLock) return false;
     const { keys, table, id } = this.hold;
     const { engine } = table.runtime;
     // A warning that is due at once makes the engine report who is in the way.
-    engine.step(id, 0, Infinity, 0);
+    const step = engine.step(id, 0, Infinity, 0);
     const why = inOneLine(readKeys(engine.report()));
-    const message =
-      `deadlock: nothing is left to run that could free ${quoted(keys)}: ${why}. ` +
-      "If this request is inside a hold on its own key, pass reentrant to both";
-    this.fail(new DeadlockError(message, keys));
+    const advice = step === Step.warnBorrower ? BEHIND_BORROWER : PERHAPS_NESTED;
+    const message = `deadlock: nothing is left to run that could free ${quoted(keys)}: ${why}`;
+    this.fail(new DeadlockError(message + advice, keys));
+    return true;
   }
 
   /** Gives up. A grant that the caller has not taken up yet passes on. */
@@ -129,6 +145,7 @@ export class Wait {
     this.queued = false;
     hold.waiter = undefined;
     if (!hold.isLosable) hold.table.runtime.expecting.delete(hold.id);
+    if (this.keepAliveTimer !== undefined) clearTimeout(this.keepAliveTimer);
     hold.table.removeWait(hold.id);
     this.wake?.();
   }
@@ -144,15 +161,20 @@ export class Wait {
       if (step >= 0) return step;
       if (step === Step.granted) this.end();
       else if (step === Step.failed) this.fail(readError(engine.report(), hold.keys, timeoutMs));
-      else this.warn();
+      else this.warn(step === Step.warnBorrower ? BEHIND_BORROWER : "");
     }
     return Infinity;
   }
 
-  private warn(): void {
+  private warn(advice: string): void {
     this.warnAfterMs = Infinity;
     const ahead = readKeys(this.hold.table.runtime.engine.report());
-    emit(this.hold, "slow", this.waited(), inOneLine(ahead, "the backend has not answered"));
+    emit(
+      this.hold,
+      "slow",
+      this.waited(),
+      inOneLine(ahead, "the backend has not answered") + advice,
+    );
   }
 
   private setTimer(due: number): void {

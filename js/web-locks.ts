@@ -46,6 +46,7 @@ export function createLockManager(
       if (!accepted) return resolve(nextTask().then(() => callback(null)));
       const wait = accepted instanceof Wait ? accepted : undefined;
       const hold = accepted instanceof Wait ? accepted.hold : accepted;
+      if (wait) wait.webLock = { signal };
 
       const fulfilled = (value: unknown): void => {
         hold.release();

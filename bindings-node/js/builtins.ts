@@ -1,4 +1,3 @@
-import type * as asyncHooks from "node:async_hooks";
 import type * as childProcess from "node:child_process";
 import type * as diagnosticsChannel from "node:diagnostics_channel";
 import type * as fs from "node:fs";
@@ -9,7 +8,6 @@ import type * as util from "node:util";
 import type * as workerThreads from "node:worker_threads";
 
 interface Builtins {
-  async_hooks: typeof asyncHooks;
   child_process: typeof childProcess;
   diagnostics_channel: typeof diagnosticsChannel;
   fs: typeof fs;

@@ -23,10 +23,13 @@ export function services(copy: string): Omit<Platform, "name" | "load"> {
     },
     warn: (message) => process.emitWarning(message, "KeylatchWarning"),
     env: (name) => process.env[name],
-    newStorage: () => new (builtin("async_hooks").AsyncLocalStorage)(),
     whenIdle(listener) {
+      const onIdle = (): void => {
+        // Node says `beforeExit` again only if the loop has had another turn.
+        if (listener()) builtin("timers").setImmediate(() => {});
+      };
       // It runs after the program's own listeners, which may release what they hold.
-      process.on("beforeExit", () => queueMicrotask(listener));
+      process.on("beforeExit", () => queueMicrotask(onIdle));
     },
     claimName(name) {
       const threads = builtin("worker_threads");

@@ -105,6 +105,11 @@ impl Engine {
     }
 
     #[napi(catch_unwind)]
+    pub fn resolve_url(&self, url: String) -> Result<String> {
+        keylatch_config::resolve_url(&url).map_err(|error| Error::from_reason(error.to_string()))
+    }
+
+    #[napi(catch_unwind)]
     pub fn close(&self, table: u32) {
         self.0.borrow_mut().client.close(table);
     }
@@ -219,6 +224,11 @@ impl Engine {
     #[napi(catch_unwind)]
     pub fn status(&self, id: f64) {
         self.0.borrow_mut().client.status(id);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn keep_receipt(&self, id: f64) {
+        self.0.borrow_mut().client.keep_receipt(id);
     }
 
     #[napi(catch_unwind)]

@@ -1,4 +1,4 @@
-//! Who makes a request, as deadlock detection and re-entry know them.
+//! Who makes a request, as deadlock detection and borrowing know them.
 //!
 //! Signal handlers, log handlers and a batch's callbacks run on a thread in the middle of its wait.
 //! What they hold they will release, whatever becomes of that wait. So each such *callback scope* is an
@@ -7,8 +7,11 @@
 //! A web framework may run half of a generator on a pool's thread, and then use that thread for another
 //! request. So on any thread but the main one, a block in a generator belongs to its `contextvars`
 //! context, which the framework makes anew for each request.
+//!
+//! `_owners.py` numbers tasks and greenlets.
 
 use std::cell::{Cell, RefCell};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use keylatch::Owner;
@@ -30,39 +33,32 @@ pub struct Caller {
     pub owner: Owner,
     /// Whether they go on owning the hold after that.
     pub scoped: bool,
-    /// The owners whose holds a reentrant request may share.
-    pub reenters: Vec<Actor>,
 }
 
 impl Caller {
     /// Code that does not await. Under gevent that is the greenlet.
-    pub fn blocking(py: Python, scoped: bool, reentrant: bool) -> PyResult<Self> {
-        let (greenlet, shares_thread) = if is_imported(intern!(py, "gevent")) {
-            hook(py, "current_greenlet", ())?.extract()?
-        } else {
-            (None, false)
-        };
-        let mut reenters = Vec::new();
-        if reentrant {
-            // Plain code that a task calls is still that task.
-            reenters.extend(task(py)?.into_iter().chain(greenlet));
-            if !shares_thread {
-                reenters.extend(thread_and_scopes(py)?);
-            }
-        }
+    pub fn blocking(py: Python, scoped: bool) -> PyResult<Self> {
+        let (greenlet, _) = greenlet(py)?;
         Ok(Self {
             owner: Owner::new(Some(thread(py)?), greenlet),
             scoped,
-            reenters,
         })
     }
 
-    pub fn task(py: Python, task: Actor, scoped: bool, reentrant: bool) -> PyResult<Self> {
-        let reenters = Vec::from_iter(reentrant.then_some(task));
+    /// A task that asks for a guard or, given the owner that it is to have, for a block.
+    pub fn task(py: Python, task: Actor, block: Option<Actor>) -> PyResult<Self> {
         Ok(Self {
-            owner: Owner::new(Some(thread(py)?), Some(task)),
-            scoped,
-            reenters,
+            owner: Owner::new(Some(thread(py)?), block.or(Some(task))),
+            scoped: block.is_some(),
+        })
+    }
+
+    /// A `map` whose loop or thread has to run to start an item. No caller's block is that item's.
+    pub fn map(py: Python) -> PyResult<Self> {
+        const NO_TASK: Actor = Actor::MIN;
+        Ok(Self {
+            owner: Owner::new(Some(thread(py)?), Some(NO_TASK)),
+            scoped: true,
         })
     }
 
@@ -103,13 +99,82 @@ pub fn task(py: Python) -> PyResult<Option<Actor>> {
     hook(py, "current_task", ())?.extract()
 }
 
-/// Who owns the hold of a `with` block that `thread` enters now.
-pub fn owner_of_block(py: Python, thread: Actor) -> PyResult<Actor> {
-    let is_in_scope = || OUTER_SCOPES.with_borrow(|scopes| !scopes.is_empty());
-    if IS_MAIN.get() || is_in_scope() || !hook(py, "is_in_generator", ())?.is_truthy()? {
-        return Ok(thread);
+/// The greenlet that the caller runs in, and whether it is one of many that gevent runs here.
+fn greenlet(py: Python) -> PyResult<(Option<Actor>, bool)> {
+    if !is_imported(intern!(py, "gevent")) {
+        return Ok((None, false));
     }
-    hook(py, "context_actor", (thread, new_actor(thread.get())))?.extract()
+    hook(py, "current_greenlet", ())?.extract()
+}
+
+/// False if the caller runs in no task, which takes no Python code and no exception to see.
+fn may_be_in_task(py: Python) -> PyResult<bool> {
+    static FIND_LOOP: OnceLock<Py<PyAny>> = OnceLock::new();
+    if is_imported(intern!(py, "trio")) {
+        return Ok(true);
+    }
+    if let Some(find_loop) = FIND_LOOP.get() {
+        return Ok(!call(find_loop.bind(py), ())?.is_none());
+    }
+    if !is_imported(intern!(py, "asyncio")) {
+        return Ok(false);
+    }
+    if let Some(find_loop) = hook(py, "loop_finder", ())?.extract()? {
+        let _ = FIND_LOOP.set(find_loop);
+    }
+    Ok(true)
+}
+
+/// The owners of the blocks whose holds the caller may borrow: those of its task or greenlet, and
+/// those that its thread entered outside any task.
+pub fn own_blocks(py: Python) -> PyResult<Vec<Actor>> {
+    let (greenlet, shares_thread) = greenlet(py)?;
+    let mut owners = Vec::from_iter(greenlet);
+    if may_be_in_task(py)? {
+        owners.extend(hook(py, "owners_in_task", ())?.extract::<Vec<Actor>>()?);
+    }
+    if !shares_thread {
+        owners.extend(thread_and_scopes(py)?);
+    }
+    Ok(owners)
+}
+
+/// The task, greenlet or thread that is running, by which a block is found again at its end.
+pub fn current(py: Python) -> PyResult<Actor> {
+    let (greenlet, _) = greenlet(py)?;
+    match task(py)?.or(greenlet) {
+        Some(actor) => Ok(actor),
+        None => thread(py),
+    }
+}
+
+/// A `with` block that is about to be entered.
+pub struct Block {
+    /// Who enters it: see [`current`].
+    pub by: Actor,
+    pub owner: Owner,
+}
+
+impl Block {
+    pub fn here(py: Python) -> PyResult<Self> {
+        let thread = thread(py)?;
+        let is_in_scope = || OUTER_SCOPES.with_borrow(|scopes| !scopes.is_empty());
+        if may_be_in_task(py)?
+            && let Some((task, owner)) = hook(py, "block_in_task", ())?.extract()?
+        {
+            // A callback's block ends whatever becomes of the task that it has interrupted.
+            let owner = Owner::new(Some(thread), Some(owner).filter(|_| !is_in_scope()));
+            return Ok(Self { by: task, owner });
+        }
+        let (greenlet, _) = greenlet(py)?;
+        let mut owner = Owner::new(Some(thread), greenlet);
+        if !IS_MAIN.get() && !is_in_scope() && hook(py, "is_in_generator", ())?.is_truthy()? {
+            let new = new_actor(thread.get());
+            owner.thread = hook(py, "context_actor", (thread, new))?.extract()?;
+        }
+        let by = greenlet.unwrap_or(thread);
+        Ok(Self { by, owner })
+    }
 }
 
 /// The actors around the current callback scope, outermost first, and that of the context.

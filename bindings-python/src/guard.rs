@@ -3,15 +3,14 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use keylatch::raw::{Actor, HoldStatus, Limit, Ticket, generation, lock};
-use keylatch::{Key, Owner};
+use keylatch::Owner;
+use keylatch::raw::{ClaimId, HoldStatus, Receipt, Table, Ticket, generation, lock};
 use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::done::Done;
-use crate::handle::Handle;
 use crate::options::Options;
 use crate::python_calls::{call, hook, in_finalizer};
 use crate::{caller, report, wake};
@@ -27,21 +26,12 @@ pub struct Guard {
     state: Mutex<State>,
 }
 
-/// A hold that a request is made within.
-pub struct Outer {
-    pub handle: Py<Handle>,
-    pub keys: Vec<Key>,
-    pub limit: Limit,
-    /// A request that re-enters these shares the hold.
-    pub actors: Vec<Actor>,
-}
-
 /// The part of a guard that changes when it is released.
 #[derive(Default)]
 struct State {
     ticket: Option<Ticket>,
-    /// As it was at the release.
-    last_status: Option<Box<HoldStatus>>,
+    /// From the release on, with a backend.
+    receipt: Option<Box<Receipt>>,
     /// From `_runtimes.py`: stops cancelling the block's task on a loss, and says whether it has.
     stop_watching: Option<Py<PyAny>>,
 }
@@ -83,20 +73,26 @@ impl Guard {
         Ok(Self::new(py, options, ticket, Some(Instant::now())))
     }
 
-    /// Blocks until the release has reached the store, if there is one.
-    pub fn wait_for_release(&self, py: Python) -> PyResult<()> {
+    /// At the end of a block that raised `error` or nothing, blocks until the release has reached
+    /// the store, if there is one.
+    pub fn wait_for_release(&self, error: &Bound<PyAny>) -> PyResult<()> {
         if self.has_release_under_way() {
-            hook(py, "block_for_releases", (&self.options.handle,))?;
+            hook(error.py(), "block_for_releases", (&self.options.handle,))?;
+            self._raise_loss(error, None)?;
         }
         Ok(())
     }
 
     /// An awaitable that is done when the release has reached the store, if there is one. A block
     /// that `error` has ended as its coroutine is closed cannot await.
-    pub fn released<'py>(&self, error: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn released<'py>(
+        slf: &Bound<'py, Self>,
+        error: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let py = error.py();
-        if self.has_release_under_way() && !error.is_instance_of::<PyGeneratorExit>() {
-            return hook(py, "await_releases", (&self.options.handle,));
+        let this = slf.get();
+        if this.has_release_under_way() && !error.is_instance_of::<PyGeneratorExit>() {
+            return hook(py, "await_release", (slf, &this.options.handle, error));
         }
         Done::get(py)
     }
@@ -125,7 +121,7 @@ impl Guard {
             return Ok(());
         }
         if handle.core().has_backend() {
-            state.last_status = Some(Box::new(handle.core().status(&ticket)));
+            state.receipt = Some(Box::new(handle.core().receipt(&ticket)));
         }
         drop(state);
         handle.leave(py, ticket)?;
@@ -146,46 +142,40 @@ impl Guard {
             .map(|stop| call(stop.bind(py), (error,)))
             .transpose();
         self.let_go(py)?;
-        let was_cancelled = was_cancelled?.map(Bound::unbind);
-        if let Some(why) = self.status().lost {
-            let arguments = (self.keys(py)?, why, error, was_cancelled);
-            hook(py, "leave_lost_block", arguments)?;
-        }
-        Ok(())
+        self._raise_loss(error, was_cancelled?.map(Bound::unbind))
     }
 
     fn status(&self) -> HoldStatus {
         let state = lock(&self.state);
         match &state.ticket {
             Some(ticket) if !self.is_inherited() => self.options.handle.get().core().status(ticket),
-            _ => state.last_status.as_deref().cloned().unwrap_or_default(),
+            _ => state
+                .receipt
+                .as_deref()
+                .map(Receipt::status)
+                .unwrap_or_default(),
         }
     }
 
-    /// What a request needs to know in order to be made within this hold.
-    pub fn as_outer(&self, py: Python) -> PyResult<Vec<Outer>> {
-        let actors = match &lock(&self.state).ticket {
-            Some(ticket) if !self.is_inherited() => ticket.claim_actors(),
-            _ => return Ok(Vec::new()),
-        };
-        let Options {
-            handle,
-            keys,
-            limit,
-            within,
-            ..
-        } = &self.options;
-        let own = Outer {
-            handle: handle.clone_ref(py),
-            keys: keys.with_bytes(py, |keys| keys.iter().map(|key| Key::new(key)).collect())?,
-            limit: *limit,
-            actors,
-        };
-        let mut outer = vec![own];
-        if let Some(guard) = within {
-            outer.extend(guard.bind(py).cast::<Self>()?.get().as_outer(py)?);
+    /// The claims in `table` of a guard, of the guard that it is within, and so on, as far as they
+    /// are still held.
+    pub fn claims_around(innermost: &Bound<PyAny>, table: &Table) -> PyResult<Vec<ClaimId>> {
+        let py = innermost.py();
+        let mut claims = Vec::new();
+        let mut next = Some(innermost);
+        while let Some(guard) = next {
+            let guard = guard.cast::<Self>()?.get();
+            let is_in_table = std::ptr::eq(guard.options.handle.get().core(), table);
+            let state = lock(&guard.state);
+            let Some(ticket) = state.ticket.as_ref().filter(|_| !guard.is_inherited()) else {
+                break;
+            };
+            if is_in_table {
+                claims.extend_from_slice(ticket.claims());
+            }
+            next = guard.options.within.as_ref().map(|outer| outer.bind(py));
         }
-        Ok(outer)
+        Ok(claims)
     }
 
     fn check_held(&self) -> PyResult<()> {
@@ -231,7 +221,7 @@ impl Guard {
         let was_held = !self.is_released();
         self.let_go(py)?;
         if was_held && self.has_release_under_way() && caller::task(py)?.is_none() {
-            self.wait_for_release(py)?;
+            hook(py, "block_for_releases", (&self.options.handle,))?;
         }
         Ok(())
     }
@@ -241,12 +231,25 @@ impl Guard {
         self.exit(error.py(), error)
     }
 
+    /// Raises the loss, if there is one, at the end of a block that raised `error` or nothing.
+    fn _raise_loss(&self, error: &Bound<PyAny>, was_cancelled: Option<Py<PyAny>>) -> PyResult<()> {
+        let py = error.py();
+        if let Some(why) = self.status().lost {
+            hook(
+                py,
+                "leave_lost_block",
+                (self.keys(py)?, why, error, was_cancelled),
+            )?;
+        }
+        Ok(())
+    }
+
     /// If the hold can be lost, calls `watch` for a function to call on a loss, and one to call at the
     /// end of the block.
     fn _watch_for_loss(&self, watch: &Bound<PyAny>) -> PyResult<()> {
         let py = watch.py();
         let core = self.options.handle.get().core();
-        if self.fence().is_none() {
+        if !self.options.handle.get().is_in_store() {
             return Ok(());
         }
         let (on_loss, stop): (Py<PyAny>, Py<PyAny>) = call(watch, ())?.extract()?;
@@ -274,8 +277,9 @@ impl Guard {
 
     #[pyo3(signature = (*exception))]
     fn __exit__(&self, exception: &Bound<PyTuple>) -> PyResult<()> {
-        self.exit(exception.py(), &error_in(exception))?;
-        self.wait_for_release(exception.py())
+        let error = error_in(exception);
+        self.exit(exception.py(), &error)?;
+        self.wait_for_release(&error)
     }
 
     fn __aenter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -284,10 +288,13 @@ impl Guard {
     }
 
     #[pyo3(signature = (*exception))]
-    fn __aexit__<'py>(&self, exception: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    fn __aexit__<'py>(
+        slf: &Bound<'py, Self>,
+        exception: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let error = error_in(exception);
-        self.exit(exception.py(), &error)?;
-        self.released(&error)
+        slf.get().exit(exception.py(), &error)?;
+        Self::released(slf, &error)
     }
 
     fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

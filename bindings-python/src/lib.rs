@@ -9,7 +9,6 @@ mod python_calls;
 
 mod args;
 mod caller;
-mod last_task;
 mod report;
 
 mod events;
@@ -22,7 +21,7 @@ mod options;
 
 mod guard;
 
-mod within;
+mod nesting;
 
 mod wait;
 
@@ -48,11 +47,10 @@ mod _native {
         errand::{Errand, start_flush, start_snapshot},
         events::use_loggers,
         guard::Guard,
-        last_task::use_task_tables,
         order,
         python_calls::use_hooks,
         request::{Request, queue, try_as_task},
-        table::{Table, default_url, prepare_directory},
+        table::{Table, default_url, prepare_directory, resolve_url},
         wait::Wait,
     };
 

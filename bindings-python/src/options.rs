@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use keylatch::Owner;
-use keylatch::raw::{Actor, HoldOptions, Limit};
+use keylatch::raw::{HoldOptions, Limit};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
@@ -54,7 +54,6 @@ impl Options {
         &self,
         py: Python,
         owner: Owner,
-        reenters: &[Actor],
         f: impl FnOnce(&[&[u8]], &HoldOptions) -> R,
     ) -> PyResult<R> {
         let label = encode_if_given(py, &self.label)?;
@@ -64,8 +63,7 @@ impl Options {
             owner,
             label: label.as_deref(),
             call_site: call_site.as_deref(),
-            lease: None,
-            reenters,
+            ..HoldOptions::PLAIN
         };
         self.keys.with_bytes(py, |keys| f(keys, &hold))
     }
@@ -74,13 +72,13 @@ impl Options {
         events::are_wanted(py, self.handle.get().on_event.is_some())
     }
 
-    /// Reports an event of this request. `ahead` is a snapshot, for the warning.
+    /// Reports an event of this request. `why` says who is in the way, for the warning.
     pub fn emit(
         &self,
         py: Python,
         event: &str,
         duration: Duration,
-        ahead: Option<Bound<PyAny>>,
+        why: Option<Bound<PyAny>>,
     ) -> PyResult<()> {
         let listener = &self.handle.get().on_event;
         let keys = self.keys.to_tuple(py)?;
@@ -92,7 +90,7 @@ impl Options {
                 keys,
                 &self.label,
                 duration.as_secs_f64(),
-                ahead.map(Bound::unbind),
+                why.map(Bound::unbind),
                 &self.call_site,
             ),
         )

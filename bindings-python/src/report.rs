@@ -78,6 +78,7 @@ pub fn acquire_error(
             error(py, "timed_out", (keys, seconds, snapshot(py, &ahead)?))
         }
         AcquireError::Backend(failure) => backend_error(keys, &failure),
+        AcquireError::Lost(why) => error(py, "lost", (keys, why)),
         AcquireError::QueueFull(key) => error(py, "queue_full", (decode(py, key.as_bytes())?,)),
         AcquireError::Deadlock(cycle) => {
             let steps = PyList::empty(py);

@@ -9,15 +9,15 @@ use keylatch::raw::{Actor, lock};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 
-use crate::caller::{self, Caller};
+use crate::caller::{self, Block, Caller};
+use crate::events;
 use crate::guard::Guard;
-use crate::last_task;
+use crate::nesting::Nesting;
 use crate::options::Options;
-use crate::python_calls::{hook, is_imported};
+use crate::python_calls::hook;
 use crate::wait::{Queued, Wait};
-use crate::{events, within};
 
 /// Holds keys for a `with` or `async with` block. It can be kept and entered again, by any number of
 /// threads and tasks at once.
@@ -79,9 +79,10 @@ impl Request {
         } else {
             caller.final_owner()
         };
-        let reenters = within::reenters(py, options, caller)?;
-        let ticket =
-            options.with_hold(py, owner, &reenters, |keys, hold| core.try_hold(keys, hold))?;
+        let nesting = Nesting::of(py, options)?;
+        let ticket = options.with_hold(py, owner, |keys, hold| {
+            core.try_hold(keys, &nesting.apply(hold))
+        })?;
         let Some(ticket) = ticket else {
             return Ok(None);
         };
@@ -110,53 +111,29 @@ impl Request {
         Bound::new(py, Queued::new(py, &this.options, caller).block(py)?)
     }
 
-    /// The fast path of a block, for a request that nobody listens to and that has no re-entry.
+    /// The fast path of a block, for a request that nobody listens to and that borrows nothing.
     fn try_plain(&self, py: Python, owner: Owner) -> PyResult<Option<Guard>> {
         let options = &self.options;
         let handle = self.options.handle.get();
-        if options.reentrant
-            || handle.on_event.is_some()
-            || events::may_log(py)
-            || is_imported(intern!(py, "gevent"))
-        {
+        if options.reentrant || handle.on_event.is_some() || events::may_log(py) {
             return Ok(None);
         }
-        let ticket = options.with_hold(py, owner, &[], |keys, hold| {
-            handle.core().try_hold(keys, hold)
-        })?;
+        let ticket =
+            options.with_hold(py, owner, |keys, hold| handle.core().try_hold(keys, hold))?;
         Ok(ticket.map(|ticket| Guard::new(py, options, ticket, None)))
     }
 
-    /// Records the block of a task, if its try has given a guard.
-    fn keep_block(
-        &self,
-        py: Python,
-        task: Actor,
-        guard: Option<Guard>,
-    ) -> PyResult<Option<Py<Guard>>> {
-        let Some(guard) = guard else {
-            return Ok(None);
-        };
-        let guard = Py::new(py, guard)?;
-        self._entered(task, guard.clone_ref(py));
-        Ok(Some(guard))
-    }
-
-    /// Ends the block of `who`, and returns its guard.
-    fn exit<'py>(
-        &self,
-        error: &Bound<'py, PyAny>,
-        who: impl FnOnce() -> PyResult<Option<Actor>>,
-    ) -> PyResult<Bound<'py, Guard>> {
+    /// Ends the caller's block, and returns its guard.
+    fn exit<'py>(&self, error: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Guard>> {
         let mut entered = lock(&self.entered);
         let guard = if entered.others.is_empty() {
             entered.remove(None)
         } else {
-            // `who` runs Python code, so the lock cannot stay held.
+            // This runs Python code, so the lock cannot stay held.
             drop(entered);
-            let who = who()?;
+            let who = caller::current(error.py())?;
             entered = lock(&self.entered);
-            entered.remove(who)
+            entered.remove(Some(who))
         };
         drop(entered);
         let guard = guard.ok_or_else(|| PyRuntimeError::new_err("this lock was not entered"))?;
@@ -177,17 +154,16 @@ impl Request {
     fn __enter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Guard>> {
         let py = slf.py();
         let this = slf.get();
-        let thread = caller::thread(py)?;
-        let owner = caller::owner_of_block(py, thread)?;
-        let mut by = thread;
-        let guard = match this.try_plain(py, Owner::new(Some(owner), None))? {
+        let Block { by, owner } = Block::here(py)?;
+        let guard = match this.try_plain(py, owner)? {
             Some(guard) => Bound::new(py, guard)?,
-            None => {
-                let mut caller = Caller::blocking(py, true, this.options.reentrant)?;
-                caller.owner.thread = Some(owner);
-                by = caller.owner.task.unwrap_or(thread);
-                Self::hold_blocking(slf, caller)?
-            }
+            None => Self::hold_blocking(
+                slf,
+                Caller {
+                    owner,
+                    scoped: true,
+                },
+            )?,
         };
         this._entered(by, guard.clone().unbind());
         Ok(guard)
@@ -200,27 +176,23 @@ impl Request {
         error: &Bound<PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
-        let guard = self.exit(error, || {
-            let owner = Caller::blocking(error.py(), true, false)?.owner;
-            Ok(owner.task.or(owner.thread))
-        })?;
-        guard.get().wait_for_release(error.py())
+        let guard = self.exit(error)?;
+        guard.get().wait_for_release(error)
     }
 
-    /// Enters an `async with` block, if its task is the last one to have entered any, and need not wait.
-    fn _enter_as_last_task(&self, py: Python) -> PyResult<Option<Py<Guard>>> {
-        let Some(task) = last_task::if_running(py)? else {
+    /// Enters an `async with` block of an asyncio task, if it need not wait.
+    fn _enter_as(&self, py: Python, task: Actor, block: Actor) -> PyResult<Option<Py<Guard>>> {
+        let caller = Caller::task(py, task, Some(block))?;
+        let mut guard = self.try_plain(py, caller.owner)?;
+        if guard.is_none() {
+            guard = self.try_hold(py, &caller)?;
+        }
+        let Some(guard) = guard else {
             return Ok(None);
         };
-        let owner = Owner::new(Some(caller::thread(py)?), Some(task));
-        self.keep_block(py, task, self.try_plain(py, owner)?)
-    }
-
-    /// Enters an `async with` block of this asyncio task, if it need not wait.
-    fn _enter_as(&self, task: &Bound<PyAny>, number: Actor) -> PyResult<Option<Py<Guard>>> {
-        let py = task.py();
-        last_task::remember(task, number);
-        self.keep_block(py, number, try_as_task(py, self, number, true)?)
+        let guard = Py::new(py, guard)?;
+        self._entered(task, guard.clone_ref(py));
+        Ok(Some(guard))
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /), text_signature = "($self, kind, error, traceback, /)")]
@@ -230,8 +202,8 @@ impl Request {
         error: &Bound<'py, PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let guard = self.exit(error, || caller::task(error.py()))?;
-        guard.get().released(error)
+        let guard = self.exit(error)?;
+        Guard::released(&guard, error)
     }
 
     fn _entered(&self, by: Actor, guard: Py<Guard>) {
@@ -253,21 +225,21 @@ impl Request {
     }
 }
 
-/// Holds the keys for a task, if that needs no wait and no backend.
+/// Holds the keys for a task, if that needs no wait and no backend. `block` is the owner of the
+/// block that they are for, if they are for one.
 #[pyfunction]
 pub fn try_as_task(
     py: Python,
     request: &Request,
     task: Actor,
-    scoped: bool,
+    block: Option<Actor>,
 ) -> PyResult<Option<Guard>> {
-    let caller = Caller::task(py, task, scoped, request.options.reentrant)?;
-    request.try_hold(py, &caller)
+    request.try_hold(py, &Caller::task(py, task, block)?)
 }
 
 /// Queues `request`. `waiter` says who waits:
 ///
-/// - `"task"` or `"greenlet"`: the one numbered `task`.
+/// - `"task"`: the task or greenlet numbered `task`. `block` is as for [`try_as_task`].
 /// - `"map"`: a batch's item. Its wait suspends `task` or, with none, the caller of the callback scope.
 /// - `"stream"`: a batch's item, whose caller may run meanwhile.
 #[pyfunction]
@@ -277,28 +249,24 @@ pub fn queue(
     wake: Py<PyAny>,
     waiter: &str,
     task: Option<Actor>,
-    scoped: bool,
+    block: Option<Actor>,
 ) -> PyResult<Wait> {
-    let options = &request.options;
-    let caller = match (waiter, task) {
-        ("task", Some(task)) => Caller::task(py, task, scoped, options.reentrant)?,
-        ("greenlet", _) => Caller::blocking(py, scoped, options.reentrant)?,
-        // The batch's own loop or thread has to run to start the item.
-        ("map", _) => Caller {
-            owner: Owner::new(Some(caller::thread(py)?), None),
-            scoped,
-            reenters: Vec::new(),
-        },
-        _ => Caller {
-            owner: Owner::NOBODY,
-            scoped,
-            reenters: Vec::new(),
-        },
+    let (caller, suspends) = match (waiter, task) {
+        ("task", Some(task)) => (Caller::task(py, task, block)?, vec![task]),
+        ("map", Some(task)) => (Caller::map(py)?, vec![task]),
+        ("map", None) => (Caller::map(py)?, caller::outer_scopes(py)?),
+        _ => (
+            Caller {
+                owner: Owner::NOBODY,
+                scoped: true,
+            },
+            Vec::new(),
+        ),
     };
-    let suspends = match task {
-        _ if waiter == "stream" => Vec::new(),
-        Some(task) => vec![task],
-        None => caller::outer_scopes(py)?,
-    };
-    Wait::start(py, Queued::new(py, options, caller), &suspends, wake)
+    Wait::start(
+        py,
+        Queued::new(py, &request.options, caller),
+        &suspends,
+        wake,
+    )
 }

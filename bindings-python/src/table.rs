@@ -75,10 +75,19 @@ pub fn prepare_directory(py: Python, path: Option<PathBuf>) -> PyResult<std::ffi
 /// The store that the commands would lock in from this folder, if any, and the warnings for the user.
 #[pyfunction]
 pub fn default_url(py: Python) -> PyResult<(Option<String>, Vec<String>)> {
-    py.detach(Config::url_here).map_err(|why| {
-        let error = BackendError::new(BackendErrorKind::Refused, why.to_string());
-        report::backend_error(PyTuple::empty(py), &error)
-    })
+    py.detach(Config::url_here).map_err(|why| refusal(py, &why))
+}
+
+/// The store that a URL means in this folder. Only `backend` depends on that.
+#[pyfunction]
+pub fn resolve_url(py: Python, url: &str) -> PyResult<String> {
+    py.detach(|| keylatch_config::resolve_url(url))
+        .map_err(|why| refusal(py, &why))
+}
+
+fn refusal(py: Python, why: &keylatch_config::Error) -> PyErr {
+    let error = BackendError::new(BackendErrorKind::Refused, why.to_string());
+    report::backend_error(PyTuple::empty(py), &error)
 }
 
 #[pymethods]
@@ -124,6 +133,17 @@ impl Table {
     }
 
     /// Hold `keys` for the length of a `with` or `async with` block.
+    ///
+    /// `keys` is one string, or several that are taken together.
+    ///
+    /// Args:
+    ///     shared: Accept any number of other holders, as a reader does. Not with `limit`.
+    ///     limit: Accept this many holders, counting this one. The default is 1.
+    ///     timeout: The seconds to wait before `LockTimeoutError`. Zero means only if free now.
+    ///     label: Names the request in snapshots, errors and logs.
+    ///     reentrant: Borrow each key that `within` or one of the caller's own blocks holds, in
+    ///         place of queueing for it. Borrowers of one hold take turns.
+    ///     within: A guard that will not be released until this request is done.
     #[pyo3(
         signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None, within=None),
         text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False, within=None)"
@@ -153,6 +173,8 @@ impl Table {
     }
 
     /// Block until `keys` are held. The guard has no owner, so any thread may release it.
+    ///
+    /// The options are those of `lock`.
     #[pyo3(
         signature = (keys, *, shared=None, limit=None, timeout=None, label=None, reentrant=None, within=None),
         text_signature = "($self, keys, *, shared=False, limit=None, timeout=None, label=None, reentrant=False, within=None)"
@@ -168,11 +190,13 @@ impl Table {
         within: Arg,
     ) -> PyResult<Bound<'py, Guard>> {
         let request = Self::lock(slf, keys, shared, limit, timeout, label, reentrant, within)?;
-        let caller = Caller::blocking(slf.py(), false, request.options.reentrant)?;
+        let caller = Caller::blocking(slf.py(), false)?;
         Request::hold_blocking(&Bound::new(slf.py(), request)?, caller)
     }
 
     /// Hold `keys` if that needs no wait; otherwise return `None`.
+    ///
+    /// The options are those of `lock`, without `timeout`.
     #[pyo3(
         signature = (keys, *, shared=None, limit=None, label=None, reentrant=None, within=None),
         text_signature = "($self, keys, *, shared=False, limit=None, label=None, reentrant=False, within=None)"
@@ -188,7 +212,7 @@ impl Table {
     ) -> PyResult<Option<Bound<'py, Guard>>> {
         let py = slf.py();
         let mut request = Self::lock(slf, keys, shared, limit, None, label, reentrant, within)?;
-        let caller = Caller::blocking(py, false, request.options.reentrant)?;
+        let caller = Caller::blocking(py, false)?;
         if !slf.as_super().get().core().has_backend() {
             let guard = request.try_hold(py, &caller)?;
             return guard.map(|guard| Bound::new(py, guard)).transpose();

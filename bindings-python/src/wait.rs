@@ -13,9 +13,10 @@ use pyo3::prelude::*;
 
 use crate::caller::{self, Caller};
 use crate::guard::Guard;
+use crate::nesting::Nesting;
 use crate::options::Options;
 use crate::python_calls::{call, hook, in_finalizer};
-use crate::{report, wake, within};
+use crate::{report, wake};
 
 /// Python runs signal handlers only on the main thread, and only when that thread asks.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
@@ -105,12 +106,11 @@ impl Queued {
             timeout: options.timeout,
             callback,
         };
+        let nesting = Nesting::of(py, options)?;
         let acquire = |keys: &[&[u8]], hold: &HoldOptions| {
-            handle.with_core(py, |core| core.acquire(keys, hold, &wait))
+            handle.with_core(py, |core| core.acquire(keys, &nesting.apply(hold), &wait))
         };
-        within::check_deadlock(py, options)?;
-        let reenters = within::reenters(py, options, caller)?;
-        let acquisition = match options.with_hold(py, caller.owner, &reenters, acquire)? {
+        let acquisition = match options.with_hold(py, caller.owner, acquire)? {
             Ok(acquisition) => acquisition,
             Err(error) => return Err(self.error(py, error)?),
         };
@@ -147,9 +147,13 @@ impl Queued {
                     });
                 }
                 Some(Step::Failed(error)) => return Err(self.error(py, error)?),
-                Some(Step::Warn(ahead)) => {
+                Some(Step::Warn {
+                    ahead,
+                    is_behind_borrower,
+                }) => {
                     let ahead = report::snapshot(py, &ahead)?;
-                    self.options.emit(py, "slow", waited, Some(ahead))?;
+                    let why = hook(py, "why_slow", (ahead, is_behind_borrower))?;
+                    self.options.emit(py, "slow", waited, Some(why))?;
                 }
             }
         }

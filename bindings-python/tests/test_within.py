@@ -1,4 +1,4 @@
-"""Holds that are passed on, and blocks in generators on a pool of threads."""
+"""Guards that are passed as `within`, and blocks in generators on a pool of threads."""
 
 import asyncio
 import contextlib

@@ -73,6 +73,7 @@ impl KeyHasher {
         ))
     }
 
+    #[inline]
     pub fn hash(&self, key: &[u8]) -> u64 {
         self.0.hash_one(key)
     }

@@ -22,6 +22,10 @@ const SLACK: Duration = Duration::from_secs(1);
 /// A warning waits this long for a backend's first answer, so that it can say who is in the way.
 const WARN_UNANSWERED_AFTER: Duration = Duration::from_secs(5);
 
+/// A wait for another borrower of the same hold is reported this soon. It may be a wait for its own
+/// caller, who passed on the lender's guard in place of its own.
+const WARN_BORROWER_AFTER: Duration = Duration::from_secs(3);
+
 /// `span`, unless it is too long to tell from for ever.
 pub fn finite(span: Duration) -> Option<Duration> {
     (span < CENTURY).then_some(span)
@@ -59,8 +63,11 @@ pub enum Step {
     Granted,
     /// The ticket must be handed back.
     Failed(AcquireError),
-    /// Report that these are in the way, and step again.
-    Warn(Vec<KeyInfo>),
+    /// Report who is in the way, and step again.
+    Warn {
+        ahead: Vec<KeyInfo>,
+        is_behind_borrower: bool,
+    },
     /// Step again when the callback runs, or after `at_most`.
     Sleep {
         at_most: Option<Duration>,
@@ -82,6 +89,10 @@ impl Timers {
             deadline = deadline.map(|timeout| answer_time(timeout) + SLACK);
             warning = warning.map(|after| after.max(WARN_UNANSWERED_AFTER));
         }
+        let is_behind_borrower = table.waits_for_borrower(ticket);
+        if is_behind_borrower {
+            warning = warning.map(|after| after.min(WARN_BORROWER_AFTER));
+        }
         let warning = warning.filter(|warning| deadline.is_none_or(|deadline| *warning < deadline));
         let due = warning.or(deadline);
         if due.is_none_or(|due| waited < due) {
@@ -92,7 +103,10 @@ impl Timers {
         }
         if warning.is_some() {
             self.warn_after = None;
-            return Step::Warn(table.claims_ahead(ticket));
+            return Step::Warn {
+                ahead: table.claims_ahead(ticket),
+                is_behind_borrower,
+            };
         }
         if is_answered {
             return Step::Failed(AcquireError::Busy(table.claims_ahead(ticket)));

@@ -121,7 +121,7 @@ fn a_deadlock_names_the_cycle() {
 }
 
 #[test]
-fn reentry_needs_a_hold_at_least_as_strict() {
+fn borrowing_needs_a_hold_at_least_as_strict() {
     let locks = Locks::new();
     let again = || locks.request(["k"]).reentrant();
     assert!(
@@ -140,7 +140,7 @@ fn reentry_needs_a_hold_at_least_as_strict() {
 }
 
 #[test]
-fn a_reentered_guard_outlives_its_scope_with_no_owner() {
+fn a_borrowed_guard_outlives_its_scope_with_no_owner() {
     let locks = Locks::new();
     let inner = locks
         .request(["k"])
@@ -156,6 +156,20 @@ fn a_reentered_guard_outlives_its_scope_with_no_owner() {
             .is_none()
     );
     drop(inner);
+    assert!(locks.snapshot().is_empty());
+}
+
+#[test]
+fn borrowers_of_one_hold_take_turns() {
+    let locks = Locks::new();
+    let borrow = || locks.request(["k"]).reentrant().try_lock().unwrap();
+    let take_turns = || {
+        let first = borrow();
+        assert!(first.is_some() && borrow().is_none());
+        drop(first);
+        assert!(borrow().is_some());
+    };
+    locks.request(["k"]).run(take_turns).unwrap();
     assert!(locks.snapshot().is_empty());
 }
 

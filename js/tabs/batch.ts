@@ -2,14 +2,31 @@
 // an ordinary request.
 
 import { offAbort, onAbort } from "../abort.js";
-import { checkFunction, checkOptions, checkSignal, checkSpan, checkString } from "../check.js";
+import {
+  checkFlag,
+  checkFunction,
+  checkHasWithin,
+  checkOptions,
+  checkSignal,
+  checkSpan,
+  checkString,
+} from "../check.js";
 import type { Guard, Locks, MapOptions, StreamOptions } from "../types.js";
 import { checkWithin } from "./guard.js";
 import type { TabLocks } from "./types.js";
 
 export type Body<Item> = (item: Item, index: number, guard: Guard) => unknown;
 
-const STREAM_OPTIONS = ["key", "limit", "concurrency", "timeoutMs", "label", "signal", "within"];
+const STREAM_OPTIONS = [
+  "key",
+  "limit",
+  "concurrency",
+  "timeoutMs",
+  "label",
+  "signal",
+  "within",
+  "reentrant",
+];
 const MAP_OPTIONS = [...STREAM_OPTIONS, "settled", "onProgress"];
 
 /** The requests of one batch's items. */
@@ -27,16 +44,17 @@ class Items<Item> {
     checkFunction("body", body);
     checkSpan("timeoutMs", timeoutMs);
     checkWithin(within);
+    if (checkFlag("reentrant", options.reentrant)) checkHasWithin(options);
     if (label !== undefined && typeof label !== "function") checkString("label", label);
     const signal = checkSignal(options.signal);
     if (signal) onAbort(signal, this);
   }
 
   readonly run: Body<Item> = async (item, index, turn) => {
-    const { limit, timeoutMs, within, label } = this.options;
+    const { limit, timeoutMs, within, reentrant, label } = this.options;
     const text = typeof label === "function" ? label(item, index) : label;
     const { signal } = this.stopping;
-    const options = { limit, timeoutMs, within, signal, label: text, reentrant: true };
+    const options = { limit, timeoutMs, within, signal, label: text, reentrant };
     let hasStarted = false;
     const start = (guard: Guard): unknown => {
       hasStarted = true;
@@ -61,7 +79,13 @@ class Items<Item> {
 
 /** The options that are about the order of the items, and not about their requests. */
 function forScheduler<Item>(options: MapOptions<Item>): MapOptions<Item> {
-  const { timeoutMs: _timeoutMs, label: _label, within: _within, ...rest } = options;
+  const {
+    timeoutMs: _timeoutMs,
+    label: _label,
+    within: _within,
+    reentrant: _reentrant,
+    ...rest
+  } = options;
   return rest;
 }
 

@@ -79,7 +79,7 @@ awaiting = {
     "keylatch": each(lambda: asyncio.run(by_method_async(keylatch.Locks()))),
     DICT: each(lambda: asyncio.run(by_index_async(defaultdict(asyncio.Lock)))),
 }
-row(PYTHON, "uncontended `async with`", "ns", awaiting, {DICT: 0.6}, on_page=True)
+row(PYTHON, "uncontended `async with`", "ns", awaiting, {DICT: 0.45}, on_page=True)
 contending = {
     "keylatch": each(lambda: asyncio.run(on_one_key(keylatch.Locks().lock))),
     DICT: each(lambda: asyncio.run(on_one_key(defaultdict(asyncio.Lock).__getitem__))),

@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import * as esbuild from "esbuild";
+import ts from "typescript";
 import * as vite from "vite";
 import webpack from "webpack";
 import { ROOT, scratch } from "../runtimes/support.mjs";
@@ -87,7 +88,7 @@ for (const [module, resolution] of [
   ["node16", "node16"],
   ["esnext", "bundler"],
 ]) {
-  test(`the types need only ES2020, with ${resolution} resolution`, () => {
+  test(`the types need only ES2020 and refuse mistakes, with ${resolution} resolution`, () => {
     const compilerOptions = {
       strict: true,
       noEmit: true,
@@ -98,7 +99,37 @@ for (const [module, resolution] of [
       moduleResolution: resolution,
     };
     const config = join(scratch(), "tsconfig.json");
-    writeFileSync(config, JSON.stringify({ compilerOptions, files: [here("es2020.ts")] }));
+    writeFileSync(
+      config,
+      JSON.stringify({ compilerOptions, files: [here("es2020.ts"), here("mistakes.ts")] }),
+    );
     assert.equal(tool("tsc", "--project", config), "");
+  });
+}
+
+for (const [method, call] of [
+  ["run", 'run("k", () => {}, {  })'],
+  ["map", "map([1], () => {}, {  })"],
+]) {
+  test(`hovering over ${method} explains each of its options`, () => {
+    const file = here("hover.ts");
+    const text = `import { Locks } from "keylatch"; new Locks().${call}`;
+    const read = (name) => (name === file ? text : ts.sys.readFile(name));
+    const editor = ts.createLanguageService({
+      getScriptFileNames: () => [file],
+      getScriptVersion: () => "1",
+      getScriptSnapshot: (name) => ts.ScriptSnapshot.fromString(read(name)),
+      getCurrentDirectory: () => import.meta.dirname,
+      getCompilationSettings: () => ({ lib: ["lib.es2020.d.ts"], types: [] }),
+      getDefaultLibFileName: ts.getDefaultLibFilePath,
+      fileExists: ts.sys.fileExists,
+      readFile: read,
+    });
+    const hover = editor.getQuickInfoAtPosition(file, text.indexOf(call));
+    const options = editor.getCompletionsAtPosition(file, text.length - 3).entries;
+    assert(options.length >= 8);
+    for (const { name } of options) {
+      assert.match(ts.displayPartsToString(hover.documentation), new RegExp(`- \`${name}\`: `));
+    }
   });
 }

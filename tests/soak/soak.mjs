@@ -30,6 +30,16 @@ async function work({ seed, count, inside }) {
     };
   }
 
+  async function borrowInTurns(key, within) {
+    let borrowers = 0;
+    const body = async () => {
+      assert.equal(++borrowers, 1, key);
+      await undefined;
+      borrowers--;
+    };
+    await Promise.all([1, 2, 3].map(() => locks.run(key, body, { within, reentrant: true })));
+  }
+
   async function operation(task) {
     const keys = new Set(Array.from({ length: [1, 1, 1, 2, 3][below(5)] }, () => below(KEYS)));
     const names = [...[...keys].map((key) => `k${key}`), ...(below(4) ? [] : [`new${below(1e9)}`])];
@@ -47,6 +57,7 @@ async function work({ seed, count, inside }) {
       const leave = enter(keys, mode);
       try {
         await (below(50) ? undefined : locks.run(`k${below(KEYS)}`, () => {}, { within }));
+        if (mode === 0 && below(20) === 0) await borrowInTurns(names[0], within);
       } finally {
         leave();
       }

@@ -74,6 +74,7 @@ class Batch:
         concurrency: int,
         timeout: float | None,
         label: str | Callable[[Any], str | None] | None,
+        within: Guard | None,
         keep_going: bool,
     ) -> None:
         check_function("fn", fn)
@@ -82,12 +83,20 @@ class Batch:
             raise TypeError("return_exceptions must be True or False")
         self.scheduler = Scheduler(limit, concurrency, keep_going)
         # A bad option fails here, even if there is no item.
-        locks.lock((), timeout=timeout, label=None if callable(label) else label)
+        locks.lock((), timeout=timeout, label=None if callable(label) else label, within=within)
+        borrows = within is not None
 
         def request_for(item: Any) -> Request:
             keys = key(item)
             item_label = label(item) if callable(label) else label
-            return locks.lock(keys, limit=limit, timeout=timeout, label=item_label)
+            return locks.lock(
+                keys,
+                limit=limit,
+                timeout=timeout,
+                label=item_label,
+                within=within,
+                reentrant=borrows,
+            )
 
         self._request_for = request_for
         self.locks = locks
@@ -201,7 +210,7 @@ class Batch:
 
         _, request = self._items[index]
         try:
-            self._waits[index] = queue(request, wake, self._waiter, self._task, True)
+            self._waits[index] = queue(request, wake, self._waiter, self._task, None)
         except KeylatchError as error:
             return self._finish(index, None, error)
         self._asked_at[index] = self._runtime.now()

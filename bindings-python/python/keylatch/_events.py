@@ -6,7 +6,6 @@ import sys
 
 from ._native import use_loggers
 from ._report import quoted
-from ._snapshot import Snapshot, in_one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ def emit(
     keys: tuple[str, ...],
     label: str | None,
     duration: float,
-    ahead: Snapshot | None,
+    why: str | None,
     call_site: str | None,
 ) -> None:
     subject = quoted(keys) if label is None else f"{quoted(keys)} as {label!r}"
@@ -80,8 +79,8 @@ def emit(
         rest += f" at {call_site}"
     if event != "waiting":
         rest += f" after {duration:.3f} s"
-    if ahead is not None:
-        rest += f": {in_one_line(ahead) or 'the backend has not answered'}"
+    if why is not None:
+        rest += f": {why}"
     message = f"{_VERBS[event]} {subject}{rest}"
     try:
         if (logger := _logger()) is not None:

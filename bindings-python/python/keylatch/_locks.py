@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import os
 
-from . import _batch_async, _batch_sync
-from ._batch import Batch, Outcome, Results
+from . import _maps
 from ._errors import LockBackendError, LockTimeoutError
 from ._executable import find_executable
-from ._native import Guard, Request, Table, default_url, prepare_directory, start_snapshot
+from ._native import (
+    Guard,
+    Request,
+    Table,
+    default_url,
+    prepare_directory,
+    resolve_url,
+    start_snapshot,
+)
 from ._waits import acquire, await_errand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import (
-        AsyncGenerator,
-        AsyncIterable,
-        Awaitable,
-        Callable,
-        Generator,
-        Iterable,
-    )
-    from typing import Any, Literal, TypeVar, overload
+    from collections.abc import Callable, Iterable
+    from typing import Any, Literal, TypedDict, TypeVar, overload
+
+    from typing_extensions import Unpack
 
     from ._events import LockEvent
     from ._snapshot import Snapshot
 
-    Item = TypeVar("Item")
-    Result = TypeVar("Result")
     Function = TypeVar("Function", bound=Callable[..., Any])
     Keys = str | Iterable[str]
-    Progress = Callable[[int, int], object]
-    Label = str | Callable[[Item], str | None] | None
+    # `lock`, for passing on options that its overloads have not seen.
+    AnyLock = Callable[..., Request]
     Listener = Callable[[LockEvent], object] | None
+
+    class Settings(TypedDict, total=False):
+        max_waiters: int | None
+        warn_after: float | None
+        detect_deadlocks: bool
+        on_event: Listener
+        call_sites: bool
+
 
 _named: dict[str, Locks] = {}
 
@@ -40,9 +48,12 @@ _named: dict[str, Locks] = {}
 class Locks(Table):
     """A lock for every string. Threads, and tasks on any loop, share one queue for each.
 
-    `max_waiters` limits each key's queue. A wait longer than `warn_after` seconds is logged once.
-    With `detect_deadlocks`, a wait that can never end raises `DeadlockError`. `on_event` hears of
-    every wait, grant and release. `call_sites` records the file and line of each request.
+    Args:
+        max_waiters: Refuse with `QueueFullError` when a busy key already has this many waiters.
+        warn_after: Log one warning about a wait of this many seconds. `None` is never.
+        detect_deadlocks: Raise `DeadlockError` for a wait that can never end.
+        on_event: Hears of every wait, grant and release.
+        call_sites: Record the file and line of each request.
     """
 
     __module__ = "keylatch"
@@ -51,7 +62,7 @@ class Locks(Table):
     _store: tuple[str, float] | None = None
 
     @staticmethod
-    def named(name: str, **settings: Any) -> Locks:
+    def named(name: str, **settings: Unpack[Settings]) -> Locks:
         """The same table for every caller in this process that gives this name.
 
         The first call may pass the settings of `Locks`. Later calls pass the same ones, or none.
@@ -108,6 +119,7 @@ class Locks(Table):
             url = os.environ.get("KEYLATCH_URL")
         if not url:
             raise LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL")
+        url = resolve_url(url)
         shared = find_executable(), url, ttl
         locks = Locks(
             warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=shared
@@ -141,6 +153,34 @@ class Locks(Table):
             url, ttl=ttl, warn_after=warn_after, on_event=on_event, call_sites=call_sites
         )
 
+    if TYPE_CHECKING:
+
+        @overload
+        async def acquire_async(
+            self,
+            keys: Keys,
+            *,
+            shared: bool = False,
+            limit: None = None,
+            timeout: float | None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+            within: Guard | None = None,
+        ) -> Guard: ...
+
+        @overload
+        async def acquire_async(
+            self,
+            keys: Keys,
+            *,
+            shared: Literal[False] = False,
+            limit: int | None = None,
+            timeout: float | None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+            within: Guard | None = None,
+        ) -> Guard: ...
+
     async def acquire_async(
         self,
         keys: Keys,
@@ -152,8 +192,12 @@ class Locks(Table):
         reentrant: bool = False,
         within: Guard | None = None,
     ) -> Guard:
-        """Wait until `keys` are held. If cancelled, it holds nothing."""
-        request = self.lock(
+        """Wait until `keys` are held. If cancelled, it holds nothing.
+
+        The options are those of `lock`.
+        """
+        lock: AnyLock = self.lock
+        request = lock(
             keys,
             shared=shared,
             limit=limit,
@@ -163,6 +207,32 @@ class Locks(Table):
             within=within,
         )
         return await acquire(request)
+
+    if TYPE_CHECKING:
+
+        @overload
+        async def try_acquire_async(
+            self,
+            keys: Keys,
+            *,
+            shared: bool = False,
+            limit: None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+            within: Guard | None = None,
+        ) -> Guard | None: ...
+
+        @overload
+        async def try_acquire_async(
+            self,
+            keys: Keys,
+            *,
+            shared: Literal[False] = False,
+            limit: int | None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+            within: Guard | None = None,
+        ) -> Guard | None: ...
 
     async def try_acquire_async(
         self,
@@ -175,7 +245,8 @@ class Locks(Table):
         within: Guard | None = None,
     ) -> Guard | None:
         """Like `try_acquire`, but the event loop runs while a directory or a store answers."""
-        request = self.lock(
+        lock: AnyLock = self.lock
+        request = lock(
             keys,
             shared=shared,
             limit=limit,
@@ -193,6 +264,32 @@ class Locks(Table):
         """Like `snapshot`, but the event loop runs while a directory or a store answers."""
         return await await_errand(start_snapshot, self)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def synchronized(
+            self,
+            keys: Keys | Callable[..., Keys],
+            *,
+            shared: bool = False,
+            limit: None = None,
+            timeout: float | None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+        ) -> Callable[[Function], Function]: ...
+
+        @overload
+        def synchronized(
+            self,
+            keys: Keys | Callable[..., Keys],
+            *,
+            shared: Literal[False] = False,
+            limit: int | None = None,
+            timeout: float | None = None,
+            label: str | None = None,
+            reentrant: bool = False,
+        ) -> Callable[[Function], Function]: ...
+
     def synchronized(
         self,
         keys: Keys | Callable[..., Keys],
@@ -203,11 +300,16 @@ class Locks(Table):
         label: str | None = None,
         reentrant: bool = False,
     ) -> Callable[[Function], Function]:
-        """Decorate a `def` or `async def` to hold `keys`, which may come from its arguments."""
+        """Decorate a `def` or `async def` to hold `keys`, which may come from its arguments.
+
+        The options are those of `lock`, without `within`.
+        """
         from ._synchronized import wrap
 
+        any_lock: AnyLock = self.lock
+
         def lock(keys: Keys) -> Request:
-            return self.lock(
+            return any_lock(
                 keys, shared=shared, limit=limit, timeout=timeout, label=label, reentrant=reentrant
             )
 
@@ -219,150 +321,10 @@ class Locks(Table):
 
         return lambda fn: wrap(fn, request_for)  # type: ignore[return-value]
 
-    if TYPE_CHECKING:
-
-        @overload
-        def map(
-            self,
-            fn: Callable[[Item], Result],
-            items: Iterable[Item],
-            *,
-            key: Callable[[Item], Keys],
-            limit: int = 1,
-            concurrency: int = 10,
-            return_exceptions: Literal[False] = False,
-            progress: Progress | None = None,
-            timeout: float | None = None,
-            label: Label[Item] = None,
-        ) -> list[Result]: ...
-
-        @overload
-        def map(
-            self,
-            fn: Callable[[Item], Result],
-            items: Iterable[Item],
-            *,
-            key: Callable[[Item], Keys],
-            limit: int = 1,
-            concurrency: int = 10,
-            return_exceptions: bool,
-            progress: Progress | None = None,
-            timeout: float | None = None,
-            label: Label[Item] = None,
-        ) -> list[Result | Exception]: ...
-
-    def map(
-        self,
-        fn: Callable[[Item], Any],
-        items: Iterable[Item],
-        *,
-        key: Callable[[Item], Keys],
-        limit: int = 1,
-        concurrency: int = 10,
-        return_exceptions: bool = False,
-        progress: Progress | None = None,
-        timeout: float | None = None,
-        label: Label[Item] = None,
-    ) -> list[Any]:
-        """Run `fn` on each item under its key, on threads, and return the results in input order.
-
-        At most `limit` items of a key run at once, and `concurrency` in all. After a failure it
-        starts nothing new, waits for what is running, and raises; with `return_exceptions` it goes
-        on, and lists the exception as that item's result. It calls `progress(done, total)`.
-        `timeout` limits each item's wait for others, and `label` may be a function of the item.
-        """
-        batch = Batch(self, fn, key, limit, concurrency, timeout, label, return_exceptions)
-        results = Results(batch, items, progress)
-        _batch_sync.run_map(batch, results.collect)
-        return results.all()
-
-    if TYPE_CHECKING:
-
-        @overload
-        async def map_async(
-            self,
-            fn: Callable[[Item], Awaitable[Result]],
-            items: Iterable[Item],
-            *,
-            key: Callable[[Item], Keys],
-            limit: int = 1,
-            concurrency: int = 10,
-            return_exceptions: Literal[False] = False,
-            progress: Progress | None = None,
-            timeout: float | None = None,
-            label: Label[Item] = None,
-        ) -> list[Result]: ...
-
-        @overload
-        async def map_async(
-            self,
-            fn: Callable[[Item], Awaitable[Result]],
-            items: Iterable[Item],
-            *,
-            key: Callable[[Item], Keys],
-            limit: int = 1,
-            concurrency: int = 10,
-            return_exceptions: bool,
-            progress: Progress | None = None,
-            timeout: float | None = None,
-            label: Label[Item] = None,
-        ) -> list[Result | Exception]: ...
-
-    async def map_async(
-        self,
-        fn: Callable[[Item], Awaitable[Any]],
-        items: Iterable[Item],
-        *,
-        key: Callable[[Item], Keys],
-        limit: int = 1,
-        concurrency: int = 10,
-        return_exceptions: bool = False,
-        progress: Progress | None = None,
-        timeout: float | None = None,
-        label: Label[Item] = None,
-    ) -> list[Any]:
-        """Like `map`, with tasks. If cancelled, it lets the running items finish first."""
-        batch = Batch(self, fn, key, limit, concurrency, timeout, label, return_exceptions)
-        results = Results(batch, items, progress)
-        await _batch_async.run_map(batch, results.collect)
-        return results.all()
-
-    def stream(
-        self,
-        fn: Callable[[Item], Result],
-        items: Iterable[Item],
-        *,
-        key: Callable[[Item], Keys],
-        limit: int = 1,
-        concurrency: int = 10,
-        timeout: float | None = None,
-        label: Label[Item] = None,
-    ) -> Generator[Outcome[Item, Result], None, None]:
-        """Like `map`, but yield each item's outcome as it finishes. `items` may be endless.
-
-        A failure is that item's `error`, and the rest go on. Leaving the loop early starts nothing
-        more, and waits for what is running.
-        """
-        batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
-        return _batch_sync.run_stream(batch, iter(items))
-
-    def stream_async(
-        self,
-        fn: Callable[[Item], Awaitable[Result]],
-        items: Iterable[Item] | AsyncIterable[Item],
-        *,
-        key: Callable[[Item], Keys],
-        limit: int = 1,
-        concurrency: int = 10,
-        timeout: float | None = None,
-        label: Label[Item] = None,
-    ) -> AsyncGenerator[Outcome[Item, Result], None]:
-        """Like `stream`, with tasks, for `async for`. `items` may be async too."""
-        batch = Batch(self, fn, key, limit, concurrency, timeout, label, keep_going=True)
-        any_items: Any = items
-        is_async = hasattr(items, "__aiter__")
-        source = aiter(any_items) if is_async else iter(any_items)
-        return _batch_async.run_stream(batch, source)
+    map = _maps.map
+    map_async = _maps.map_async
+    stream = _maps.stream
+    stream_async = _maps.stream_async
 
     def __reduce__(self) -> tuple[Any, ...]:
         from functools import partial

@@ -1,7 +1,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from logging import Logger
 from types import TracebackType
-from typing import Any, TypeVar, final
+from typing import Any, Literal, TypeVar, final, overload
 
 from typing_extensions import Self
 
@@ -21,12 +21,12 @@ __all__ = [
     "order",
     "prepare_directory",
     "queue",
+    "resolve_url",
     "start_flush",
     "start_snapshot",
     "try_as_task",
     "use_hooks",
     "use_loggers",
-    "use_task_tables",
 ]
 
 _T = TypeVar("_T")
@@ -44,41 +44,97 @@ class Table:
         call_sites: bool = False,
         _shared: str | tuple[str] | tuple[str, str, float] | None = None,
     ) -> Self: ...
+    @overload
     def lock(
         self,
         keys: str | Iterable[str],
         *,
         shared: bool = False,
-        limit: int | None = None,
+        limit: None = None,
         timeout: float | None = None,
         label: str | None = None,
         reentrant: bool = False,
         within: Guard | None = None,
     ) -> Request:
-        """Hold `keys` for the length of a `with` or `async with` block."""
-    def acquire(
+        """Hold `keys` for the length of a `with` or `async with` block.
+
+        `keys` is one string, or several that are taken together.
+
+        Args:
+            shared: Accept any number of other holders, as a reader does. Not with `limit`.
+            limit: Accept this many holders, counting this one. The default is 1.
+            timeout: The seconds to wait before `LockTimeoutError`. Zero means only if free now.
+            label: Names the request in snapshots, errors and logs.
+            reentrant: Borrow each key that `within` or one of the caller's own blocks holds, in
+                place of queueing for it. Borrowers of one hold take turns.
+            within: A guard that will not be released until this request is done.
+        """
+    @overload
+    def lock(
         self,
         keys: str | Iterable[str],
         *,
-        shared: bool = False,
+        shared: Literal[False] = False,
         limit: int | None = None,
         timeout: float | None = None,
         label: str | None = None,
         reentrant: bool = False,
         within: Guard | None = None,
+    ) -> Request: ...
+    @overload
+    def acquire(
+        self,
+        keys: str | Iterable[str],
+        *,
+        shared: bool = False,
+        limit: None = None,
+        timeout: float | None = None,
+        label: str | None = None,
+        reentrant: bool = False,
+        within: Guard | None = None,
     ) -> Guard:
-        """Block until `keys` are held. The guard has no owner, so any thread may release it."""
+        """Block until `keys` are held. The guard has no owner, so any thread may release it.
+
+        The options are those of `lock`.
+        """
+    @overload
+    def acquire(
+        self,
+        keys: str | Iterable[str],
+        *,
+        shared: Literal[False] = False,
+        limit: int | None = None,
+        timeout: float | None = None,
+        label: str | None = None,
+        reentrant: bool = False,
+        within: Guard | None = None,
+    ) -> Guard: ...
+    @overload
     def try_acquire(
         self,
         keys: str | Iterable[str],
         *,
         shared: bool = False,
-        limit: int | None = None,
+        limit: None = None,
         label: str | None = None,
         reentrant: bool = False,
         within: Guard | None = None,
     ) -> Guard | None:
-        """Hold `keys` if that needs no wait; otherwise return `None`."""
+        """Hold `keys` if that needs no wait; otherwise return `None`.
+
+        The options are those of `lock`, without `timeout`.
+        """
+    @overload
+    def try_acquire(
+        self,
+        keys: str | Iterable[str],
+        *,
+        shared: Literal[False] = False,
+        limit: int | None = None,
+        label: str | None = None,
+        reentrant: bool = False,
+        within: Guard | None = None,
+    ) -> Guard | None: ...
     def locked(self, key: str) -> bool:
         """Whether `key` has a holder."""
     def snapshot(self) -> Snapshot:
@@ -92,11 +148,13 @@ class Table:
 
 @final
 class Request:
+    """Holds keys for a `with` or `async with` block. It can be kept and entered again."""
+
     @property
-    def keys(self) -> tuple[str, ...]: ...
+    def keys(self) -> tuple[str, ...]:
+        """The keys, without repeats."""
     def _entered(self, by: int, guard: Guard) -> None: ...
-    def _enter_as(self, task: object, number: int) -> Guard | None: ...
-    def _enter_as_last_task(self) -> Guard | None: ...
+    def _enter_as(self, task: int, block: int) -> Guard | None: ...
     def __enter__(self) -> Guard: ...
     def __exit__(
         self,
@@ -116,8 +174,11 @@ class Request:
 
 @final
 class Guard:
+    """Holds keys until `release` is called or its `with` block ends, on any thread."""
+
     @property
-    def keys(self) -> tuple[str, ...]: ...
+    def keys(self) -> tuple[str, ...]:
+        """The keys, without repeats."""
     @property
     def fence(self) -> int | None:
         """A number that rises with every grant, from PostgreSQL and object storage."""
@@ -127,6 +188,7 @@ class Guard:
     def check(self) -> None:
         """Raise `LockLostError` if the hold may have passed to someone else."""
     def _watch_for_loss(self, watch: Callable[[], object]) -> None: ...
+    def _raise_loss(self, error: BaseException | None, was_cancelled: bool | None) -> None: ...
     def _leave(self, error: BaseException | None) -> None: ...
     def release(self) -> None:
         """Release the keys. A second call does nothing."""
@@ -173,12 +235,16 @@ def callback_scope(body: Callable[[], _T]) -> _T: ...
 def order(request: str) -> str: ...
 def default_url() -> tuple[str | None, list[str]]: ...
 def prepare_directory(path: str | None) -> str: ...
+def resolve_url(url: str) -> str: ...
 def queue(
-    request: Request, wake: Callable[[Wait], object], waiter: str, task: int | None, scoped: bool
+    request: Request,
+    wake: Callable[[Wait], object],
+    waiter: str,
+    task: int | None,
+    block: int | None,
 ) -> Wait: ...
 def start_flush(table: Table, wake: Callable[[], object]) -> Errand: ...
 def start_snapshot(table: Table, wake: Callable[[], object]) -> Errand: ...
-def try_as_task(request: Request, task: int, scoped: bool) -> Guard | None: ...
+def try_as_task(request: Request, task: int, block: int | None) -> Guard | None: ...
 def use_hooks(functions: dict[str, Any], modules: dict[str, Any]) -> None: ...
 def use_loggers(loggers: Sequence[Logger]) -> None: ...
-def use_task_tables(running: dict[Any, Any], numbers: dict[int, int]) -> None: ...

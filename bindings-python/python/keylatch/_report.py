@@ -72,17 +72,19 @@ def deadlock(steps: list[tuple[str, RawClaim, bool]]) -> DeadlockError:
     )
     return DeadlockError(
         f"deadlock: this request needs {chain}this request to finish. "
-        "Ask for the keys in one request, or pass reentrant=True to re-enter your own hold",
+        "Ask for the keys in one request, or pass reentrant=True to borrow your own hold",
         keys=tuple(dict.fromkeys(key for key, _, _ in steps)),
     )
 
 
-def deadlock_within(key: str) -> DeadlockError:
-    return DeadlockError(
-        f"deadlock: this request needs {key!r}, which the guard that it is within holds. "
-        "Pass reentrant=True to re-enter a hold that is at least as strict",
-        keys=(key,),
-    )
+def why_slow(ahead: Snapshot, is_behind_borrower: bool) -> str:
+    why = in_one_line(ahead) or "the backend has not answered"
+    if is_behind_borrower:
+        why += (
+            ". Borrowers of one hold take turns; "
+            "if this request is inside another of them, pass that inner guard as within"
+        )
+    return why
 
 
 def queue_full(key: str) -> QueueFullError:

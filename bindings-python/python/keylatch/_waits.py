@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from ._native import Guard, Request, Table, queue, start_flush, try_as_task
-from ._owners import current_greenlet, current_task, number_of, task_of
+from ._owners import current_greenlet, current_task, number_of, owner_of_block, task_of
 from ._runtimes import FOREVER, Asyncio, Gevent, Threads, Trio, async_runtime
 
 TYPE_CHECKING = False
@@ -20,27 +20,25 @@ if TYPE_CHECKING:
 
 async def enter(request: Request, /) -> Guard:
     """`Request.__aenter__`."""
-    guard = request._enter_as_last_task()
-    if guard is not None:
-        return guard
     running = task_of("asyncio")
     if running is None:
-        return await _enter_in_trio(request)
+        runtime, task = async_runtime()
+        return await _enter_in_trio(request, runtime, task, owner_of_block(task, sys._getframe(1)))
     task = number_of(running)
-    guard = request._enter_as(running, task)
+    block = owner_of_block(task, sys._getframe(1))
+    guard = request._enter_as(task, block)
     if guard is not None:
         return guard
     runtime = Asyncio(running)
     # A cancelled task keeps its traceback, and so this frame.
     del running
-    return await _wait(request, runtime, task, scoped=True)
+    return await _wait(request, runtime, task, block)
 
 
-async def _enter_in_trio(request: Request) -> Guard:
-    runtime, task = async_runtime()
-    guard = await _try_in_trio(request, task, scoped=True)
+async def _enter_in_trio(request: Request, runtime: Asyncio | Trio, task: int, block: int) -> Guard:
+    guard = await _try_in_trio(request, task, block)
     if guard is None:
-        return await _wait(request, runtime, task, scoped=True)
+        return await _wait(request, runtime, task, block)
     request._entered(task, guard)
     return guard
 
@@ -49,26 +47,26 @@ async def acquire(request: Request) -> Guard:
     """Waits in a task for a guard that has no owner."""
     runtime, task = async_runtime()
     if isinstance(runtime, Trio):
-        guard = await _try_in_trio(request, task, scoped=False)
+        guard = await _try_in_trio(request, task, None)
     else:
-        guard = try_as_task(request, task, scoped=False)
-    return guard or await _wait(request, runtime, task, scoped=False)
+        guard = try_as_task(request, task, None)
+    return guard or await _wait(request, runtime, task, None)
 
 
-async def _try_in_trio(request: Request, task: int, *, scoped: bool) -> Guard | None:
+async def _try_in_trio(request: Request, task: int, block: int | None) -> Guard | None:
     # Trio expects every await to be a point where a task can be cancelled and others can run.
     trio = sys.modules["trio.lowlevel"]
     await trio.checkpoint_if_cancelled()
-    guard = try_as_task(request, task, scoped)
+    guard = try_as_task(request, task, block)
     if guard is not None:
         await trio.cancel_shielded_checkpoint()
     return guard
 
 
-async def _wait(request: Request, runtime: Asyncio | Trio, task: int, *, scoped: bool) -> Guard:
-    """Queues until the keys are held. A `scoped` hold is that of an `async with` block."""
+async def _wait(request: Request, runtime: Asyncio | Trio, task: int, block: int | None) -> Guard:
+    """Queues until the keys are held. `block` is the owner of an `async with` block's hold."""
     start = runtime.now()
-    wait = queue(request, runtime.wake, "task", task, scoped)
+    wait = queue(request, runtime.wake, "task", task, block)
     try:
         seconds = wait.poll(0.0)
         while seconds is not None:
@@ -77,7 +75,7 @@ async def _wait(request: Request, runtime: Asyncio | Trio, task: int, *, scoped:
         guard = wait.collect()
     finally:
         wait.abandon()
-    if scoped:
+    if block is not None:
         guard._watch_for_loss(watch_for_loss)
         request._entered(task, guard)
     return guard
@@ -89,7 +87,8 @@ def hold_in_greenlet(request: Request, scoped: bool) -> Guard | None:
         return None
     runtime = Gevent()
     start = runtime.now()
-    wait = queue(request, runtime.wake, "greenlet", current_greenlet()[0], scoped)
+    greenlet, _ = current_greenlet()
+    wait = queue(request, runtime.wake, "task", greenlet, greenlet if scoped else None)
     try:
         while (seconds := wait.poll(runtime.now() - start)) is not None:
             runtime.sleep(seconds)
@@ -114,6 +113,12 @@ async def await_releases(table: Table) -> None:
     errand = start_flush(table, runtime.wake)
     while errand.take() is None:
         await runtime.sleep_shielded(FOREVER)
+
+
+async def await_release(guard: Guard, table: Table, error: BaseException | None) -> None:
+    """Ends a block that raised `error` or nothing. Its release may find that the hold was lost."""
+    await await_releases(table)
+    guard._raise_loss(error, None)
 
 
 def block_for_releases(table: Table) -> None:

@@ -55,6 +55,19 @@ impl<'a> Guard<'a> {
     /// Releases the keys. The same as dropping the guard, and easier to see.
     pub fn release(self) {}
 
+    /// Releases the keys, and blocks until the store has the release, for 5 seconds at most. Fails
+    /// with [`Error::Lost`] if the hold was lost, even if only its release found that out.
+    pub fn release_and_wait(self) -> Result<(), Error> {
+        let table = Arc::clone(&self.table);
+        let receipt = table.receipt(self.ticket());
+        drop(self);
+        table.flush();
+        match receipt.status().lost {
+            Some(why) => Err(Error::Lost(why)),
+            None => Ok(()),
+        }
+    }
+
     /// Frees the guard from its borrow, so that it can be stored or sent to a spawned task.
     pub fn into_owned(mut self) -> Guard<'static> {
         Guard {

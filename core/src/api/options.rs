@@ -66,7 +66,7 @@ impl<'a, 'k> Options<'a, 'k> {
             limit: limit.map_err(Error::InvalidOption)?,
             owner,
             label: self.label.map(str::as_bytes),
-            reenters: if self.reentrant { caller } else { &[] },
+            borrows_from: self.reentrant.then_some(caller),
             ..HoldOptions::PLAIN
         })
     }
@@ -80,6 +80,7 @@ impl<'a, 'k> Options<'a, 'k> {
             AcquireError::QueueFull(key) => Error::QueueFull { key },
             AcquireError::Deadlock(cycle) => Error::Deadlock { cycle },
             AcquireError::Backend(error) => error.into(),
+            AcquireError::Lost(why) => Error::Lost(why),
         }
     }
 }

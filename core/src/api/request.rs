@@ -46,8 +46,9 @@ impl<'a, 'k> Request<'a, 'k> {
         self
     }
 
-    /// Enters at once where an enclosing [`Request::run`] on this thread holds the key at least as
-    /// strictly. It has no effect on [`Request::lock_async`], since tasks share threads.
+    /// Borrows each key that an enclosing [`Request::run`] on this thread holds at least as strictly,
+    /// in place of queueing for it. Borrowers of one hold take turns with each other. It has no
+    /// effect on [`Request::lock_async`], since tasks share threads.
     pub fn reentrant(mut self) -> Self {
         self.options.reentrant = true;
         self

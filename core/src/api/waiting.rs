@@ -72,7 +72,7 @@ impl<'a> Waiting<'a> {
             match self.timers.step(&self.guard.table, ticket, waited) {
                 Step::Granted => return Ok(Break(())),
                 Step::Failed(error) => return Err(options.error(error)),
-                Step::Warn(ahead) => match options.on_slow {
+                Step::Warn { ahead, .. } => match options.on_slow {
                     Some(listener) => {
                         listener(waited, &ahead);
                         self.timers.warn_after = Some(waited + REPEAT_EVERY);

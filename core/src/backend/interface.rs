@@ -134,6 +134,8 @@ pub enum BackendEvent {
     /// It was not granted, and will not be.
     Failed(BackendError),
     /// It was granted, and its keys may soon pass to someone else. The text says why.
+    ///
+    /// A release that finds the claim gone reports this too, before the flush that covers it is done.
     Lost(String),
 }
 

@@ -1,8 +1,8 @@
 //! Ties a table's requests to a backend's claims: take the keys here first, then there.
 //!
 //! Taking them here first gives every backend this process's queue order, deadlock detection and
-//! re-entry. The backend's claim keeps each key for as long as the request's claim on it lasts in the
-//! table, which a re-entry can make longer than the request itself.
+//! borrowing. The backend's claim keeps each key for as long as the request's claim on it lasts in the
+//! table, which a borrower can make longer than the request itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::state::{ClaimId, KeyInfo, Ticket};
 /// Joins a table to its backend: each hold in the table gets a claim there.
 pub(crate) struct BackendLink {
     backend: Arc<dyn Backend>,
-    /// By each of the request's own claims.
+    /// By each of the request's direct claims.
     holds: Mutex<IdMap<u64, Arc<BackendHold>>>,
 }
 
@@ -43,6 +43,26 @@ pub struct HoldStatus {
     pub fence: Option<u64>,
     /// Why the hold may have passed to someone else, if it may.
     pub lost: Option<String>,
+}
+
+/// What a backend says of a hold, even after its release.
+#[derive(Default)]
+pub struct Receipt {
+    at_release: HoldStatus,
+    answers: Vec<Arc<Mutex<Answers>>>,
+}
+
+impl Receipt {
+    /// A release that finds its claim gone is a loss. That is known after the next flush.
+    pub fn status(&self) -> HoldStatus {
+        let mut status = self.at_release.clone();
+        for answers in &self.answers {
+            if let Answer::Granted(latest) = &answers.lock().latest {
+                status.lost = status.lost.or_else(|| latest.lost.clone());
+            }
+        }
+        status
+    }
 }
 
 /// One request's claim in the backend.
@@ -68,6 +88,8 @@ struct Answers {
     latest: Answer,
     /// The request's own, and then any that watch for a loss.
     callbacks: Vec<Callback>,
+    /// The same for each request that borrows from it, by that request's first claim.
+    borrowers: IdMap<u64, Vec<Callback>>,
 }
 
 impl BackendLink {
@@ -83,6 +105,7 @@ impl BackendLink {
         let answers = Answers {
             latest: Answer::NotSubmitted,
             callbacks: vec![callback.clone()],
+            borrowers: IdMap::default(),
         };
         let answers = Arc::new(Mutex::new(answers));
         Arc::new(BackendHold {
@@ -92,34 +115,39 @@ impl BackendLink {
         })
     }
 
-    /// Call once the table has accepted the request. Its keys are those of the ticket's own claims.
-    /// After an error the ticket must leave.
-    pub fn register(
-        &self,
-        hold: &Arc<BackendHold>,
-        ticket: &Ticket,
-        request: BackendRequest,
-    ) -> Result<(), BackendError> {
-        let is_granted = |id: &ClaimId| matches!(self.answer_for(*id), Answer::Granted(_));
-        if !ticket.reentered().iter().all(is_granted) {
-            let why = "cannot re-enter a request that still waits for another process";
-            return Err(BackendError::new(BackendErrorKind::Refused, why));
-        }
-        if !ticket.own().is_empty() {
-            let ids = ticket.own().iter().map(|id| id.unique());
-            self.holds
-                .lock()
-                .extend(ids.clone().map(|id| (id, hold.clone())));
-            hold.submit_when_ready(|submission| {
-                submission.keys = ids.zip(request.record.keys.clone()).collect();
-                submission.request = Some(request);
-            });
+    /// Has `callback` run if a hold that the request borrows is lost. After an error the ticket must
+    /// leave.
+    pub fn join_lenders(&self, ticket: &Ticket, callback: &Callback) -> Result<(), BackendError> {
+        for lender in self.lenders_of(ticket) {
+            let mut answers = lender.answers.lock();
+            if !matches!(answers.latest, Answer::Granted(_)) {
+                let why = "cannot borrow from a request that still waits for another process";
+                return Err(BackendError::new(BackendErrorKind::Refused, why));
+            }
+            let callbacks = answers.borrowers.entry(number_of(ticket)).or_default();
+            callbacks.push(callback.clone());
         }
         Ok(())
     }
 
-    /// Releases, in the backend, the keys of claims that have gone from the table.
-    pub fn release(&self, gone: &[ClaimId]) {
+    /// Call once the table has accepted the request. Its keys are those of the ticket's direct claims.
+    pub fn register(&self, hold: &Arc<BackendHold>, ticket: &Ticket, request: BackendRequest) {
+        let ids = ticket.direct().iter().map(|id| id.unique());
+        self.holds
+            .lock()
+            .extend(ids.clone().map(|id| (id, hold.clone())));
+        hold.submit_when_ready(|submission| {
+            submission.keys = ids.zip(request.record.keys.clone()).collect();
+            submission.request = Some(request);
+        });
+    }
+
+    /// A request has left. Releases, in the backend, the keys of claims that have gone from the table.
+    pub fn release(&self, ticket: &Ticket, gone: &[ClaimId]) {
+        for lender in self.lenders_of(ticket) {
+            // They are dropped after the lock is released.
+            let _callbacks = take(&mut lender.answers.lock().borrowers, &number_of(ticket));
+        }
         // The claims that have gone from each hold, by the hold's address.
         let mut changed: HashMap<_, (Arc<BackendHold>, Vec<u64>)> = HashMap::new();
         let mut holds = self.holds.lock();
@@ -136,31 +164,54 @@ impl BackendLink {
         }
     }
 
-    pub fn answer(&self, ticket: &Ticket) -> Answer {
-        match ticket.own().first() {
-            Some(id) => self.answer_for(*id),
-            None => Answer::Granted(HoldStatus::default()),
+    /// `None` if the request needs nothing of the backend.
+    pub fn answer(&self, ticket: &Ticket) -> Option<Answer> {
+        let hold = self.hold_for(*ticket.direct().first()?);
+        let answer = hold.map(|hold| hold.answers.lock().latest.clone());
+        Some(answer.unwrap_or_default())
+    }
+
+    /// A request is lost with any hold that it borrows. If its keys come from grants with different
+    /// fences it has none, since no one number is right for all of them.
+    pub fn status(&self, ticket: &Ticket) -> HoldStatus {
+        let holds = self
+            .own_hold(ticket)
+            .into_iter()
+            .chain(self.lenders_of(ticket));
+        let combine = |one: HoldStatus, other: HoldStatus| HoldStatus {
+            fence: one.fence.filter(|_| one.fence == other.fence),
+            lost: one.lost.or(other.lost),
+        };
+        holds
+            .filter_map(|hold| hold.status())
+            .reduce(combine)
+            .unwrap_or_default()
+    }
+
+    pub fn receipt(&self, ticket: &Ticket) -> Receipt {
+        let holds = self
+            .own_hold(ticket)
+            .into_iter()
+            .chain(self.lenders_of(ticket));
+        Receipt {
+            at_release: self.status(ticket),
+            answers: holds.map(|hold| hold.answers.clone()).collect(),
         }
     }
 
-    /// A request is lost with any hold that it re-entered, and has the highest of their fences.
-    pub fn status(&self, ticket: &Ticket) -> HoldStatus {
-        let mut all = HoldStatus::default();
-        for id in ticket.own().first().into_iter().chain(ticket.reentered()) {
-            if let Some(status) = self.hold_for(*id).and_then(|hold| hold.status()) {
-                all.fence = all.fence.max(status.fence);
-                all.lost = all.lost.or(status.lost);
-            }
-        }
-        all
+    /// Why a hold that the request borrows is lost, if one is.
+    pub fn loss_of_lenders(&self, ticket: &Ticket) -> Option<String> {
+        self.lenders_of(ticket)
+            .find_map(|lender| lender.status()?.lost)
     }
 
     /// Runs `callback` if the hold is lost from now on.
     pub fn watch(&self, ticket: &Ticket, callback: &Callback) {
-        let ids = ticket.own().first().into_iter().chain(ticket.reentered());
-        for hold in ids.filter_map(|id| self.hold_for(*id)) {
+        if let Some(hold) = self.own_hold(ticket) {
             hold.answers.lock().callbacks.push(callback.clone());
         }
+        // It holds, so its lenders have been granted.
+        let _ = self.join_lenders(ticket, callback);
     }
 
     pub fn backend(&self) -> &dyn Backend {
@@ -171,11 +222,19 @@ impl BackendLink {
         self.holds.lock().get(&id.unique()).cloned()
     }
 
-    fn answer_for(&self, id: ClaimId) -> Answer {
-        self.hold_for(id)
-            .map(|hold| hold.answers.lock().latest.clone())
-            .unwrap_or_default()
+    fn own_hold(&self, ticket: &Ticket) -> Option<Arc<BackendHold>> {
+        self.hold_for(*ticket.direct().first()?)
     }
+
+    fn lenders_of(&self, ticket: &Ticket) -> impl Iterator<Item = Arc<BackendHold>> {
+        let ids = ticket.first_lenders().iter();
+        ids.filter_map(|id| self.hold_for(*id))
+    }
+}
+
+/// A number that stands for the whole request.
+fn number_of(ticket: &Ticket) -> u64 {
+    ticket.claims().first().map_or(0, |id| id.unique())
 }
 
 /// The table has granted the request.
@@ -208,6 +267,11 @@ impl BackendHold {
         let Some(request) = submission.request.take() else {
             return;
         };
+        if request.record.keys.is_empty() {
+            // It has borrowed all its keys, so the table's grant is all that it needs.
+            drop(submission);
+            return receive(&self.answers, BackendEvent::Granted { fence: None });
+        }
         self.answers.lock().latest = Answer::Awaited;
         let answers = self.answers.clone();
         let listener: Listener = Arc::new(move |event| receive(&answers, event));
@@ -262,7 +326,8 @@ fn receive(answers: &Mutex<Answers>, event: BackendEvent) {
         }
     }
     if !is_update {
-        let callbacks = locked.callbacks.clone();
+        let mut callbacks = locked.callbacks.clone();
+        callbacks.extend(locked.borrowers.values().flatten().cloned());
         drop(locked);
         for callback in &callbacks {
             callback.run();

@@ -80,7 +80,7 @@ impl<Id: Ord + Clone> Replay<Id> {
                 return ticket;
             }
             holds = false;
-            shards.enqueue(&keys, &hold, &wait)
+            shards.enqueue(&keys, &hold, &wait, false)
         });
         let claim = Replayed {
             record,
@@ -110,16 +110,16 @@ impl<Id: Ord + Clone> Replay<Id> {
         let keys: HashSet<_> = keys.iter().collect();
         let mut kept = Vec::new();
         let mut freed = Vec::new();
-        for (claim_id, key) in claim.ticket.own().iter().zip(&claim.record.keys) {
+        for (claim_id, key) in claim.ticket.claims().iter().zip(&claim.record.keys) {
             if keys.contains(key) {
                 kept.push(*claim_id);
             } else {
                 freed.push(*claim_id);
             }
         }
-        claim.ticket = Ticket::new(&kept, kept.len());
+        claim.ticket = Ticket::new(&kept, &[]);
         claim.record.keys.retain(|key| keys.contains(key));
-        self.leave(&Ticket::new(&freed, freed.len()))
+        self.leave(&Ticket::new(&freed, &[]))
     }
 
     /// Whether the claim is here and holds.
@@ -158,7 +158,9 @@ impl<Id: Ord + Clone> Replay<Id> {
     /// The first few claims on each of `keys`.
     pub fn claims_on(&mut self, keys: &[Key]) -> Vec<KeyInfo> {
         let hashed = self.hashed(keys);
-        let (keys, _) = with_shards(&mut self.shards, |shards| shards.claims_on(&hashed));
+        let (keys, _) = with_shards(&mut self.shards, |shards| {
+            shards.claims_on(&hashed, &HoldOptions::PLAIN)
+        });
         self.described(keys)
     }
 

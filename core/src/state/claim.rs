@@ -50,10 +50,6 @@ impl Owner {
     pub const fn new(thread: Option<Actor>, task: Option<Actor>) -> Self {
         Self { thread, task }
     }
-
-    pub(super) fn actors(self) -> impl Iterator<Item = Actor> {
-        self.thread.into_iter().chain(self.task)
-    }
 }
 
 /// One request's place on one key.
@@ -64,14 +60,22 @@ pub(super) struct Claim {
     pub since: Nanos,
     pub owner: Owner,
     pub limit: Limit,
-    /// Reentrant requests that share this claim. It goes when the last of all its users leaves.
-    pub reentries: u32,
-    /// A re-entry has no owner, so the claim will have none once its first user has left.
-    pub has_unowned_reentry: bool,
+    pub lending: Lending,
+    /// A wait has been made within it. From then on it is an actor itself, which such waits suspend.
+    pub is_actor: bool,
     /// Its holder has seen its lease end, so the next waiter takes it away.
     pub lease_ended: bool,
     pub stage: Stage,
     pub details: Option<Arc<RequestDetails>>,
+}
+
+/// Whether a holder has borrowers, be they holding or waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lending {
+    No,
+    Yes,
+    /// Its own request has left. It takes no new borrowers, and goes with the last one.
+    OnlyToBorrowers,
 }
 
 /// Whether a claim holds, waits or has ended.
@@ -81,6 +85,8 @@ pub(super) enum Stage {
     Waiting,
     /// It gives up by itself, given that its owner's thread runs.
     WaitingTimed,
+    /// It borrows a hold that a lease can take away, and would go with it.
+    WaitingRevocably,
     /// Only a `ClaimList` ever sees this.
     Left,
 }
@@ -92,8 +98,8 @@ impl Claim {
             since,
             owner,
             limit,
-            reentries: 0,
-            has_unowned_reentry: false,
+            lending: Lending::No,
+            is_actor: false,
             lease_ended: false,
             stage,
             details: None,
@@ -106,6 +112,21 @@ impl Claim {
 
     pub fn lease(&self) -> Option<Nanos> {
         self.details.as_ref()?.lease
+    }
+
+    /// Whether a lease can take it away: its own, or that of a hold that its request borrows.
+    pub fn is_revocable(&self) -> bool {
+        self.details
+            .as_ref()
+            .is_some_and(|details| details.is_revocable)
+    }
+
+    /// Who has to run for it to be released, given its id.
+    pub fn actors(&self, id: ClaimId) -> impl Iterator<Item = Actor> + use<> {
+        let itself = self.is_actor.then(|| id.actor());
+        [self.owner.thread, self.owner.task, itself]
+            .into_iter()
+            .flatten()
     }
 
     /// Who cannot run while it waits.
@@ -129,6 +150,7 @@ pub(super) struct RequestDetails {
     pub label: Option<Box<[u8]>>,
     pub call_site: Option<Box<[u8]>>,
     pub lease: Option<Nanos>,
+    pub is_revocable: bool,
     /// A wait is granted whole and a hold is taken away whole, so each claim can find the others.
     pub claims: Box<[ClaimId]>,
     /// Empty if the wait is timed: a timed wait lets them go.

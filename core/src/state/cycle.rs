@@ -1,12 +1,12 @@
 //! The shortest chain of waits from a request back to itself.
 
-use super::claim::Actor;
+use super::claim::{Actor, Lending};
 use super::info::{ClaimInfo, CycleStep};
 use super::locked_shards::LockedShards;
 use super::ticket::ClaimId;
 use crate::id_map::{IdMap, IdSet};
 
-/// Given a waiter's claim on one key, adds the claims there that count as being in its way.
+/// Given a waiter's claim on one key, or a lender's, adds the claims that count as being in its way.
 pub(super) type Blockers<'a> = &'a mut dyn FnMut(ClaimId, &mut Vec<ClaimId>);
 
 /// Adds the first claim of each wait that suspends `actor`.
@@ -39,7 +39,7 @@ pub(super) fn shortest_cycle(
             waits.push(claim.siblings(&current)[0]);
         }
         if index > 0 {
-            for actor in claim.owner.actors() {
+            for actor in claim.actors(current) {
                 if seen_actors.insert(actor.get()) {
                     add_waits_of(shards, actor, &mut waits);
                 }
@@ -49,6 +49,9 @@ pub(super) fn shortest_cycle(
             }
         }
         let mut in_the_way = Vec::new();
+        if claim.lending != Lending::No {
+            blockers(current, &mut in_the_way);
+        }
         for first in &waits {
             for id in shards.claim(*first)?.siblings(first) {
                 // Those ahead of a waiter that has been found were found with it.

@@ -9,9 +9,11 @@
 //! 3. Forwards: do its keys lead back to those actors? If not, it can end.
 //!
 //! If the third does lead back, a copy of those keys is played forward under the ordinary rules, so
-//! limits, sharing and queue order need no second definition.
+//! limits, sharing, queue order and loans need no second definition.
 
-use super::claim::{Actor, Claim, Limit, Owner, Stage};
+use std::slice;
+
+use super::claim::{Actor, Claim, Lending, Limit, Stage};
 use super::cycle::{add_waits_of, shortest_cycle};
 use super::info::CycleStep;
 use super::locked_shards::LockedShards;
@@ -35,8 +37,8 @@ impl Budget {
 impl LockedShards<'_, '_> {
     /// The cycle that the newest wait has closed, if it has. Every shard must be locked.
     pub fn find_deadlock(&self, waiter: &Ticket) -> Option<Vec<CycleStep>> {
-        let own = waiter.own();
-        let start = *waiter.own().first()?;
+        let own = waiter.claims();
+        let start = *own.first()?;
         let claim = self.claim(start)?;
         let mut budget = 4 * own.len();
         let keys = loop {
@@ -62,7 +64,8 @@ impl LockedShards<'_, '_> {
             return None;
         }
         shortest_cycle(&simulation, self, start, &mut |id, blockers| {
-            let Some(state) = simulation.state(id) else {
+            // All of a lender's borrowers are in its way.
+            let Some(state) = simulation.loan_of(id).or_else(|| simulation.state(id)) else {
                 return;
             };
             if simulation.is_admitted_head(id) {
@@ -106,6 +109,10 @@ impl LockedShards<'_, '_> {
                 else {
                     continue;
                 };
+                if let Some(lender) = state.lender() {
+                    budget.spend(1)?;
+                    held_up.push(lender);
+                }
                 for waiter in state.waiters() {
                     let here = state.id_of(waiter);
                     budget.spend(waiter.siblings(&here).len())?;
@@ -120,14 +127,15 @@ impl LockedShards<'_, '_> {
     /// A cycle in which each wait is behind a holder that it can never hold beside.
     fn cycle_of_exclusions(&self, start: ClaimId, mut budget: Budget) -> Option<Vec<CycleStep>> {
         shortest_cycle(self, self, start, &mut |id, blockers| {
-            let (Some(state), Some(waiter)) = (self.state(id), self.claim(id)) else {
+            let waiter = self.claim(id).filter(|claim| claim.is_waiting());
+            let (Some(state), Some(waiter)) = (self.state(id), waiter) else {
                 return;
             };
             for holder in state.holders.iter() {
                 if budget.spend(1).is_none() {
                     return;
                 }
-                if holder.limit.min(waiter.limit) == Limit::EXCLUSIVE && holder.lease().is_none() {
+                if holder.limit.min(waiter.limit) == Limit::EXCLUSIVE && !holder.is_revocable() {
                     blockers.push(state.id_of(holder));
                 }
             }
@@ -155,22 +163,29 @@ impl LockedShards<'_, '_> {
                 continue;
             };
             keys.push(id);
-            let mut depends_on = |actor: Actor| {
+            let mut depends_on = |actor: Actor, next: &mut Vec<ClaimId>| {
                 if seen_actors.insert(actor.get()) {
-                    add_waits_of(self, actor, &mut next);
+                    add_waits_of(self, actor, next);
                 }
             };
             for holder in state.holders.iter() {
                 budget.spend(1)?;
-                for actor in holder.owner.actors() {
-                    depends_on(actor);
+                let here = state.id_of(holder);
+                for actor in holder.actors(here) {
+                    depends_on(actor, &mut next);
+                }
+                if holder.lending != Lending::No
+                    && let Some(loan) = self.loan_of(here)
+                    && let Some(borrower) = loan.claims().next()
+                {
+                    next.push(loan.id_of(borrower));
                 }
             }
             // A waiter needs its thread, to time out or to let go. The new one is last in each of
             // its queues, so it holds nobody up.
             for (thread, waiters) in state.waiting_threads() {
                 if waiters > 1 || !is_own || claim.owner.thread != Some(thread) {
-                    depends_on(thread);
+                    depends_on(thread, &mut next);
                 }
             }
             if state.has_multi_key_waiters() {
@@ -201,14 +216,13 @@ impl LockedShards<'_, '_> {
                 hash: state.hash,
                 key: &state.key,
             };
-            shard.open(key, state.id);
+            let copy = shard.open(key, state.id);
+            if let Some(loan) = &state.loan {
+                copy.become_loan(**loan);
+            }
             for claim in state.claims() {
                 let id = state.id_of(claim);
-                let copy = Claim {
-                    reentries: 0,
-                    ..claim.clone()
-                };
-                self.add(id, (copy, None));
+                self.add(id, (claim.clone(), None));
                 ids.push(id);
             }
         }
@@ -223,19 +237,28 @@ impl LockedShards<'_, '_> {
             let Some(claim) = self.claim(id) else {
                 continue;
             };
-            let alone = std::slice::from_ref(&id);
-            let (needs, ids) = match claim.stage {
+            let (blocked_by, ids) = match claim.stage {
                 // It comes round again when it is granted.
                 Stage::Waiting => continue,
-                Stage::WaitingTimed => (Owner::new(claim.owner.thread, None), claim.siblings(&id)),
-                _ if claim.lease().is_some() => (Owner::NOBODY, alone),
-                _ => (claim.owner, alone),
+                Stage::WaitingRevocably => (None, claim.siblings(&id)),
+                Stage::WaitingTimed => {
+                    let thread = claim.owner.thread;
+                    (
+                        thread.filter(|thread| self.is_suspended(*thread)),
+                        claim.siblings(&id),
+                    )
+                }
+                _ if claim.is_revocable() => (None, slice::from_ref(&id)),
+                _ => {
+                    let actor = claim.actors(id).find(|actor| self.is_suspended(*actor));
+                    (actor, slice::from_ref(&id))
+                }
             };
-            if let Some(actor) = needs.actors().find(|actor| self.is_suspended(*actor)) {
+            if let Some(actor) = blocked_by {
                 held_up.add(actor, id);
                 continue;
             }
-            let ticket = Ticket::new(ids, ids.len());
+            let ticket = Ticket::new(ids, &[]);
             self.granted = Some(Vec::new());
             self.leave(&ticket);
             for &granted in self.granted.iter().flatten() {

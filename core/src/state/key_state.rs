@@ -25,13 +25,26 @@ pub(super) struct KeyState {
     pub id: u64,
     pub holders: Holders,
     /// From the first waiter on. The key is then *contested*, and its claims are in the wait index.
+    /// A loan is contested from the start, since those who wait for its lender wait for it too.
     pub queue: Option<Box<Queue>>,
+    /// Set if this is the state of one holder's borrowers, and not that of the key itself.
+    pub loan: Option<Box<Loan>>,
+}
+
+/// The terms on which a holder lends a key.
+#[derive(Clone, Copy)]
+pub(super) struct Loan {
+    pub lender: ClaimId,
+    /// The lender, or the lender's lender and so on, that holds the key itself.
+    pub first_lender: ClaimId,
+    /// The most borrowers that hold at once, whatever they accept themselves.
+    pub limit: Limit,
 }
 
 impl KeyState {
     /// Whether a newcomer may hold at once. Nobody passes a waiter.
     pub fn admits_newcomer(&self, limit: Limit) -> bool {
-        self.queue_len() == 0 && self.holders.admit(limit)
+        self.queue_len() == 0 && self.admits(limit)
     }
 
     /// The head of the queue, if this key admits it.
@@ -40,7 +53,22 @@ impl KeyState {
             .as_ref()?
             .waiters
             .first()
-            .filter(|head| self.holders.admit(head.limit))
+            .filter(|head| self.admits(head.limit))
+    }
+
+    fn admits(&self, limit: Limit) -> bool {
+        let most = self.loan.as_ref().map_or(Limit::SHARED, |loan| loan.limit);
+        self.holders.admit(limit.min(most))
+    }
+
+    /// For a state that has no claim yet.
+    pub fn become_loan(&mut self, loan: Loan) {
+        self.loan = Some(Box::new(loan));
+        self.queue = Some(Box::default());
+    }
+
+    pub fn lender(&self) -> Option<ClaimId> {
+        Some(self.loan.as_ref()?.lender)
     }
 
     /// Makes the head of the queue a holder, if this key admits it.
@@ -71,7 +99,7 @@ impl KeyState {
             self.add_to_index(index);
         }
         if self.queue.is_some() {
-            index.add_contested(claim.owner, id);
+            index.add_contested(&claim, id);
         }
         match &mut self.queue {
             Some(queue) if claim.is_waiting() => queue.push((claim, callback), id, index),
@@ -86,18 +114,24 @@ impl KeyState {
             None => self.queue.as_mut()?.remove(id, index)?,
         };
         if self.queue.is_some() {
-            index.remove_contested(claim.owner, id);
+            index.remove_contested(&claim, id);
         }
         Some((claim, callback))
     }
 
-    pub fn set_owner(&mut self, id: ClaimId, owner: Owner, index: &mut WaitIndex) {
-        if let Some(holder) = self.holders.get_mut(id.claim) {
-            if self.queue.is_some() {
-                index.remove_contested(holder.owner, id);
-                index.add_contested(owner, id);
-            }
-            holder.owner = owner;
+    /// Changes who has to run for a holder to be released.
+    pub fn reassign(&mut self, id: ClaimId, owner: Owner, is_actor: bool, index: &mut WaitIndex) {
+        let Some(holder) = self.holders.get_mut(id.claim) else {
+            return;
+        };
+        let is_indexed = self.queue.is_some();
+        if is_indexed {
+            index.remove_contested(holder, id);
+        }
+        holder.owner = owner;
+        holder.is_actor = is_actor;
+        if is_indexed {
+            index.add_contested(holder, id);
         }
     }
 
@@ -108,7 +142,7 @@ impl KeyState {
         {
             queue.count_threads();
             for claim in self.claims() {
-                index.add_contested(claim.owner, self.id_of(claim));
+                index.add_contested(claim, self.id_of(claim));
             }
         }
     }

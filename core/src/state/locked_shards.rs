@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::claim::{Claim, Owner, RequestDetails, Stage};
+use super::claim::{Actor, Claim, Lending, Owner, RequestDetails, Stage};
 use super::claim_list::ClaimEntry;
 use super::key_state::KeyState;
 use super::request::{HashedKey, HoldOptions, WaitOptions};
@@ -18,7 +18,7 @@ use crate::key::Key;
 use crate::platform::{Nanos, SHARDS};
 
 /// The claims of one request, one for each key.
-type ClaimIds = SmallVec<[ClaimId; 4]>;
+pub(super) type ClaimIds = SmallVec<[ClaimId; 4]>;
 
 /// The shards that one change may touch, and the time at which it happens.
 pub(crate) struct LockedShards<'a, 's> {
@@ -45,9 +45,8 @@ impl<'a, 's> LockedShards<'a, 's> {
     /// Grants all the keys now, or changes nothing. `keys` has no repeats.
     pub fn try_hold(&mut self, keys: &[HashedKey], hold: &HoldOptions) -> Option<Ticket> {
         let is_free = |key: &HashedKey| {
-            let state = self.shard(key.hash).find(*key);
+            let state = self.state_for(*key, hold);
             state.is_none_or(|state| state.admits_newcomer(hold.limit))
-                || self.outer_hold(*key, hold).is_some()
         };
         if !keys.iter().all(is_free) {
             return None;
@@ -63,28 +62,50 @@ impl<'a, 's> LockedShards<'a, 's> {
         max_waiters: usize,
     ) -> Option<Key> {
         let is_full = |key: &&HashedKey| {
-            let state = self.shard(key.hash).find(**key);
+            let state = self.state_for(**key, hold);
             state.is_some_and(|state| state.queue_len() >= max_waiters)
-                && self.outer_hold(**key, hold).is_none()
         };
         keys.iter().find(is_full).map(|key| Key::new(key.key))
     }
 
     /// Queues a request that [`Self::try_hold`] turned down in this same step.
     ///
-    /// If the wait suspends anyone, every shard must be locked.
+    /// With `is_checked` it records whom the wait suspends, and every shard must be locked.
     pub fn enqueue(
         &mut self,
         keys: &[HashedKey],
         hold: &HoldOptions,
         wait: &WaitOptions,
+        is_checked: bool,
     ) -> Ticket {
-        if !wait.suspends.is_empty() {
+        let mut suspends = Vec::new();
+        if is_checked {
             for shard in self.shards.iter_mut().flatten() {
                 shard.open_wait_index();
             }
+            suspends.extend_from_slice(wait.suspends);
+            for id in hold.within {
+                self.add_as_actor(*id, &mut suspends);
+            }
+            for key in keys {
+                if let Some(lender) = self.lender(*key, hold) {
+                    self.add_as_actor(lender, &mut suspends);
+                }
+            }
         }
-        self.join(keys, hold, Some(wait))
+        let suspends = &suspends;
+        self.join(keys, hold, Some(&WaitOptions { suspends, ..*wait }))
+    }
+
+    /// Makes a holder an actor, so that a wait can suspend it.
+    fn add_as_actor(&mut self, id: ClaimId, actors: &mut Vec<Actor>) {
+        if let Some((state, index)) = self.shard_mut(id.hash).state_mut(id)
+            && let Some(holder) = state.holders.get(id.claim)
+            && holder.lending != Lending::OnlyToBorrowers
+        {
+            state.reassign(id, holder.owner, true, index);
+            actors.push(id.actor());
+        }
     }
 
     /// Releases a hold or withdraws a wait: whichever the request is by now. Returns false if any
@@ -93,31 +114,33 @@ impl<'a, 's> LockedShards<'a, 's> {
     /// If it [may grant other keys](Self::may_grant_other_keys), every shard must be locked.
     pub fn leave(&mut self, ticket: &Ticket) -> bool {
         let mut whole = true;
-        for (index, id) in ticket.all().iter().enumerate() {
-            whole &= self.drop_user(*id, index < ticket.own().len());
+        let mut removed = ClaimIds::new();
+        for id in ticket.claims() {
+            if !self.leave_to_borrowers(*id) {
+                let before = removed.len();
+                self.remove_with_lenders(*id, &mut removed);
+                whole &= removed.len() > before;
+            }
         }
-        self.grant_waiters(ticket.all());
+        self.grant_waiters(&removed);
         whole
     }
 
     /// Whether leaving could grant a request that has other keys as well.
     pub fn may_grant_other_keys(&self, ticket: &Ticket) -> bool {
-        ticket
-            .all()
-            .iter()
-            .any(|id| self.state(*id).is_some_and(KeyState::has_multi_key_waiters))
+        ticket.claims().iter().any(|id| {
+            let mut may_go = std::iter::successors(Some(*id), |id| self.departed_lender(*id));
+            may_go.any(|id| self.state(id).is_some_and(KeyState::has_multi_key_waiters))
+        })
     }
 
     /// Changes who must run for a granted request to be released.
     pub fn assign(&mut self, ticket: &Ticket, owner: Owner) {
-        for id in ticket.own() {
-            if let Some((state, index)) = self.shard_mut(id.hash).state_mut(*id) {
-                state.set_owner(*id, owner, index);
-            }
-        }
-        for id in ticket.reentered() {
-            if let Some(outer) = self.holder_mut(*id) {
-                outer.has_unowned_reentry |= owner == Owner::NOBODY;
+        for id in ticket.claims() {
+            if let Some((state, index)) = self.shard_mut(id.hash).state_mut(*id)
+                && let Some(holder) = state.holders.get(id.claim)
+            {
+                state.reassign(*id, owner, holder.is_actor, index);
             }
         }
     }
@@ -130,31 +153,40 @@ impl<'a, 's> LockedShards<'a, 's> {
         wait: Option<&WaitOptions>,
     ) -> Ticket {
         let mut ids = ClaimIds::new();
-        let mut reentered = ClaimIds::new();
+        let mut borrowed = ClaimIds::new();
+        let mut first_lenders = ClaimIds::new();
+        let mut is_lent_on_lease = false;
         for key in keys {
-            match self.outer_hold(*key, hold) {
-                Some(outer) => reentered.push(outer),
-                None => ids.push(self.shard_mut(key.hash).reserve(*key)),
-            }
+            let Some(lender) = self.lender(*key, hold) else {
+                ids.push(self.shard_mut(key.hash).reserve(*key));
+                continue;
+            };
+            let (id, loan) = self.reserve_in_loan(*key, lender);
+            borrowed.push(id);
+            first_lenders.push(loan.first_lender);
+            is_lent_on_lease |= self.claim(lender).is_some_and(Claim::is_revocable);
         }
-        let own = ids.len();
-        let suspends = wait.map_or(&[][..], |wait| wait.suspends);
+        ids.extend_from_slice(&borrowed);
+        let (stage, suspends) = match wait {
+            None => (Stage::Holding, &[][..]),
+            // The end of its lender's lease ends its wait too.
+            Some(_) if is_lent_on_lease => (Stage::WaitingRevocably, &[][..]),
+            Some(wait) if wait.timeout.is_some() => (Stage::WaitingTimed, &[][..]),
+            Some(wait) => (Stage::Waiting, wait.suspends),
+        };
+        let is_granted_whole = wait.is_some() && ids.len() > 1;
         let needs_details =
-            hold.has_details() || (wait.is_some() && (own > 1 || !suspends.is_empty()));
+            hold.has_details() || is_granted_whole || is_lent_on_lease || !suspends.is_empty();
         let details = needs_details.then(|| {
             Arc::new(RequestDetails {
                 label: hold.label.map(Box::from),
                 call_site: hold.call_site.map(Box::from),
                 lease: hold.lease,
+                is_revocable: hold.lease.is_some() || is_lent_on_lease,
                 claims: ids[..].into(),
                 suspends: suspends.into(),
             })
         });
-        let stage = match wait {
-            None => Stage::Holding,
-            Some(WaitOptions { timeout: None, .. }) => Stage::Waiting,
-            Some(_) => Stage::WaitingTimed,
-        };
         let mut callback = wait.map(|wait| wait.callback.clone());
         for id in &ids {
             let mut claim = Claim::new(id.claim, hold.owner, hold.limit, stage, self.now);
@@ -162,56 +194,7 @@ impl<'a, 's> LockedShards<'a, 's> {
             // Only the first claim gets the callback.
             self.add(*id, (claim, callback.take()));
         }
-        for id in &reentered {
-            if let Some(outer) = self.holder_mut(*id) {
-                outer.reentries += 1;
-                // A hold that was passed on may outlast its owner's use of it.
-                let was_passed = hold.reenters.contains(&id.actor());
-                outer.has_unowned_reentry |= hold.owner == Owner::NOBODY || was_passed;
-            }
-            ids.push(*id);
-        }
-        Ticket::new(&ids, own)
-    }
-
-    /// A hold on `key` that the request may re-enter: its own caller's, and at least as strict.
-    fn outer_hold(&self, key: HashedKey, hold: &HoldOptions) -> Option<ClaimId> {
-        if hold.reenters.is_empty() {
-            return None;
-        }
-        let state = self.shard(key.hash).find(key)?;
-        let candidates = state.holders.iter().filter(|holder| {
-            let owner = holder.owner.task.or(holder.owner.thread);
-            let is_callers = owner.is_some_and(|owner| hold.reenters.contains(&owner));
-            let was_passed = hold.reenters.contains(&state.id_of(holder).actor());
-            holder.limit <= hold.limit && (is_callers || was_passed)
-        });
-        Some(state.id_of(candidates.last()?))
-    }
-
-    /// Takes one user off a claim, and the claim off its key if that was the last. Returns whether
-    /// the claim was still there.
-    fn drop_user(&mut self, id: ClaimId, is_first_user: bool) -> bool {
-        let shard = self.shard_mut(id.hash);
-        let Some((state, index)) = shard.state_mut(id) else {
-            return false;
-        };
-        if let Some(claim) = state.holders.get_mut(id.claim)
-            && claim.reentries > 0
-        {
-            claim.reentries -= 1;
-            if is_first_user && claim.has_unowned_reentry {
-                state.set_owner(id, Owner::NOBODY, index);
-            }
-            return true;
-        }
-        let Some((_, callback)) = shard.remove(id) else {
-            return false;
-        };
-        if callback.is_some() {
-            self.wakeups.withdrawn = callback;
-        }
-        true
+        Ticket::new(&ids, &first_lenders)
     }
 
     /// Grants everything that a change to these claims' keys has made possible.

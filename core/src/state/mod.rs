@@ -5,7 +5,7 @@
 //!
 //! A request leaves one claim on each of its keys. Start with `key_state.rs`, which keeps one key's
 //! queue fair, and `holders.rs`, which has the admission rule. `locked_shards.rs` applies both to a
-//! request for several keys.
+//! request for several keys, and `lending.rs` to requests that are made inside a hold.
 
 mod claim;
 mod claim_list;
@@ -14,6 +14,7 @@ mod deadlock;
 mod holders;
 mod info;
 mod key_state;
+mod lending;
 mod locked_shards;
 mod queue;
 mod report;
@@ -31,6 +32,6 @@ pub(crate) use request::HashedKey;
 pub use request::{HoldOptions, WaitOptions};
 pub use revoke::Revoked;
 pub(crate) use shard::Shard;
-pub use ticket::Ticket;
-pub(crate) use ticket::{ClaimId, shard_of};
+pub(crate) use ticket::shard_of;
+pub use ticket::{ClaimId, Ticket};
 pub use wakeups::Wakeups;

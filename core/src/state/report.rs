@@ -4,29 +4,31 @@ use super::claim::{Actor, Claim};
 use super::info::{ClaimInfo, KeyInfo};
 use super::key_state::KeyState;
 use super::locked_shards::LockedShards;
-use super::request::HashedKey;
+use super::request::{HashedKey, HoldOptions};
 use super::ticket::{ClaimId, Ticket};
 use crate::key::Key;
 
 /// An error names this many holders of a key at most, so that many holders do not make it slow.
 const NAMED: usize = 8;
 
-/// Which of a key's claims to describe.
-#[derive(Clone, Copy, PartialEq)]
-enum Extent {
-    All,
-    FirstFew,
-    /// The first few of those that are ahead of the claim with this number.
-    AheadOf(u64),
-}
-
 impl LockedShards<'_, '_> {
     /// Every live key, in no order. Every shard must be locked.
+    ///
+    /// A borrower that holds is part of its lender's hold. One that waits is ahead of the key's queue.
     pub fn snapshot(&self) -> Vec<KeyInfo> {
         let mut keys = Vec::new();
         for shard in self.all_shards() {
-            for state in shard.states() {
-                keys.extend(self.describe(state, Extent::All));
+            for state in shard.states().filter(|state| state.loan.is_none()) {
+                let mut info = KeyInfo::empty(Key::new(&state.key));
+                for holder in state.holders.iter() {
+                    info.holders.push(ClaimInfo::of(holder, self.now));
+                }
+                for queue in self.with_loans(state).iter().rev() {
+                    for waiter in queue.waiters() {
+                        info.waiters.push(ClaimInfo::of(waiter, self.now));
+                    }
+                }
+                keys.push(info);
             }
         }
         keys
@@ -38,12 +40,12 @@ impl LockedShards<'_, '_> {
             .all(|shard| shard.states().next().is_none())
     }
 
-    /// The first few claims on each of `keys`.
-    pub fn claims_on(&self, keys: &[HashedKey]) -> Vec<KeyInfo> {
+    /// The first few claims on each of `keys`, as this request would meet them.
+    pub fn claims_on(&self, keys: &[HashedKey], hold: &HoldOptions) -> Vec<KeyInfo> {
         let mut blockers = Vec::new();
         for key in keys {
-            if let Some(state) = self.shard(key.hash).find(*key) {
-                blockers.extend(self.describe(state, Extent::FirstFew));
+            if let Some(state) = self.state_for(*key, hold) {
+                blockers.extend(self.describe(state, None));
             }
         }
         blockers
@@ -52,9 +54,9 @@ impl LockedShards<'_, '_> {
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
         let mut blockers = Vec::new();
-        for id in waiter.own() {
+        for id in waiter.claims() {
             if let Some(state) = self.state(*id) {
-                blockers.extend(self.describe(state, Extent::AheadOf(id.claim)));
+                blockers.extend(self.describe(state, Some(id.claim)));
             }
         }
         blockers
@@ -69,16 +71,25 @@ impl LockedShards<'_, '_> {
 
     pub fn is_waiting(&self, ticket: &Ticket) -> bool {
         ticket
-            .own()
+            .claims()
             .first()
             .and_then(|id| self.claim(*id))
             .is_some_and(Claim::is_waiting)
     }
 
+    /// Whether another borrower of the same hold is in a waiter's way.
+    pub fn waits_for_borrower(&self, ticket: &Ticket) -> bool {
+        self.is_waiting(ticket)
+            && !ticket
+                .borrowed()
+                .iter()
+                .all(|id| self.is_admitted_head(*id))
+    }
+
     /// Whether all of a request's claims are holders.
     pub fn is_held(&self, ticket: &Ticket) -> bool {
         ticket
-            .all()
+            .claims()
             .iter()
             .all(|id| self.claim(*id).is_some_and(|claim| !claim.is_waiting()))
     }
@@ -94,12 +105,12 @@ impl LockedShards<'_, '_> {
             })
     }
 
-    /// `None` if the extent has no claim in it.
-    fn describe(&self, state: &KeyState, extent: Extent) -> Option<KeyInfo> {
+    /// The first few claims, up to the one with the number `end`. `None` if there is none.
+    fn describe(&self, state: &KeyState, end: Option<u64>) -> Option<KeyInfo> {
         let mut info = KeyInfo::empty(Key::new(&state.key));
         for claim in state.claims() {
             let has_a_few = info.holders.len() == NAMED || !info.waiters.is_empty();
-            if extent == Extent::AheadOf(claim.id) || (extent != Extent::All && has_a_few) {
+            if end == Some(claim.id) || has_a_few {
                 break;
             }
             let described = ClaimInfo::of(claim, self.now);

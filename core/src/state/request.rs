@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::claim::{Actor, Limit, Owner};
+use super::ticket::ClaimId;
 use crate::callback::Callback;
 use crate::platform::Nanos;
 
@@ -23,8 +24,11 @@ pub struct HoldOptions<'a> {
     pub call_site: Option<&'a [u8]>,
     /// How long it may hold before a waiter can take the keys away.
     pub lease: Option<Nanos>,
-    /// It shares the holds of these actors, where they are at least as strict, and does not queue.
-    pub reenters: &'a [Actor],
+    /// The claims, in this table, of holds that will not be released until this request is done.
+    pub within: &'a [ClaimId],
+    /// Set if it borrows each key that is held at least as strictly by a claim in `within`, or by
+    /// one of these owners.
+    pub borrows_from: Option<&'a [Actor]>,
 }
 
 impl HoldOptions<'_> {
@@ -35,7 +39,8 @@ impl HoldOptions<'_> {
         label: None,
         call_site: None,
         lease: None,
-        reenters: &[],
+        within: &[],
+        borrows_from: None,
     };
 
     pub(crate) fn has_details(&self) -> bool {

@@ -4,19 +4,20 @@
 //! however long the queue is. [`LockedShards::revoke_overdue`] is for holders whose timers cannot run.
 
 use super::claim::{Actor, Limit, Owner};
-use super::locked_shards::LockedShards;
+use super::locked_shards::{ClaimIds, LockedShards};
 use super::request::{HashedKey, HoldOptions};
 use super::ticket::{ClaimId, Ticket};
+use crate::id_map::IdSet;
 use crate::platform::Nanos;
 
-/// The owners of the holds that a change took away. Their tickets now release nothing.
+/// The owners of the holds that a change took away, and of their borrowers. Their tickets now release nothing.
 pub type Revoked = Vec<Owner>;
 
 impl LockedShards<'_, '_> {
     /// Takes a leased hold away if anyone waits for it, and otherwise leaves that to the next waiter.
     pub fn end_lease(&mut self, holder: &Ticket) -> Revoked {
         let mut wanted = Vec::new();
-        for id in holder.own() {
+        for id in holder.claims() {
             let has_waiters = self.state(*id).is_some_and(|state| state.queue_len() > 0);
             if let Some(claim) = self.holder_mut(*id).filter(|claim| claim.lease().is_some()) {
                 claim.lease_ended = true;
@@ -31,7 +32,7 @@ impl LockedShards<'_, '_> {
     /// Takes away the holds in a new waiter's way whose leases have ended.
     pub fn revoke_ended(&mut self, waiter: &Ticket) -> Revoked {
         let mut ended = Vec::new();
-        for id in waiter.own() {
+        for id in waiter.claims() {
             if !self.claim(*id).is_some_and(|claim| claim.is_waiting()) {
                 continue;
             }
@@ -79,7 +80,7 @@ impl LockedShards<'_, '_> {
         let hold = HoldOptions {
             limit: Limit::EXCLUSIVE,
             lease: None,
-            reenters: &[],
+            borrows_from: None,
             ..*hold
         };
         let ticket = self.join(&[key], &hold, None);
@@ -93,20 +94,36 @@ impl LockedShards<'_, '_> {
         revoked
     }
 
-    /// Removes these holders, each with its other keys if it has details that list them.
-    fn remove_holders(&mut self, holders: &[ClaimId]) -> (Revoked, Vec<ClaimId>) {
+    /// Removes these holders and all their borrowers, each with its other keys if it has details
+    /// that list them.
+    fn remove_holders(&mut self, holders: &[ClaimId]) -> (Revoked, ClaimIds) {
         let mut revoked = Vec::new();
-        let mut changed = Vec::new();
-        for id in holders {
-            let Some((claim, _)) = self.shard_mut(id.hash).remove(*id) else {
+        let mut doomed = Vec::new();
+        let mut seen = IdSet::default();
+        let mut found = holders.to_vec();
+        let mut next = 0;
+        while let Some(&id) = found.get(next) {
+            next += 1;
+            let Some(claim) = self.claim(id) else {
                 continue;
             };
+            if !seen.insert(claim.siblings(&id)[0].unique()) {
+                continue;
+            }
             revoked.push(claim.owner);
-            for sibling in claim.siblings(id) {
-                self.shard_mut(sibling.hash).remove(*sibling);
-                changed.push(*sibling);
+            for &sibling in claim.siblings(&id) {
+                doomed.push(sibling);
+                if let Some(loan) = self.loan_of(sibling) {
+                    for borrower in loan.claims() {
+                        found.push(loan.id_of(borrower));
+                    }
+                }
             }
         }
-        (revoked, changed)
+        let mut removed = ClaimIds::new();
+        for id in doomed {
+            self.remove_with_lenders(id, &mut removed);
+        }
+        (revoked, removed)
     }
 }

@@ -2,10 +2,10 @@
 
 use hashbrown::HashTable;
 
-use super::claim::{Claim, Stage};
+use super::claim::{Claim, Lending, Stage};
 use super::claim_list::ClaimEntry;
 use super::holders::Holders;
-use super::key_state::KeyState;
+use super::key_state::{KeyState, Loan};
 use super::request::{HashedKey, HoldOptions};
 use super::ticket::ClaimId;
 use super::wait_index::WaitIndex;
@@ -51,7 +51,7 @@ impl Shard {
     #[inline]
     pub fn release_lone_holder(&mut self, id: ClaimId) -> bool {
         self.close_if(id, |state| match (&state.holders, &state.queue) {
-            (Holders::One(sole), None) => sole.id == id.claim && sole.reentries == 0,
+            (Holders::One(sole), None) => sole.id == id.claim && sole.lending == Lending::No,
             _ => false,
         })
     }
@@ -75,6 +75,25 @@ impl Shard {
         }
     }
 
+    /// [`Self::reserve`], among the borrowers of one holder.
+    pub(super) fn reserve_in_loan(&mut self, key: &[u8], loan: Loan) -> ClaimId {
+        let claim = self.next_id();
+        let hash = loan.lender.hash_of_loan();
+        let key_id = match self.loan_of(loan.lender) {
+            Some(state) => state.id,
+            None => {
+                self.open(HashedKey { hash, key }, claim).become_loan(loan);
+                claim
+            }
+        };
+        ClaimId {
+            hash,
+            key: key_id,
+            claim,
+        }
+    }
+
+    #[inline]
     pub(super) fn open(&mut self, key: HashedKey, id: u64) -> &mut KeyState {
         let mut state = self.spare.take().unwrap_or_default();
         state.key.clear();
@@ -102,8 +121,18 @@ impl Shard {
         }
     }
 
+    #[inline]
     pub(super) fn find(&self, HashedKey { hash, key }: HashedKey) -> Option<&KeyState> {
-        Some(self.keys.find(hash, |state| *state.key == *key)?)
+        Some(
+            self.keys
+                .find(hash, |state| *state.key == *key && state.loan.is_none())?,
+        )
+    }
+
+    pub(super) fn loan_of(&self, lender: ClaimId) -> Option<&KeyState> {
+        Some(self.keys.find(lender.hash_of_loan(), |state| {
+            state.lender() == Some(lender)
+        })?)
     }
 
     pub(super) fn state(&self, id: ClaimId) -> Option<&KeyState> {
@@ -119,11 +148,13 @@ impl Shard {
         self.keys.iter().map(|state| &**state)
     }
 
+    #[inline]
     fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }
 
+    #[inline]
     fn close_if(&mut self, id: ClaimId, condition: impl FnOnce(&KeyState) -> bool) -> bool {
         let Ok(entry) = self.keys.find_entry(id.hash, |state| state.id == id.key) else {
             return false;
@@ -135,6 +166,7 @@ impl Shard {
         if self.spare.is_none() && state.key.capacity() <= SPARE_KEY_BYTES {
             state.holders = Holders::None;
             state.queue = None;
+            state.loan = None;
             self.spare = Some(state);
         }
         if is_sparse(self.keys.len(), self.keys.capacity()) {

@@ -13,25 +13,36 @@ pub(crate) fn shard_of(hash: u64) -> usize {
 
 /// The address of one claim. A shard never repeats a number, so a stale id finds nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ClaimId {
-    pub hash: u64,
-    pub key: u64,
-    pub claim: u64,
+pub struct ClaimId {
+    pub(crate) hash: u64,
+    pub(crate) key: u64,
+    pub(crate) claim: u64,
 }
 
 impl ClaimId {
+    /// Where its loan is kept. The upper half is the key's, so a key and its loans share a shard.
+    pub(crate) fn hash_of_loan(self) -> u64 {
+        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+        self.hash ^ (self.claim.wrapping_mul(SPREAD) >> 32)
+    }
+
+    /// False if it is neither on the key with this hash nor in one of that key's loans.
+    pub(crate) fn may_be_on(self, hash: u64) -> bool {
+        self.hash >> 32 == hash >> 32
+    }
+
     /// A number for its key that no other shard uses.
-    pub fn unique_key(self) -> u64 {
+    pub(crate) fn unique_key(self) -> u64 {
         self.key * SHARDS as u64 + shard_of(self.hash) as u64
     }
 
     /// An actor that stands for the claim itself, whoever owns it. No host's actors have this bit.
-    pub fn actor(self) -> NonZeroU64 {
+    pub(crate) fn actor(self) -> NonZeroU64 {
         NonZeroU64::new(1 << 61 | self.unique()).unwrap_or(NonZeroU64::MAX)
     }
 
     /// A number for the claim that no other shard uses.
-    pub fn unique(self) -> u64 {
+    pub(crate) fn unique(self) -> u64 {
         self.claim * SHARDS as u64 + shard_of(self.hash) as u64
     }
 }
@@ -45,10 +56,11 @@ pub struct Ticket(Claims);
 #[derive(Debug)]
 enum Claims {
     One(ClaimId),
-    /// The request's own claims, then the claims of outer holds that it re-entered.
     Many {
-        all: Box<[ClaimId]>,
-        own: usize,
+        /// The borrowed ones come last.
+        claims: Box<[ClaimId]>,
+        /// For each borrowed claim, the claim that holds the key itself.
+        first_lenders: Box<[ClaimId]>,
     },
 }
 
@@ -57,23 +69,17 @@ impl Ticket {
         Self(Claims::One(id))
     }
 
-    /// The first `own` of these are the request's own.
-    pub(crate) fn new(all: &[ClaimId], own: usize) -> Self {
-        match (all, own) {
-            ([id], 1) => Self::one(*id),
+    pub(crate) fn new(claims: &[ClaimId], first_lenders: &[ClaimId]) -> Self {
+        match (claims, first_lenders) {
+            ([id], []) => Self::one(*id),
             _ => Self(Claims::Many {
-                all: all.into(),
-                own,
+                claims: claims.into(),
+                first_lenders: first_lenders.into(),
             }),
         }
     }
 
-    /// A request that re-enters these actors shares this hold, from any thread or task.
-    pub fn claim_actors(&self) -> Vec<NonZeroU64> {
-        self.all().iter().map(|id| id.actor()).collect()
-    }
-
-    /// Its claim, if it has one of its own and no other.
+    /// Its claim, if it has only one, which is not borrowed.
     pub(crate) fn only(&self) -> Option<ClaimId> {
         match self.0 {
             Claims::One(id) => Some(id),
@@ -81,21 +87,27 @@ impl Ticket {
         }
     }
 
-    pub(crate) fn all(&self) -> &[ClaimId] {
+    /// One for each key. They name this hold to a request that is made within it.
+    pub fn claims(&self) -> &[ClaimId] {
         match &self.0 {
             Claims::One(id) => slice::from_ref(id),
-            Claims::Many { all, .. } => all,
+            Claims::Many { claims, .. } => claims,
         }
     }
 
-    pub(crate) fn own(&self) -> &[ClaimId] {
-        match &self.0 {
-            Claims::One(id) => slice::from_ref(id),
-            Claims::Many { all, own } => &all[..*own],
-        }
+    /// The claims that are on the keys themselves, and so are all that a backend sees.
+    pub(crate) fn direct(&self) -> &[ClaimId] {
+        &self.claims()[..self.claims().len() - self.first_lenders().len()]
     }
 
-    pub(crate) fn reentered(&self) -> &[ClaimId] {
-        &self.all()[self.own().len()..]
+    pub(crate) fn borrowed(&self) -> &[ClaimId] {
+        &self.claims()[self.direct().len()..]
+    }
+
+    pub(crate) fn first_lenders(&self) -> &[ClaimId] {
+        match &self.0 {
+            Claims::One(_) => &[],
+            Claims::Many { first_lenders, .. } => first_lenders,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A shard's claims by actor, for deadlock detection. Keys that nobody waits for never touch it.
 
-use super::claim::{Actor, Claim, Owner};
+use super::claim::{Actor, Claim};
 use super::ticket::ClaimId;
 use crate::id_map::{IdMap, take};
 
@@ -60,17 +60,17 @@ impl WaitIndex {
         self.0.is_some()
     }
 
-    pub fn add_contested(&mut self, owner: Owner, id: ClaimId) {
+    pub fn add_contested(&mut self, claim: &Claim, id: ClaimId) {
         if let Some(indexes) = &mut self.0 {
-            for actor in owner.actors() {
+            for actor in claim.actors(id) {
                 indexes.contested_claims.add(actor, id);
             }
         }
     }
 
-    pub fn remove_contested(&mut self, owner: Owner, id: ClaimId) {
+    pub fn remove_contested(&mut self, claim: &Claim, id: ClaimId) {
         if let Some(indexes) = &mut self.0 {
-            for actor in owner.actors() {
+            for actor in claim.actors(id) {
                 indexes.contested_claims.remove(actor, id);
             }
         }

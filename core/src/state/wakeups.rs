@@ -10,7 +10,7 @@ use crate::callback::Callback;
 pub struct Wakeups {
     pub(super) granted: SmallVec<[Callback; 1]>,
     /// Dropping a callback may run the host's code too.
-    pub(super) withdrawn: Option<Callback>,
+    pub(super) withdrawn: SmallVec<[Callback; 1]>,
 }
 
 impl Wakeups {

@@ -28,6 +28,8 @@ pub enum AcquireError {
     QueueFull(Key),
     Deadlock(Vec<CycleStep>),
     Backend(BackendError),
+    /// A hold that it borrows was lost. The text says why.
+    Lost(String),
 }
 
 impl Table {
@@ -78,7 +80,7 @@ impl Table {
 
     /// Changes who must run for a granted request to be released.
     pub fn assign(&self, ticket: &Ticket, owner: Owner) {
-        let mask = mask_of(ticket.all());
+        let mask = mask_of(ticket.claims());
         let ((), wakeups) = self.locked(mask, |shards| shards.assign(ticket, owner));
         wakeups.run();
     }
@@ -89,12 +91,9 @@ impl Table {
         hold: &HoldOptions,
         wait: &WaitOptions,
     ) -> Result<Acquisition, AcquireError> {
-        let checks =
-            self.settings().detect_deadlocks && wait.timeout.is_none() && !wait.suspends.is_empty();
-        let wait = &WaitOptions {
-            suspends: if checks { wait.suspends } else { &[] },
-            ..*wait
-        };
+        let holds_anyone_up =
+            !wait.suspends.is_empty() || !hold.within.is_empty() || hold.borrows_from.is_some();
+        let checks = self.settings().detect_deadlocks && wait.timeout.is_none() && holds_anyone_up;
         let (keys, mask) = self.hash_all(keys);
         self.note_lease(hold);
         let change = |shards: &mut LockedShards| {
@@ -103,12 +102,12 @@ impl Table {
             }
             if wait.timeout == Some(Duration::ZERO) {
                 shards.now = platform::now();
-                return Err(AcquireError::Busy(shards.claims_on(&keys)));
+                return Err(AcquireError::Busy(shards.claims_on(&keys, hold)));
             }
             if let Some(key) = shards.full_queue(&keys, hold, self.settings().max_waiters) {
                 return Err(AcquireError::QueueFull(key));
             }
-            let ticket = shards.enqueue(&keys, hold, wait);
+            let ticket = shards.enqueue(&keys, hold, wait, checks);
             if checks && let Some(cycle) = shards.find_deadlock(&ticket) {
                 shards.leave(&ticket);
                 return Err(AcquireError::Deadlock(cycle));
@@ -129,32 +128,36 @@ impl Table {
     ) -> Result<Acquisition, AcquireError> {
         let backend_hold = link.new_hold(wait.callback);
         let callback = &Callback::to(backend_hold.clone());
-        let ticket = match self.acquire_here(keys, hold, &WaitOptions { callback, ..*wait })? {
-            Acquisition::Held(ticket) => {
-                backend_hold.notify(0);
-                ticket
-            }
-            Acquisition::Waiting(ticket) => ticket,
+        let here = self.acquire_here(keys, hold, &WaitOptions { callback, ..*wait })?;
+        let is_held_here = matches!(here, Acquisition::Held(_));
+        let (Acquisition::Held(ticket) | Acquisition::Waiting(ticket)) = here;
+        if let Err(error) = link.join_lenders(&ticket, wait.callback) {
+            self.leave_with(ticket, |wakeups| wakeups.run());
+            return Err(AcquireError::Backend(error));
+        }
+        if let Some(why) = link.loss_of_lenders(&ticket) {
+            self.leave_with(ticket, |wakeups| wakeups.run());
+            return Err(AcquireError::Lost(why));
+        }
+        if is_held_here && ticket.direct().is_empty() {
+            return Ok(Acquisition::Held(ticket));
+        }
+        if is_held_here {
+            backend_hold.notify(0);
+        }
+        let keys_of = |shards: &LockedShards| {
+            let ids = ticket.direct().iter();
+            ids.filter_map(|id| shards.key_of(*id)).collect()
         };
-        let own_keys = |shards: &LockedShards| {
-            ticket
-                .own()
-                .iter()
-                .filter_map(|id| shards.key_of(*id))
-                .collect()
-        };
-        let own_keys = self.read(mask_of(ticket.own()), own_keys);
-        let mut record = ClaimRecord::new(own_keys, hold.limit);
+        let direct_keys = self.read(mask_of(ticket.direct()), keys_of);
+        let mut record = ClaimRecord::new(direct_keys, hold.limit);
         record.label = hold.label.map(Box::from);
         record.call_site = hold.call_site.map(Box::from);
-        let request = BackendRequest::new(record, wait.timeout);
-        match link.register(&backend_hold, &ticket, request) {
-            Ok(()) if ticket.own().is_empty() => Ok(Acquisition::Held(ticket)),
-            Ok(()) => Ok(Acquisition::Waiting(ticket)),
-            Err(error) => {
-                self.leave_with(ticket, |wakeups| wakeups.run());
-                Err(AcquireError::Backend(error))
-            }
-        }
+        link.register(
+            &backend_hold,
+            &ticket,
+            BackendRequest::new(record, wait.timeout),
+        );
+        Ok(Acquisition::Waiting(ticket))
     }
 }

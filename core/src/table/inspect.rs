@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::acquire::AcquireError;
 use super::shards::{EVERY_SHARD, Table, mask_of};
-use crate::backend::link::{Answer, HoldStatus};
+use crate::backend::link::{Answer, HoldStatus, Receipt};
 use crate::callback::Callback;
 use crate::state::{Actor, KeyInfo, Ticket};
 
@@ -21,7 +21,10 @@ pub enum Progress {
 
 impl Table {
     pub fn progress(&self, ticket: &Ticket) -> Progress {
-        match self.link().map(|link| link.answer(ticket)) {
+        if let Some(why) = self.link().and_then(|link| link.loss_of_lenders(ticket)) {
+            return Progress::Failed(AcquireError::Lost(why));
+        }
+        match self.link().and_then(|link| link.answer(ticket)) {
             Some(Answer::Awaited) => Progress::Unanswered,
             Some(Answer::Busy(..)) => Progress::Waiting,
             Some(Answer::Granted(_)) => Progress::Granted,
@@ -36,16 +39,26 @@ impl Table {
     }
 
     fn is_waiting_here(&self, ticket: &Ticket) -> bool {
-        let mask = mask_of(ticket.own());
+        let mask = mask_of(ticket.claims());
         let (is_waiting, _) = self.locked(mask, |shards| shards.is_waiting(ticket));
         is_waiting
     }
 
+    /// Whether another borrower of the same hold is in a waiter's way.
+    pub fn waits_for_borrower(&self, ticket: &Ticket) -> bool {
+        !ticket.borrowed().is_empty()
+            && self.read(mask_of(ticket.claims()), |shards| {
+                shards.waits_for_borrower(ticket)
+            })
+    }
+
     /// The first few claims ahead of a waiter, on each of its keys.
     pub fn claims_ahead(&self, waiter: &Ticket) -> Vec<KeyInfo> {
-        let Some(Answer::Busy(blockers, as_of)) = self.link().map(|link| link.answer(waiter))
+        let Some(Answer::Busy(blockers, as_of)) = self.link().and_then(|link| link.answer(waiter))
         else {
-            return self.read(mask_of(waiter.own()), |shards| shards.claims_ahead(waiter));
+            return self.read(mask_of(waiter.claims()), |shards| {
+                shards.claims_ahead(waiter)
+            });
         };
         let mut blockers = blockers.to_vec();
         for claim in blockers.iter_mut().flat_map(KeyInfo::claims_mut) {
@@ -61,6 +74,13 @@ impl Table {
             .unwrap_or_default()
     }
 
+    /// Keeps the status of a hold that is about to be released.
+    pub fn receipt(&self, ticket: &Ticket) -> Receipt {
+        self.link()
+            .map(|link| link.receipt(ticket))
+            .unwrap_or_default()
+    }
+
     /// Runs `callback` when the backend loses the hold, perhaps more than once. Returns whether it already has.
     pub fn on_loss(&self, ticket: &Ticket, callback: &Callback) -> bool {
         if let Some(link) = self.link() {
@@ -71,7 +91,7 @@ impl Table {
 
     /// Whether a request is granted in this process, and none of its keys has been taken away.
     pub fn is_held(&self, ticket: &Ticket) -> bool {
-        self.read(mask_of(ticket.all()), |shards| shards.is_held(ticket))
+        self.read(mask_of(ticket.claims()), |shards| shards.is_held(ticket))
     }
 
     /// Whether a waiter of `thread` stands behind a claim of another thread.

@@ -35,24 +35,20 @@ impl Table {
             }
             let whole = shards.leave(ticket);
             if self.has_backend() {
-                // A claim that others have re-entered is still there.
-                gone.extend(
-                    ticket
-                        .all()
-                        .iter()
-                        .filter(|id| shards.key_of(**id).is_none()),
-                );
+                // A claim that has borrowers is still there, and a lender may have gone too.
+                let ids = ticket.direct().iter().chain(ticket.first_lenders());
+                gone.extend(ids.filter(|id| shards.key_of(**id).is_none()));
             }
             Some(whole)
         };
-        let mut mask = mask_of(ticket.all());
+        let mut mask = mask_of(ticket.claims());
         let left = loop {
             match self.locked(mask, |shards| leave(shards, mask == EVERY_SHARD)) {
                 (Some(whole), wakeups) => break (whole, wakeups),
                 (None, _) => mask = EVERY_SHARD,
             }
         };
-        self.link().inspect(|link| link.release(&gone));
+        self.link().inspect(|link| link.release(ticket, &gone));
         left
     }
 

@@ -90,6 +90,7 @@ impl Table {
         self.link.as_deref().filter(|_| IS_NATIVE)
     }
 
+    #[inline]
     pub(super) fn hash<'a>(&self, key: &'a [u8]) -> HashedKey<'a> {
         HashedKey {
             hash: self.hasher.hash(key),
@@ -117,6 +118,7 @@ impl Table {
         (hashed, mask)
     }
 
+    #[inline]
     pub(super) fn shard(&self, hash: u64) -> MutexGuard<'_, Shard> {
         self.slots[shard_of(hash)].0.lock()
     }

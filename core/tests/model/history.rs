@@ -7,7 +7,7 @@ use fastrand::Rng;
 use keylatch::raw::*;
 use keylatch::{ClaimInfo, CycleStep, Owner};
 
-use crate::reference::{Reference, Request};
+use crate::reference::{Reference, Request, SHARED};
 
 #[derive(Default)]
 struct Woken(Mutex<BTreeSet<u64>>);
@@ -26,6 +26,7 @@ pub struct History {
     pub reference: Reference,
     pub deadlocks: usize,
     pub waits: usize,
+    pub borrowers_that_waited: usize,
     table: Table,
     tickets: BTreeMap<u64, Ticket>,
     ended_leases: BTreeSet<u64>,
@@ -38,11 +39,20 @@ fn actor(id: Option<u64>) -> Option<Actor> {
     id.and_then(Actor::new)
 }
 
+/// Zero for a claim with no label whose request has been released.
 fn id_of(claim: &ClaimInfo) -> u64 {
-    claim.label().map_or_else(
-        || claim.owner.task.unwrap().get(),
-        |label| label.parse().unwrap(),
-    )
+    match claim.label() {
+        Some(label) => label.parse().unwrap(),
+        None => claim.owner.task.map_or(0, Actor::get),
+    }
+}
+
+fn shown_id(request: &Request) -> u64 {
+    if request.plain && request.released {
+        0
+    } else {
+        request.id
+    }
 }
 
 impl History {
@@ -61,6 +71,7 @@ impl History {
             reference: Reference::default(),
             deadlocks: 0,
             waits: 0,
+            borrowers_that_waited: 0,
             tickets: BTreeMap::new(),
             ended_leases: BTreeSet::new(),
             woken: Arc::default(),
@@ -75,12 +86,28 @@ impl History {
         Request {
             id: self.last_id,
             keys: (0..count).map(|_| self.rng.u8(..self.keys)).collect(),
-            limit: [1, 1, 1, 2, 2, 3, usize::MAX, usize::MAX][self.rng.usize(..8)],
+            limit: [1, 1, 1, 2, 2, 3, SHARED, SHARED][self.rng.usize(..8)],
             ..Request::default()
         }
     }
 
-    pub fn submit(&mut self, mut request: Request, reenters: &[u64], only_try: bool) {
+    /// Puts a request within up to two holds, and often has it ask for one of their keys.
+    pub fn nest(&mut self, request: &mut Request) {
+        let mut holds: Vec<_> = self.reference.0.iter().collect();
+        holds.retain(|hold| hold.granted && !hold.released);
+        let any = self.rng.choice(&holds);
+        let newest = holds.last().filter(|_| self.rng.bool());
+        for hold in any.into_iter().chain(newest) {
+            request.within.push(hold.id);
+            if self.rng.bool() {
+                request.keys.pop();
+                request.keys.extend(self.rng.choice(&hold.keys));
+            }
+        }
+    }
+
+    /// With `borrows_from` it borrows from the holds that it is within, and from those of these owners.
+    pub fn submit(&mut self, mut request: Request, borrows_from: Option<&[u64]>, only_try: bool) {
         let id = request.id;
         let label = request.id.to_string();
         let asked = request.keys.clone();
@@ -91,14 +118,19 @@ impl History {
                 .collect::<Vec<_>>()
         };
         // A label would keep it from the fast path, and a request that owns itself can do without.
-        let is_plain = request.task == Some(id) && keys.len() == 1 && self.rng.u8(..4) > 0;
+        let can_be_plain = request.task == Some(id) && request.thread.is_none() && keys.len() == 1;
+        request.plain = can_be_plain && self.rng.u8(..4) > 0;
+        let guards = request.within.iter().map(|id| &self.tickets[id]);
+        let within: Vec<_> = guards.flat_map(Ticket::claims).copied().collect();
+        let owners = borrows_from.map(actors);
         let hold = HoldOptions {
             limit: Limit::new(request.limit as u64).unwrap(),
             owner: Owner::new(actor(request.thread), actor(request.task)),
-            label: (!is_plain).then_some(label.as_bytes()),
+            label: (!request.plain).then_some(label.as_bytes()),
             call_site: None,
             lease: request.leased.then_some(0),
-            reenters: &actors(reenters),
+            within: &within,
+            borrows_from: owners.as_deref(),
         };
         let callback = &Callback {
             target: self.woken.clone(),
@@ -111,23 +143,15 @@ impl History {
             callback,
         };
 
-        request.keys.retain(|key| {
-            let hosts = self.reference.on(*key, true).filter(|holder| {
-                let owner = holder.task.or(holder.thread);
-                holder.limit <= request.limit
-                    && owner.is_some_and(|owner| reenters.contains(&owner))
-            });
-            hosts
-                .last()
-                .map(|host| request.hosts.push(host.id))
-                .is_none()
-        });
+        request.revocable = request.leased;
+        if let Some(owners) = borrows_from {
+            self.reference.find_lenders(&mut request, owners);
+        }
         let most = self.table.settings().max_waiters;
-        let is_full = |key: &u8| {
-            let waiters = self.reference.on(*key, false).count();
-            waiters >= most && waiters + self.reference.on(*key, true).count() > 0
-        };
-        let full = request.keys.iter().any(is_full);
+        let full = request.lines().any(|line| {
+            let waiters = self.reference.in_line(line, false).count();
+            waiters >= most && waiters + self.reference.in_line(line, true).count() > 0
+        });
         let mut next = self.reference.clone();
         next.add(request.clone());
         let granted = next.get(id).unwrap().granted;
@@ -151,9 +175,12 @@ impl History {
                 assert!(!granted && !full);
                 assert!(next.can_end(id), "missed a deadlock: {next:#?}");
                 self.waits += 1;
+                self.borrowers_that_waited += usize::from(self.table.waits_for_borrower(&ticket));
                 ticket
             }
-            Err(error @ (AcquireError::Backend(_) | AcquireError::Busy(_))) => panic!("{error:?}"),
+            Err(
+                error @ (AcquireError::Backend(_) | AcquireError::Busy(_) | AcquireError::Lost(_)),
+            ) => panic!("{error:?}"),
             Err(AcquireError::QueueFull(_)) => return assert!(full && !granted),
             Err(AcquireError::Deadlock(cycle)) => {
                 assert!(!next.can_end(id), "false alarm: {next:#?}");
@@ -171,7 +198,7 @@ impl History {
         let (whole, wakeups) = self.table.leave(ticket);
         wakeups.run();
         assert_eq!(whole, self.reference.get(id).is_some());
-        self.reference.remove(id);
+        self.reference.release(id);
     }
 
     /// Any request with a ticket, even one whose hold was taken away.
@@ -185,9 +212,8 @@ impl History {
         let ticket = &self.tickets[&id];
         let is_wanted = |holder: &Request| {
             holder
-                .keys
-                .iter()
-                .any(|key| before.on(*key, false).count() > 0)
+                .lines()
+                .any(|line| before.in_line(line, false).count() > 0)
         };
         let own = before.get(id);
         let way = self.rng.u8(..5);
@@ -207,7 +233,10 @@ impl History {
         let ended = self.ended_leases.clone();
         let is_in_the_way = |holder: &Request| {
             own.is_some_and(|own| {
-                !own.granted && own.keys.iter().any(|key| holder.keys.contains(key))
+                !own.granted
+                    && own
+                        .lines()
+                        .any(|line| holder.lines().any(|its| its == line))
             })
         };
         self.revoke(&revoked, |holder| {
@@ -238,34 +267,45 @@ impl History {
         wakeups.run();
         self.woken.notify(thief.id);
         self.tickets.insert(thief.id, ticket);
-        self.revoke(&revoked, |holder| holder.keys.contains(&key));
+        self.revoke(&revoked, |holder| {
+            holder.lines().any(|line| line == (key, None))
+        });
         self.reference.add(thief);
     }
 
     fn revoke(&mut self, revoked: &[Owner], is_victim: impl Fn(&Request) -> bool) {
-        let before = self.reference.0.len();
-        self.reference
-            .0
-            .retain(|request| !(request.granted && is_victim(request)));
-        assert_eq!(revoked.len(), before - self.reference.0.len());
+        let taken = self.reference.revoke(is_victim);
+        let expected: BTreeSet<_> = taken.iter().filter_map(|request| request.task).collect();
+        let told = revoked
+            .iter()
+            .filter_map(|owner| owner.task.map(Actor::get));
+        assert_eq!(told.collect::<BTreeSet<_>>(), expected);
     }
 
     /// The table has the reference's holders and queues, and has woken exactly the holders.
     pub fn compare(&self) {
-        let snapshot = self.table.snapshot().unwrap();
-        let ids = |claims: &[ClaimInfo]| claims.iter().map(id_of).collect::<Vec<_>>();
-        let actual = snapshot
-            .iter()
-            .map(|k| (k.key.as_bytes()[0], ids(&k.holders), ids(&k.waiters)));
-        let ids = |key, granted| {
-            self.reference
-                .on(key, granted)
-                .map(|r| r.id)
-                .collect::<Vec<_>>()
-        };
-        let expected = (0..self.keys).map(|key| (key, ids(key, true), ids(key, false)));
-        let expected = expected.filter(|(_, holders, waiters)| holders.len() + waiters.len() > 0);
-        assert_eq!(actual.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+        self.reference.check_exclusion();
+        let mut snapshot = self.table.snapshot().unwrap().into_iter().peekable();
+        for key in 0..self.keys {
+            let shown = snapshot.next_if(|entry| entry.key.as_bytes() == [key]);
+            let (holders, waiters) = shown.map(|k| (k.holders, k.waiters)).unwrap_or_default();
+            let in_line = |granted| self.reference.in_line((key, None), granted).map(shown_id);
+            assert!(
+                holders.iter().map(id_of).eq(in_line(true)),
+                "{:#?}",
+                self.reference
+            );
+
+            // The waiting borrowers come first, in the order of their loans.
+            let mut borrowers: Vec<_> = waiters.iter().map(id_of).collect();
+            let others = borrowers.split_off(borrowers.len() - in_line(false).count());
+            assert!(others.into_iter().eq(in_line(false)));
+            borrowers.sort_unstable();
+            let requests = self.reference.0.iter();
+            let waiting = requests.filter(|r| !r.granted && r.lenders.contains_key(&key));
+            assert!(waiting.map(shown_id).eq(borrowers));
+        }
+        assert!(snapshot.next().is_none());
 
         let woken = self.woken.0.lock().unwrap();
         for request in &self.reference.0 {
@@ -278,18 +318,25 @@ impl History {
 fn check_cycle(reference: &Reference, refused: &Request, cycle: &[CycleStep]) {
     assert!(!cycle.is_empty(), "no cycle was named: {reference:#?}");
     let mut waits = vec![refused];
+    let mut lender = None;
     for step in cycle {
         let key = step.key.as_bytes()[0];
+        let is_in_the_way = |blocker: &&Request| {
+            let line = blocker.line(key);
+            let is_behind =
+                |wait: &&Request| wait.lines().any(|its| its == line) && blocker.id < wait.id;
+            let is_borrower = lender.is_some() && line == (key, lender);
+            blocker.keys.contains(&key) && (is_borrower || waits.iter().any(is_behind))
+        };
         let blocker = reference.get(id_of(&step.claim)).unwrap();
-        assert!(blocker.keys.contains(&key) && blocker.granted == step.holding);
-        assert!(
-            waits
-                .iter()
-                .any(|wait| wait.keys.contains(&key) && blocker.id < wait.id)
-        );
+        assert!(is_in_the_way(&blocker));
+        assert_eq!(blocker.granted, step.holding);
         let needs = |wait: &&Request| {
             let mut owners = blocker.thread.iter().chain(&blocker.task);
-            wait.id == blocker.id || owners.any(|owner| wait.suspends.contains(owner))
+            wait.id == blocker.id
+                || wait.within.contains(&blocker.id)
+                || wait.borrows_from(blocker.id)
+                || owners.any(|owner| wait.suspends.contains(owner))
         };
         waits = reference
             .0
@@ -297,6 +344,7 @@ fn check_cycle(reference: &Reference, refused: &Request, cycle: &[CycleStep]) {
             .filter(|wait| !wait.granted)
             .filter(needs)
             .collect();
+        lender = Some(blocker.id);
     }
     assert!(waits.iter().any(|wait| wait.id == refused.id));
 }

@@ -33,6 +33,7 @@ impl Batches {
     }
 
     /// `keys` has a field for each key of the item.
+    #[inline(never)]
     pub fn add(&mut self, batch: u32, keys: &[u8]) {
         if let Some(batch) = self.0.get_mut(batch as usize) {
             batch.add(&fields(keys).collect::<smallvec::SmallVec<[_; 4]>>());
@@ -40,6 +41,7 @@ impl Batches {
     }
 
     /// Calls one of a batch's methods. A result is an index or -1, or 1 for true.
+    #[inline(never)]
     pub fn call(&mut self, handle: u32, method: u32, argument: f64) -> f64 {
         let Some(batch) = self.0.get_mut(handle as usize) else {
             return -1.0;

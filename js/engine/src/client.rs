@@ -8,19 +8,25 @@ use std::time::Duration;
 
 use keylatch::Owner;
 use keylatch::raw::{
-    AcquireError, Acquisition, Actor, Callback, Errand, HoldOptions, IdMap, Progress, Revoked,
-    Step, Table, Ticket, Timers, WaitOptions, Wakeups, take,
+    AcquireError, Acquisition, Actor, Callback, ClaimId, Errand, HoldOptions, IdMap, Progress,
+    Receipt, Revoked, Step, Table, Ticket, Timers, WaitOptions, Wakeups, take,
 };
 use slab::Slab;
 
-use crate::inbox::{self, Inbox, Notice, Waker};
+use crate::inbox::{Inbox, Waker};
 use crate::json::{Json, THREAD_BIT};
-use crate::wire::{self, AROUND, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
+use crate::wire::{self, BLOCKS, Options, QUIET, REENTRANT, Request, STEAL, millis, span};
 
 // What `step` returns in place of a time, as `Step` in `js/engine-interface.ts` has it.
 const GRANTED: f64 = -1.0;
 const FAILED: f64 = -2.0;
 const WARN: f64 = -3.0;
+const WARN_BORROWER: f64 = -4.0;
+
+// What `release` returns, as `Released` has it.
+const QUIETLY: f64 = 0.0;
+const WITH_NOTICES: f64 = 1.0;
+const TOO_LATE: f64 = 2.0;
 
 /// The tables and the requests of one JavaScript thread, by their handles.
 pub struct Client {
@@ -31,10 +37,13 @@ pub struct Client {
     /// Request ids are never used twice in a process, so late news cannot reach the wrong request.
     ids: Range<u64>,
     /// The snapshots and flushes that are under way. Their ids are from the same range.
-    errands: IdMap<u64, Errand>,
-    notices: VecDeque<Notice>,
+    pub(crate) errands: IdMap<u64, Errand>,
+    /// For the holds in a store whose release is under way.
+    pub(crate) receipts: IdMap<u64, Receipt>,
+    /// The ids of the requests that something has happened to.
+    notices: VecDeque<u64>,
     inbox: Arc<Inbox>,
-    report: Json,
+    pub(crate) report: Json,
 }
 
 impl Client {
@@ -46,6 +55,7 @@ impl Client {
             tickets: IdMap::default(),
             ids: 0..0,
             errands: IdMap::default(),
+            receipts: IdMap::default(),
             notices: VecDeque::new(),
             inbox: Inbox::new(waker),
             report: Json::default(),
@@ -106,6 +116,7 @@ impl Client {
     }
 
     /// The request's id if it holds, and minus that if it waits. Zero if it was refused, with a report.
+    #[inline(never)]
     pub fn request(&mut self, table: u32, bytes: &[u8], options: Options) -> f64 {
         let Request {
             within,
@@ -117,11 +128,7 @@ impl Client {
         let Some(core) = self.tables.get(table as usize) else {
             return 0.0;
         };
-        let reenters = if options.has(REENTRANT) {
-            &within[..]
-        } else {
-            &[]
-        };
+        let within = self.claims_in(core, &within);
         let lease = span(options.lease_ms).map(|lease| lease.as_nanos() as u64);
         let hold = HoldOptions {
             limit: wire::limit(options.limit),
@@ -129,7 +136,8 @@ impl Client {
             label,
             call_site,
             lease,
-            reenters,
+            within: &within,
+            borrows_from: options.has(REENTRANT).then_some(&[]),
         };
         if options.has(STEAL)
             && let [key] = keys[..]
@@ -147,13 +155,7 @@ impl Client {
         }
         let thread = [self.thread];
         let callback = &self.callback(id);
-        let suspends: &[Actor] = if options.has(BLOCKS) {
-            &thread[..]
-        } else if options.has(AROUND) {
-            &[]
-        } else {
-            &within[..]
-        };
+        let suspends: &[Actor] = if options.has(BLOCKS) { &thread } else { &[] };
         let wait = WaitOptions {
             suspends,
             timeout: options.timeout(),
@@ -175,19 +177,24 @@ impl Client {
         }
     }
 
-    /// Releases or withdraws. Returns the first notice, or -1 if the hold had been taken away.
+    /// Releases or withdraws. Returns one of `Released`.
     #[inline]
     pub fn release(&mut self, id: f64) -> f64 {
         let Some((table, ticket)) = take(&mut self.tickets, &(id as u64)) else {
-            return 0.0;
+            return QUIETLY;
         };
         let was_whole = self.tables[table as usize].leave_with(ticket, |wakeups| {
             wake(&wakeups, &self.inbox, &mut self.notices)
         });
-        if was_whole { self.pop_notice() } else { -1.0 }
+        match (was_whole, self.notices.is_empty()) {
+            (false, _) => TOO_LATE,
+            (true, false) => WITH_NOTICES,
+            (true, true) => QUIETLY,
+        }
     }
 
     /// What a waiter does next: the milliseconds to sleep, or one of `Step`, with a report.
+    #[inline(never)]
     pub fn step(&mut self, id: f64, waited_ms: f64, timeout_ms: f64, warn_after_ms: f64) -> f64 {
         let mut timers = Timers {
             timeout: span(timeout_ms),
@@ -204,22 +211,34 @@ impl Client {
                 self.report.error(&error);
                 FAILED
             }
-            Step::Warn(ahead) => {
+            Step::Warn {
+                ahead,
+                is_behind_borrower,
+            } => {
                 self.report.keys(&ahead);
-                WARN
+                if is_behind_borrower {
+                    WARN_BORROWER
+                } else {
+                    WARN
+                }
             }
             Step::Sleep { at_most, .. } => millis(at_most),
         }
     }
 
-    /// The next notice, plus one if there are more; zero if there is none.
+    /// The id of a request that something has happened to; zero if there is none.
     pub fn next_notice(&mut self) -> f64 {
-        for notice in self.inbox.take() {
-            self.notices.push_back(notice);
+        for id in self.inbox.take() {
+            self.notices.push_back(id);
         }
-        self.pop_notice()
+        let id = self.notices.pop_front();
+        if id.is_none() && self.notices.capacity() > 1024 {
+            self.notices = VecDeque::new();
+        }
+        id.unwrap_or(0) as f64
     }
 
+    #[inline(never)]
     pub fn end_lease(&mut self, id: f64) {
         if let Some((core, ticket)) = self.find(id) {
             let (revoked, wakeups) = core.end_lease(ticket);
@@ -229,6 +248,7 @@ impl Client {
 
     /// Takes away the holds that are waited for and overdue: other threads', or everyone's. Returns the
     /// milliseconds until another could be.
+    #[inline(never)]
     pub fn revoke_overdue(&mut self, table: u32, own_too: bool) -> f64 {
         let Some(core) = self.table(table).filter(|core| core.has_leases()) else {
             return f64::INFINITY;
@@ -276,6 +296,7 @@ impl Client {
     }
 
     /// Reports every key, in no order. JavaScript sorts them, as its strings compare.
+    #[inline(never)]
     pub fn snapshot(&mut self, table: u32) {
         let keys = match self.table(table) {
             Some(core) if core.has_backend() => core.snapshot(),
@@ -288,70 +309,50 @@ impl Client {
         }
     }
 
-    /// Asks for every key. Returns an id, whose notice comes when the answer is there.
-    pub fn start_snapshot(&mut self, table: u32) -> f64 {
-        self.start_errand(table, Table::start_snapshot)
-    }
-
-    /// Returns an id, whose notice comes when the releases so far have reached the store.
-    pub fn start_flush(&mut self, table: u32) -> f64 {
-        self.start_errand(table, Table::start_flush)
-    }
-
-    /// Whether a snapshot or a flush is over. If it is, its answer is reported.
-    pub fn finish_errand(&mut self, id: f64) -> bool {
-        match self.errands.get(&(id as u64)).and_then(Errand::take) {
-            None => return false,
-            Some(Ok(keys)) => self.report.keys(&keys),
-            Some(Err(error)) => self.report.error(&AcquireError::Backend(error)),
-        }
-        take(&mut self.errands, &(id as u64));
-        true
-    }
-
     pub fn table(&self, table: u32) -> Option<&Table> {
         self.tables.get(table as usize).map(Arc::as_ref)
     }
 
-    fn start_errand(&mut self, table: u32, start: fn(&Table, Callback) -> Errand) -> f64 {
-        let (id, _) = self.next_request();
-        if let Some(core) = self.table(table) {
-            let errand = start(core, self.callback(id));
-            self.errands.insert(id, errand);
-        }
-        id as f64
-    }
-
     /// Puts news of `id` into this client's inbox.
-    fn callback(&self, id: u64) -> Callback {
+    pub(crate) fn callback(&self, id: u64) -> Callback {
         Callback {
             target: self.inbox.clone(),
             token: id,
         }
     }
 
-    /// Reports a hold's fence, and whether its backend has lost it.
-    pub fn status(&mut self, id: f64) {
-        let status = self.find(id).map(|(core, ticket)| core.status(ticket));
-        self.report.status(&status.unwrap_or_default());
-    }
-
     pub fn take_report(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.report).finish()
     }
 
-    fn find(&self, id: f64) -> Option<(&Table, &Ticket)> {
+    pub(crate) fn find(&self, id: f64) -> Option<(&Table, &Ticket)> {
         let (table, ticket) = self.tickets.get(&(id as u64))?;
         Some((&self.tables[*table as usize], ticket))
     }
 
+    /// The claims of those of these requests that are in `table`.
+    fn claims_in(&self, table: &Table, ids: &[u64]) -> Vec<ClaimId> {
+        let mut claims = Vec::new();
+        for id in ids {
+            if let Some((core, ticket)) = self.find(*id as f64)
+                && std::ptr::eq(core, table)
+            {
+                claims.extend_from_slice(ticket.claims());
+            }
+        }
+        claims
+    }
+
+    #[inline]
     fn keep(&mut self, id: u64, table: u32, ticket: Ticket) -> f64 {
         self.tickets.insert(id, (table, ticket));
         id as f64
     }
 
-    /// A new id, and the owner that goes with it. Each request is the owner of its own hold, so that others can be made within it.
-    fn next_request(&mut self) -> (u64, Owner) {
+    /// A new id, and the owner that goes with it. Each request is the owner of its own hold, which
+    /// says whom to tell if that is taken away.
+    #[inline]
+    pub(crate) fn next_request(&mut self) -> (u64, Owner) {
         const BLOCK: u64 = 1024;
         static NEXT_BLOCK: AtomicU64 = AtomicU64::new(1);
         if self.ids.is_empty() {
@@ -368,31 +369,20 @@ impl Client {
         for request in revoked.iter().filter_map(|owner| owner.task) {
             let id = request.get();
             if self.tickets.contains_key(&id) {
-                self.notices.push_back(inbox::revoked(id))
+                self.notices.push_back(id)
             } else {
-                Inbox::broadcast(inbox::revoked(id))
+                Inbox::broadcast(id)
             }
         }
         wake(wakeups, &self.inbox, &mut self.notices);
     }
-
-    fn pop_notice(&mut self) -> f64 {
-        let Some(notice) = self.notices.pop_front() else {
-            return 0.0;
-        };
-        if self.notices.is_empty() && self.notices.capacity() > 1024 {
-            self.notices = VecDeque::new();
-        }
-        let has_more = !self.notices.is_empty();
-        (notice | u64::from(has_more)) as f64
-    }
 }
 
 /// News for the client that has `own` goes back with the call that caused it.
-fn wake(wakeups: &Wakeups, own: &Arc<Inbox>, notices: &mut VecDeque<Notice>) {
+fn wake(wakeups: &Wakeups, own: &Arc<Inbox>, notices: &mut VecDeque<u64>) {
     for callback in wakeups.iter() {
         if std::ptr::addr_eq(Arc::as_ptr(&callback.target), Arc::as_ptr(own)) {
-            notices.push_back(inbox::news(callback.token))
+            notices.push_back(callback.token)
         } else {
             callback.run()
         }

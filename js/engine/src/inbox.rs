@@ -8,17 +8,6 @@ use keylatch::raw::{IS_NATIVE, Notify, lock};
 /// Asks the client's thread to read its inbox. It is called from other threads.
 pub type Waker = Box<dyn Fn() + Send>;
 
-/// A request's id times four, plus two if its hold was taken away.
-pub type Notice = u64;
-
-pub fn news(id: u64) -> Notice {
-    id << 2
-}
-
-pub fn revoked(id: u64) -> Notice {
-    id << 2 | 2
-}
-
 /// Where other threads leave news for one JavaScript thread.
 #[derive(Default)]
 pub struct Inbox {
@@ -29,7 +18,8 @@ pub struct Inbox {
 /// The unread news, and the way to wake its reader.
 #[derive(Default)]
 struct Mail {
-    notices: Vec<Notice>,
+    /// The ids of the requests that something has happened to.
+    notices: Vec<u64>,
     /// Called under the lock, so that it is never called once [`Inbox::close`] has returned.
     waker: Option<Waker>,
 }
@@ -55,15 +45,15 @@ impl Inbox {
     }
 
     /// Ids are unique in the process, so every client but one ignores the notice.
-    pub fn broadcast(notice: Notice) {
+    pub fn broadcast(id: u64) {
         if IS_NATIVE {
             for inbox in lock(&INBOXES).iter().filter_map(Weak::upgrade) {
-                inbox.post(notice);
+                inbox.post(id);
             }
         }
     }
 
-    pub fn take(&self) -> Vec<Notice> {
+    pub fn take(&self) -> Vec<u64> {
         if IS_NATIVE {
             std::mem::take(&mut lock(&self.mail).notices)
         } else {
@@ -82,10 +72,10 @@ impl Inbox {
         lock(&self.mail).waker = None;
     }
 
-    fn post(&self, notice: Notice) {
+    fn post(&self, id: u64) {
         let mail = &mut *lock(&self.mail);
         let Some(wake) = &mail.waker else { return };
-        mail.notices.push(notice);
+        mail.notices.push(id);
         if mail.notices.len() == 1 {
             wake();
             self.arrived.notify_one();
@@ -96,7 +86,7 @@ impl Inbox {
 impl Notify for Inbox {
     fn notify(&self, id: u64) {
         if IS_NATIVE {
-            self.post(news(id));
+            self.post(id);
         }
     }
 }

@@ -31,7 +31,7 @@ impl Json {
         self.close();
     }
 
-    /// The keys in the way, `["full", key]`, `["directory" or "backend", why]`, or
+    /// The keys in the way, `["full", key]`, `["directory", "backend" or "lost", why]`, or
     /// `["deadlock", [[key, claim, holding]...]]`
     pub fn error(&mut self, error: &AcquireError) {
         match error {
@@ -42,6 +42,10 @@ impl Json {
                     _ => self.start("backend"),
                 }
                 self.string(Some(error.message().as_bytes()));
+            }
+            AcquireError::Lost(why) => {
+                self.start("lost");
+                self.string(Some(why.as_bytes()));
             }
             AcquireError::QueueFull(key) => {
                 self.start("full");

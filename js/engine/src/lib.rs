@@ -5,6 +5,7 @@
 
 mod batches;
 mod client;
+mod errands;
 mod inbox;
 mod json;
 mod wire;

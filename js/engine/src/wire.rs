@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylatch::raw::{Actor, CENTURY, Limit};
+use keylatch::raw::{CENTURY, Limit};
 use smallvec::SmallVec;
 
 /// The numbers that come with a request. A limit or a span that it does not have is infinite.
@@ -22,8 +22,6 @@ pub const BLOCKS: u32 = 4;
 pub const REENTRANT: u32 = 8;
 pub const STEAL: u32 = 16;
 const LABELLED: u32 = 32;
-/// The holds that it is within were found around it, and may not be waiting for it.
-pub const AROUND: u32 = 64;
 
 impl Options {
     pub(crate) fn has(self, flag: u32) -> bool {
@@ -64,7 +62,7 @@ pub fn fields(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The rest of a request: the ids of the holds that it is within, its label, its call site, and its keys.
 pub struct Request<'a> {
-    pub within: Vec<Actor>,
+    pub within: Vec<u64>,
     pub label: Option<&'a [u8]>,
     pub call_site: Option<&'a [u8]>,
     pub keys: SmallVec<[&'a [u8]; 4]>,
@@ -76,7 +74,7 @@ impl<'a> Request<'a> {
         let (ids, _) = fields.next().unwrap_or_default().as_chunks();
         let within = ids
             .iter()
-            .filter_map(|id| Actor::new(f64::from_le_bytes(*id) as u64))
+            .map(|id| f64::from_le_bytes(*id) as u64)
             .collect();
         let label = fields.next().filter(|_| options.has(LABELLED));
         let call_site = fields.next().filter(|site| !site.is_empty());
