@@ -181,7 +181,7 @@ lib/index.mjs: $(RUST) $(JS_SOURCES) build/profile-$(PROFILE) node_modules/.read
 
 build/npm/ready: lib/index.mjs README.md
 	rm -rf $(@D) && mkdir -p $(@D)
-	npm pack --ignore-scripts --silent --pack-destination $(@D)
+	node scripts/pack-npm.mjs $(@D)
 	touch $@
 
 build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
