@@ -140,6 +140,7 @@ check-rules: $(patsubst %,.tools/%/.complete,terraform rule-providers aws-provid
 
 # Rewrites the pages that are made from the source.
 docs:
+	$(PYTHON) scripts/api_reference.py
 	WRITE_DOCS=1 cargo test --package keylatch-config --test pages
 
 dist: build/wheel/ready build/npm/ready

@@ -83,3 +83,7 @@ def test_links_lead_somewhere():
             assert anchor in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ], f"{page.name}: {anchor}"
+
+
+def test_the_references_are_current():
+    run(ROOT, sys.executable, "scripts/api_reference.py", "--check")
