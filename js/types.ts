@@ -30,7 +30,7 @@ export interface Guard {
 }
 
 /** `shared` and `limit` cannot be combined. */
-type SharedOrLimit = { shared?: false | undefined } | { limit?: undefined };
+export type SharedOrLimit = { shared?: false | undefined } | { limit?: undefined };
 
 /** The options of a request that does not wait. */
 export type TryOptions = HoldOptions & SharedOrLimit;
@@ -38,7 +38,8 @@ export type TryOptions = HoldOptions & SharedOrLimit;
 /** The options of a request. */
 export type LockOptions = HoldOptions & WaitOptions & SharedOrLimit;
 
-interface HoldOptions {
+/** How a request holds its keys. */
+export interface HoldOptions {
   /** Accept any number of other holders, as a reader does. Not with `limit`. */
   shared?: boolean | undefined;
   /** Accept this many holders, counting this one. The default is 1. */
@@ -56,7 +57,8 @@ interface HoldOptions {
   leaseMs?: number | undefined;
 }
 
-interface WaitOptions {
+/** What ends a request's wait early. */
+export interface WaitOptions {
   /** Limits the wait, not the hold. Zero means only if the keys are free now. */
   timeoutMs?: number | undefined;
   /** Ends the wait, rejecting with the signal's reason. It has no effect on a body that has begun. */

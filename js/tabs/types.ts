@@ -1,12 +1,19 @@
-import type { Guard, KeyInfo, Keys, LockEvent, LockOptions, Locks, TryOptions } from "../types.js";
-
-type Without<Options, Name extends string> = Options extends unknown ? Omit<Options, Name> : never;
+import type {
+  Guard,
+  HoldOptions,
+  KeyInfo,
+  Keys,
+  LockEvent,
+  Locks,
+  SharedOrLimit,
+  WaitOptions,
+} from "../types.js";
 
 /** The options of a request across tabs. There is no `leaseMs`: a hold ends with its tab. */
-export type TabLockOptions = Without<LockOptions, "leaseMs">;
+export type TabLockOptions = TabTryOptions & WaitOptions;
 
 /** The options of a try across tabs. */
-export type TabTryOptions = Without<TryOptions, "leaseMs">;
+export type TabTryOptions = Omit<HoldOptions, "leaseMs"> & SharedOrLimit;
 
 /** The settings of a table across tabs. They apply to the requests of this tab or worker. */
 export interface TabLocksOptions {
