@@ -44,41 +44,36 @@ fn the_tables_of_variables_are_up_to_date() {
 
 fn family_row(family: &[&Rule]) -> String {
     let first = family[0];
-    let key = match (&first.template, &first.key[..]) {
-        (Some(template), _) => format!("`{}`", template.0),
-        (None, []) => "The type".into(),
-        (None, paths) => format!("The value of `{}`", paths.join("`, `")),
-    };
-    let mut types: Vec<String> = Vec::new();
+    let mut types = Vec::new();
     for rule in family {
-        let link = format!("[{}]({})", rule.type_name, rule.source);
-        if !types.contains(&link) {
-            types.push(link);
+        let mut cell = format!("[{}]({})", rule.type_name, rule.source);
+        if !rule.key.is_empty() {
+            cell.push_str(&format!(" by `{}`", rule.key.join("`, `")));
         }
+        types.push(cell);
     }
-    let at_synth = if first.between_stacks {
+    let kind = if first.between_stacks {
         "Between stacks"
+    } else if first.synth_only {
+        "Only at synth"
     } else {
         "Ordered"
     };
-    format!(
-        "| {} | {} | {key} | {at_synth} | {} |\n",
-        first.family,
-        first.why,
-        types.join(", ")
-    )
+    let (key, why) = (first.key_form(), &first.why);
+    format!("| `{key}` | {why} | {kind} | {} |\n", types.join("<br>"))
 }
 
 #[test]
 fn the_page_of_built_in_rules_is_up_to_date() {
-    let in_force = Rules::new(Vec::new(), Default::default()).unwrap();
+    let at_apply = Rules::new(Vec::new(), Default::default()).unwrap();
+    let in_force = at_apply.at_synth();
     let rules: Vec<&Rule> = in_force.of_keylatch().collect();
     let mut page = String::from(
         "# Built-in rules\n\n\
-        The types in one row share a parent, and take turns on it. Each links to the provider's code or to\n\
-        a report of the conflict. No rule has met a real cloud. [Rules](rules.md#built-in) explains the\n\
-        columns, and `keylatch rules` prints each rule in full.\n\n\
-        | Family | Reason | Key | At synth | Types |\n|---|---|---|---|---|\n",
+        Types with one key share a parent, and take turns on it. Each links to the provider's code or to a\n\
+        report of the conflict. [Rules](rules.md#built-in) explains the kinds. In a script, get the key from\n\
+        [`keys_for`](guides/script.md).\n\n\
+        | Key | Reason | Kind | Types |\n|---|---|---|---|\n",
     );
     for family in rules.chunk_by(|one, next| one.family == next.family) {
         page.push_str(&family_row(family));

@@ -144,7 +144,7 @@ fn built_in_rules_see_one_parent_behind_its_spellings() {
                 json!({ "function_name": name })
             )
             .unwrap(),
-            ["f"]
+            ["lambda-function/f"]
         );
     }
     assert_eq!(
@@ -154,7 +154,7 @@ fn built_in_rules_see_one_parent_behind_its_spellings() {
             json!({ "repository": "Repo", "branch": null })
         )
         .unwrap(),
-        ["repo"]
+        ["github-repository/repo"]
     );
 }
 
@@ -168,10 +168,9 @@ fn the_pinned_rules_file_opens_however_it_was_saved() {
         sample.replace(": ", ":\u{a0}"),
     ] {
         let rules = parse(&text);
-        assert!(
-            rules.is_unordered("aws_route.legacy")
-                && rules.for_type("google_org_policy_policy").is_empty()
-        );
+        assert!(rules.is_unordered("aws_route.legacy"));
+        let at_synth = rules.clone().at_synth();
+        assert!(at_synth.for_type("google_org_policy_policy").is_empty());
         let claims = rules.claims(
             "example_file",
             &Attribute::Null,
@@ -307,7 +306,6 @@ fn siblings_name_their_parent_in_one_way() {
             vec!["i"],
         ),
         ("aws_security_group", json!({ "id": "sg-1" }), vec!["sg-1"]),
-        ("postgresql_role", json!({}), vec!["postgresql-roles"]),
         // A parent that is being made has no rival, and must not wait for others of its type.
         ("aws_security_group", json!({ "id": "?" }), vec![]),
         (
@@ -327,7 +325,7 @@ fn siblings_name_their_parent_in_one_way() {
 
 #[test]
 fn every_built_in_rule_is_whole() {
-    let rules = parse("[]");
+    let rules = parse("[]").at_synth();
     let mut ids = std::collections::BTreeSet::new();
     for rule in rules.of_keylatch() {
         assert!(
@@ -342,6 +340,84 @@ fn every_built_in_rule_is_whole() {
         File::parse(&json!([written]).to_string()).unwrap();
     }
     assert!(ids.len() > 150);
+}
+
+#[test]
+fn a_parent_has_one_key() {
+    let id = |end| format!("/subscriptions/S/resourceGroups/Web/providers/Microsoft.{end}");
+    let machine = id("Compute/virtualMachines/One");
+    let state = json!({
+        "function_name": "hook",
+        "virtual_machine_id": machine,
+        "cluster_name": "Logs",
+        "cluster_id": id("Kusto/clusters/Logs"),
+        "type": "Microsoft.Network/virtualNetworks/subnets@2024-05-01",
+        "parent_id": id("Network/virtualNetworks/Main"),
+    });
+    let cases = [
+        ("aws_lambda_permission", "lambda-function/hook"),
+        (
+            "aws_lambda_function_event_invoke_config",
+            "lambda-function/hook",
+        ),
+        ("azurerm_virtual_machine_data_disk_attachment", "vm/web/one"),
+        ("azurerm_virtual_machine_extension", "vm/web/one"),
+        (
+            "azurerm_virtual_machine_gallery_application_assignment",
+            "vm/web/one",
+        ),
+        (
+            "azurerm_kusto_cluster_customer_managed_key",
+            "kusto-cluster/logs",
+        ),
+        (
+            "azurerm_kusto_cluster_managed_private_endpoint",
+            "kusto-cluster/logs",
+        ),
+        ("azapi_resource", "vnet/web/main"),
+    ];
+    for (type_name, expected) in cases {
+        let found = keys(json!([]), type_name, state.clone()).unwrap();
+        assert_eq!(found, [expected], "{type_name}");
+    }
+}
+
+/// Such a key would make strangers wait: every stack of a company, or things that only share a name.
+#[test]
+fn no_built_in_key_at_apply_is_a_constant_or_a_bare_name() {
+    for rule in parse("[]").of_keylatch() {
+        let last = rule.key.last().expect(&rule.id);
+        let is_unique = last.ends_with("_id") || last == "id";
+        assert!(is_unique || rule.template.is_some(), "{}", rule.id);
+    }
+}
+
+#[test]
+fn what_the_provider_runs_together_takes_no_key() {
+    let rules = parse("[]");
+    for type_name in [
+        "aws_cloudformation_stack_set_instance",
+        "aws_vpc_security_group_ingress_rule",
+        "postgresql_grant",
+        "postgresql_role",
+    ] {
+        assert!(rules.for_type(type_name).is_empty(), "{type_name}");
+    }
+
+    let id = |end| format!("/subscriptions/S/resourceGroups/Web/providers/Microsoft.Network/{end}");
+    let link = state(&json!({
+        "network_interface_id": id("networkInterfaces/one"),
+        "network_security_group_id": id("networkSecurityGroups/front"),
+    }));
+    let keys_of = |prior, planned| {
+        let type_name = "azurerm_network_interface_security_group_association";
+        Vec::from_iter(rules.claims(type_name, prior, planned).keys.into_keys())
+    };
+    assert_eq!(
+        keys_of(&Attribute::Null, &link),
+        ["nic/web/one", "nsg/web/front"]
+    );
+    assert_eq!(keys_of(&link, &Attribute::Null), ["nic/web/one"]);
 }
 
 #[test]

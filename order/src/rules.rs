@@ -61,7 +61,7 @@ impl Key {
 impl From<keylatch_config::Rules> for Rules {
     fn from(in_force: keylatch_config::Rules) -> Self {
         Self {
-            in_force,
+            in_force: in_force.at_synth(),
             groups: Vec::new(),
         }
     }
@@ -177,14 +177,14 @@ impl AtSynth for Rule {
         } else {
             values.join("/")
         };
-        let mut text = self.shape(&values, &joined)?;
+        let mut text = match self.shape(&values, &joined) {
+            Ok(text) => text,
+            // A reference may hide the part that `match` looks for. Equal texts still name one parent.
+            Err(_) if !self.from_user && !self.between_stacks => joined,
+            Err(misfit) => return Err(misfit),
+        };
         if self.ignore_case {
             text = lower_literal_text(&text);
-        }
-        if let Some(kind) = &self.names
-            && !text.contains("${")
-        {
-            text = format!("{kind} {text}");
         }
         Ok(Some(Key {
             text: self.conceal(text),

@@ -65,17 +65,25 @@ fn key_texts_are_pinned() {
             "d": { "parent": 7 },
         },
         "aws_cloudwatch_event_permission": { "e": {} },
+        "postgresql_grant": { "h": { "database": "app" } },
+        "azurerm_virtual_machine_extension": {
+            "i": { "virtual_machine_id": "/subscriptions/s/resourceGroups/Web/providers/Microsoft.Compute/virtualMachines/One" },
+            "j": { "virtual_machine_id": "${var.machines}/Two" },
+        },
         "github_repository_file": { "f": { "repository": "r", "branch": "b" }, "g": { "repository": "r" } },
     }});
     let (ordering, _) = run(&config.to_string(), RULE).unwrap();
     let keys: Vec<_> = ordering.chains.iter().map(|chain| &chain.key).collect();
     let expected = [
         "${lower(module.m.out)}",
+        "${var.machines}/two",
         "/subscriptions/s/rg",
         "7",
-        "event bus default",
+        "app",
+        "event-bus/default",
+        "github-repository/r",
         "pre/${pa.x[0]}/${var.v.w}",
-        "r",
+        "vm/web/one",
     ];
     assert_eq!(keys, expected);
 }

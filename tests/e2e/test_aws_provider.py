@@ -22,23 +22,14 @@ provider "aws" {
   endpoints { ec2 = "URL" }
 }
 """
-OLD_STYLE = """
+RULE = """
 resource "aws_security_group_rule" "web" {
   security_group_id = "GROUP"
   type              = "ingress"
   protocol          = "tcp"
-  from_port         = 80
-  to_port           = 80
+  from_port         = PORT
+  to_port           = PORT
   cidr_blocks       = ["198.51.100.0/24"]
-}
-"""
-NEW_STYLE = """
-resource "aws_vpc_security_group_ingress_rule" "web" {
-  security_group_id = "GROUP"
-  ip_protocol       = "tcp"
-  from_port         = 443
-  to_port           = 443
-  cidr_ipv4         = "198.51.100.0/24"
 }
 """
 
@@ -80,9 +71,9 @@ def test_two_stacks_take_turns_on_one_security_group(tmp_path, ec2, locking):
     locks = keylatch.Locks.in_directory(tmp_path / "locks")
     settings = {"KEYLATCH_DIR": tmp_path / "locks", "KEYLATCH_LOCKING": locking}
     applies = []
-    for name, resource in ("old", OLD_STYLE), ("new", NEW_STYLE):
+    for name, port in ("http", "80"), ("https", "443"):
         (tmp_path / name).mkdir()
-        text = PROVIDER.replace("URL", ec2.url) + resource.replace("GROUP", group)
+        text = PROVIDER.replace("URL", ec2.url) + RULE.replace("GROUP", group).replace("PORT", port)
         (tmp_path / name / "main.tf").write_text(text)
         rig.run(tmp_path / name, "terraform", "init", TF_PLUGIN_CACHE_DIR=None)
         applies.append(rig.start(tmp_path / name, WRAPPER, *APPLY, **settings))

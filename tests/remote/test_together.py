@@ -7,7 +7,6 @@ import sys
 import keylatch
 import pytest
 from rig import KEYLATCH, NODE_MODULES, serving, until
-from servers import PASSWORD
 from stacks import APPLY, RULES, Stack, child, children, key_of, read_until
 
 on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
@@ -104,31 +103,6 @@ def test_a_store_that_can_only_be_read_stops_the_apply_before_it_begins(store, r
         )
         assert "read-only" in stack.run(ok=False, **store.env())
         assert api.writes == 0
-
-
-@on_postgres
-def test_a_built_in_rule_needs_no_file(store, runner):
-    server = store.server
-    server.sql("postgres", f"CREATE ROLE reader_{store.name}")
-    grant = f"""provider "postgresql" {{
-      host     = "127.0.0.1"
-      port     = {server.port}
-      username = "admin"
-      password = "{PASSWORD}"
-      sslmode  = "disable"
-    }}
-    resource "postgresql_grant" "g" {{
-      database    = "{store.name}"
-      role        = "reader_{store.name}"
-      object_type = "database"
-      privileges  = ["CREATE"]
-    }}"""
-    with serving() as api:
-        stack = Stack(runner("a"), api, grant, None)
-        with stack.locks.lock(store.name):
-            apply = stack.start()
-            stack.until_waiting(store.name, apply)
-        assert "no keylatch.json" in stack.rig.finish(apply)
 
 
 @on_postgres

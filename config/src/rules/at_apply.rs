@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::attribute::Attribute;
-use super::rule::{MOST_KEYS, Misfit, Rule, combinations};
+use super::rule::{Action, MOST_KEYS, Misfit, Rule, combinations};
 use super::set::Rules;
 use crate::pattern::fold_azure_id;
 
@@ -45,7 +45,14 @@ impl Rules {
         let mut claims = Claims::default();
         let mut states = vec![planned, prior];
         states.retain(|state| **state != Attribute::Null);
-        for rule in self.for_type(type_name) {
+        let action = match (prior, planned) {
+            (Attribute::Null, _) => Action::Create,
+            (_, Attribute::Null) => Action::Delete,
+            _ => Action::Update,
+        };
+        let mut rules = self.for_type(type_name);
+        rules.retain(|rule| rule.counts_for(action));
+        for rule in rules {
             for (index, state) in states.iter().enumerate() {
                 // A built-in rule may be for another version of the provider. An old state that
                 // breaks a rule must not stand in the way of the change that mends it.
@@ -93,6 +100,11 @@ fn add_key(keys: &mut BTreeMap<String, usize>, key: String, limit: usize) {
 }
 
 impl Rule {
+    fn counts_for(&self, action: Action) -> bool {
+        let only = self.actions.as_ref();
+        only.is_none_or(|actions| actions.contains(&action))
+    }
+
     fn parents(&self, state: &Attribute) -> Result<Parents, Misfit> {
         let coverage = self.coverage(state)?;
         if coverage == Coverage::NotCovered || !self.passes_only(state) {

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use super::rule::Rule;
 use super::template::KeyTemplate;
 
-/// The rules for CloudFormation come last, and never meet an apply.
 const FILES: [(&str, &str); 9] = [
     ("aws", include_str!("built_in/aws.json")),
     ("awscc", include_str!("built_in/awscc.json")),
@@ -42,12 +41,15 @@ struct Provider {
 struct Family {
     id: String,
     reason: String,
+    /// The key, with a name in each gap: `log-group/{log_group_name}`. A rule fills the gaps in order.
     #[serde(rename = "as")]
-    template: Option<KeyTemplate>,
+    named_template: Option<String>,
     #[serde(default)]
     ignore_case: bool,
     #[serde(default)]
     between_stacks: bool,
+    #[serde(default)]
+    synth_only: bool,
     rules: Vec<Rule>,
 }
 
@@ -77,9 +79,11 @@ impl Family {
                 rule.source.insert_str(0, sources);
             }
             rule.why.clone_from(&self.reason);
-            rule.template.clone_from(&self.template);
+            rule.template = self.named_template.as_deref().map(KeyTemplate::from_named);
+            rule.named_template.clone_from(&self.named_template);
             rule.ignore_case = self.ignore_case;
             rule.between_stacks = self.between_stacks;
+            rule.synth_only = self.synth_only;
             rule.limit = rule.limit.max(1);
         }
         self.rules

@@ -16,6 +16,6 @@ pub use at_apply::Claims;
 pub use attribute::{Attribute, Missing};
 pub use parse::RuleList;
 pub(crate) use parse::unknown_field;
-pub use rule::{MOST_KEYS, Misfit, Rule, combinations, hide_key};
+pub use rule::{Action, MOST_KEYS, Misfit, Rule, combinations, hide_key};
 pub use set::Rules;
 pub use template::KeyTemplate;

@@ -45,8 +45,10 @@ pub struct Rule {
     pub source: String,
     /// It applies only if one of these attributes contains one of these strings, in any case.
     pub only: BTreeMap<String, Vec<String>>,
-    /// The kind of thing that a literal key names at synth, where other kinds could have the same name.
-    pub names: Option<String>,
+    /// `template`, with the names of attributes in place of numbers.
+    pub named_template: Option<String>,
+    /// The only actions that take the key, where the provider lets the others run together.
+    pub actions: Option<Vec<Action>>,
     /// At synth, a reference to one of these types stands for that resource's own attribute at `key`.
     pub through: Vec<String>,
     /// The key if the attribute is left out.
@@ -54,6 +56,17 @@ pub struct Rule {
     /// One apply is safe without it, mostly since the provider takes turns itself. So it adds no edge at
     /// synth, and never locks a whole type.
     pub between_stacks: bool,
+    /// It takes no key at apply: `keylatch-terraform` cures the collision without it, or never meets it.
+    pub synth_only: bool,
+}
+
+/// What a change does to its object.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
 }
 
 /// Why a rule gives no key for a resource that it covers.
@@ -162,6 +175,26 @@ impl Rule {
             self.key.join(" and ")
         };
         format!("{} by {by} ({source})", self.type_name)
+    }
+
+    /// Its key for people to read, such as `log-group/{log_group_name}`.
+    pub fn key_form(&self) -> String {
+        if let Some(named) = &self.named_template {
+            return named.clone();
+        }
+        let gaps: Vec<String> = match &self.capture {
+            None => self.key.iter().map(|path| format!("{{{path}}}")).collect(),
+            Some(pattern) => {
+                let part = format!("{{part of {}}}", self.key.join("/"));
+                vec![part; pattern.group_count()]
+            }
+        };
+        match &self.template {
+            Some(template) => template.fill(&Vec::from_iter(gaps.iter().map(String::as_str))),
+            None if gaps.is_empty() => self.type_name.clone(),
+            None if self.capture.is_some() => gaps[0].clone(),
+            None => gaps.join("/"),
+        }
     }
 
     /// Whether it is a built-in rule for a parent itself, and not for a child that names one.

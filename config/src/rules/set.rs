@@ -15,15 +15,24 @@ use crate::error::Error;
 pub struct Rules {
     /// What the stack itself carries, and then one list for each file, the nearest first.
     lists: Vec<RuleList>,
-    has_built_in: bool,
+    built_in: BuiltIn,
+}
+
+/// Which of the built-in rules count.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+enum BuiltIn {
+    #[default]
+    None,
+    AtApply,
+    AtSynth,
 }
 
 impl Rules {
-    /// The built-in rules, changed by the user's files and by what the stack carries.
+    /// The rules of an apply: the built-in ones, changed by the user's files and by what the stack carries.
     pub fn new(files: Vec<RuleList>, carried: RuleList) -> Result<Self, Error> {
         let rules = Self {
             lists: [carried].into_iter().chain(files).collect(),
-            has_built_in: true,
+            built_in: BuiltIn::AtApply,
         };
         for off in rules.lists.iter().flat_map(|list| &list.off) {
             let is_covered = |rule: &Rule| rule.overlaps(off);
@@ -33,6 +42,14 @@ impl Rules {
             }
         }
         Ok(rules)
+    }
+
+    /// The same, and the built-in rules that count only at synth.
+    pub fn at_synth(self) -> Self {
+        Self {
+            built_in: BuiltIn::AtSynth,
+            ..self
+        }
     }
 
     /// The user's rules, without those that are switched off.
@@ -74,12 +91,11 @@ impl Rules {
     }
 
     fn built_in(&self) -> impl Iterator<Item = &Rule> {
-        let rules = if self.has_built_in {
-            &BUILT_IN[..]
-        } else {
-            &[]
-        };
-        rules.iter()
+        BUILT_IN.iter().filter(|rule| match self.built_in {
+            BuiltIn::None => false,
+            BuiltIn::AtApply => !rule.synth_only,
+            BuiltIn::AtSynth => true,
+        })
     }
 
     fn is_in_force(&self, rule: &Rule) -> bool {

@@ -14,6 +14,17 @@ enum Piece<'a> {
 }
 
 impl KeyTemplate {
+    /// Numbers the gaps of a text such as `vnet/{group}/{network}`, from left to right.
+    pub(super) fn from_named(named: &str) -> Self {
+        let mut pieces = named.split('{');
+        let mut numbered = pieces.next().unwrap_or_default().to_owned();
+        for (number, piece) in (1..).zip(pieces) {
+            let (_name, rest) = piece.split_once('}').unwrap_or_default();
+            numbered.push_str(&format!("{{{number}}}{rest}"));
+        }
+        Self(numbered)
+    }
+
     /// The first gap that so many values cannot fill.
     pub(super) fn gap_beyond(&self, value_count: usize) -> Option<usize> {
         self.pieces().into_iter().find_map(|piece| match piece {
