@@ -14,6 +14,7 @@ export interface Addon {
   Engine: new (threadId: number, onNews: () => void) => AddonEngine;
   /** Replaces this process, or says why it could not. Windows has no such call. */
   exec?(program: string, args: string[]): string;
+  keysFor(type: string, attributes: string): string[];
   order(request: string): string;
 }
 

@@ -29,7 +29,7 @@ export type Rule =
   | { unordered: string };
 
 export interface SerializeOptions {
-  /** Added to the built-in rules. One for the same type replaces the built-in one. */
+  /** Added to the built-in rules. */
   rules?: readonly Rule[] | undefined;
   /** Resources to leave as they are. */
   unordered?: readonly Construct[] | undefined;

@@ -1,6 +1,7 @@
 //! The N-API engine. `js/engine-interface.ts` says what each method does.
 
 mod fast_calls;
+pub mod keys_for;
 mod state;
 
 use std::cell::RefCell;

@@ -5,6 +5,7 @@
 // Each group imports only from the groups above it.
 mod done;
 mod fork;
+mod keys_for;
 mod python_calls;
 
 mod args;
@@ -47,6 +48,7 @@ mod _native {
         errand::{Errand, start_flush, start_snapshot},
         events::use_loggers,
         guard::Guard,
+        keys_for::keys_for,
         order,
         python_calls::use_hooks,
         request::{Request, queue, try_as_task},

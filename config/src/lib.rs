@@ -22,14 +22,19 @@ pub mod rules;
 
 mod file;
 
+mod carried;
 mod search;
 
 mod config;
 
+mod script_keys;
+
 pub use backend::{BackendError, Stack, State};
+pub use carried::{CarriedError, carried_by, carried_in};
 pub use config::{Config, Place, resolve_url};
 pub use error::{Error, FileError, RuleError};
 pub use file::{File, Signs};
 pub use pattern::{Pattern, fold_azure_id};
 pub use rules::Rules;
+pub use script_keys::{KeysError, keys_here};
 pub use search::{Skipped, link_to_project};

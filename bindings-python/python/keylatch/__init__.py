@@ -15,6 +15,7 @@ from ._errors import (
 )
 from ._events import LockEvent
 from ._key import key
+from ._keys_for import keys_for
 from ._locks import Locks
 from ._mutex_kv import MutexKV
 from ._native import VERSION as _VERSION
@@ -46,4 +47,5 @@ __all__ = [
     "Snapshot",
     "current_guard",
     "key",
+    "keys_for",
 ]

@@ -24,7 +24,7 @@ pub struct Claims {
 }
 
 /// What one rule makes of one state.
-enum Parents {
+pub(super) enum Parents {
     Known(Vec<String>),
     NotCovered,
     NotSet,
@@ -105,7 +105,7 @@ impl Rule {
         only.is_none_or(|actions| actions.contains(&action))
     }
 
-    fn parents(&self, state: &Attribute) -> Result<Parents, Misfit> {
+    pub(super) fn parents(&self, state: &Attribute) -> Result<Parents, Misfit> {
         let coverage = self.coverage(state)?;
         if coverage == Coverage::NotCovered || !self.passes_only(state) {
             return Ok(Parents::NotCovered);
