@@ -40,7 +40,7 @@ pub enum Command {
     )]
     Explain(Explain),
     /// Show the rules in force in this folder, and where each comes from
-    #[command(after_help = "Example:\n  keylatch rules --json")]
+    #[command(after_help = "Example:\n  keylatch rules aws_lambda_permission")]
     Rules(ListRules),
     /// Show or trim the provider store of keylatch-terraform
     #[command(after_help = "Example:\n  keylatch cache prune")]
@@ -158,6 +158,9 @@ pub struct Explain {
 /// The arguments of `keylatch rules`.
 #[derive(Args)]
 pub struct ListRules {
+    /// Only the rules for this resource type. It may end in *
+    #[arg(value_name = "TYPE")]
+    pub type_name: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

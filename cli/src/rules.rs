@@ -1,43 +1,130 @@
 //! `keylatch rules`: the rules in force in this folder, and where each comes from.
 
+use std::collections::BTreeMap;
+
 use keylatch_config::rules::Rule;
-use keylatch_terraform::stack::Stack;
+use keylatch_config::{Rules, carried_in};
 use serde_json::{Value, json};
 
 use crate::args::ListRules;
 use crate::locks::config_here;
-use crate::output::{Failure, print};
+use crate::output::{Failure, note, print};
+
+/// A type, its key, and notes.
+type Row = [String; 3];
 
 pub fn main(args: &ListRules) -> Result<i32, Failure> {
-    let carried = Stack::root_in(".".as_ref()).carried_rules()?;
-    let rules = config_here()?.rules(carried.unwrap_or_default())?;
-    let in_force: Vec<&Rule> = rules.of_user().chain(rules.of_keylatch()).collect();
+    let at_apply = config_here()?.rules(carried_in(".".as_ref())?)?;
+    let rules = at_apply.at_synth();
+    let pattern = args.type_name.as_deref().unwrap_or("*");
+    let chosen = choose(&rules, pattern);
     if args.json {
-        let listed: Value = in_force.into_iter().map(as_json).collect();
+        let listed: Value = chosen.iter().copied().map(as_json).collect();
         print(format_args!("{listed:#}"))?;
-        return Ok(0);
+    } else if args.type_name.is_none() {
+        print_overview(&rules)?;
+    } else if !chosen.is_empty() {
+        print_table(chosen.iter().copied().map(row).collect())?;
+        if !pattern.ends_with('*') {
+            print_reasons(&chosen)?;
+        }
     }
-    for rule in in_force {
-        print(format_args!(
-            "{}\n  from {}",
-            as_written(rule),
-            origin(rule)
-        ))?;
+    if chosen.is_empty() && args.type_name.is_some() {
+        note(format_args!("no rule covers {pattern:?}"));
+        return Ok(1);
     }
     Ok(0)
 }
 
-fn origin(rule: &Rule) -> String {
-    if !rule.from_user {
-        return format!(
-            "keylatch, as {}: {}. See {}",
-            rule.id, rule.why, rule.source
-        );
+fn choose<'a>(rules: &'a Rules, pattern: &str) -> Vec<&'a Rule> {
+    if !pattern.ends_with('*') {
+        return rules.for_type(pattern);
+    }
+    let in_force = rules.of_user().chain(rules.of_keylatch());
+    in_force.filter(|rule| rule.overlaps(pattern)).collect()
+}
+
+/// Each rule of the user's, and one row for the built-in rules of each provider.
+fn print_overview(rules: &Rules) -> Result<(), Failure> {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for rule in rules.of_keylatch() {
+        let prefix = rule.type_name.split_inclusive(['_', ':']).next();
+        *counts.entry(prefix.unwrap_or_default()).or_default() += 1;
+    }
+    let mut rows: Vec<Row> = rules.of_user().map(row).collect();
+    for (prefix, count) in counts {
+        rows.push([
+            format!("{prefix}*"),
+            String::new(),
+            format!("{count} built in"),
+        ]);
+    }
+    print_table(rows)?;
+    print("\nTo see the keys of built-in rules, name a type or a pattern: keylatch rules 'aws_*'")?;
+    Ok(())
+}
+
+fn row(rule: &Rule) -> Row {
+    let type_name = rule.type_name.escape_debug().to_string();
+    let key = rule.key_form().escape_debug().to_string();
+    [type_name, key, notes(rule).join("; ")]
+}
+
+fn print_table(mut rows: Vec<Row>) -> Result<(), Failure> {
+    // Two rules may differ only in how they find the same key.
+    rows.dedup();
+    rows.insert(0, ["TYPE", "KEY", "NOTES"].map(String::from));
+    let width_of = |column: usize| {
+        let widths = rows.iter().map(|row| row[column].chars().count());
+        widths.max().unwrap_or_default()
+    };
+    let (type_width, key_width) = (width_of(0), width_of(1));
+    for [type_name, key, notes] in &rows {
+        let line = format!("{type_name:type_width$}  {key:key_width$}  {notes}");
+        print(line.trim_end())?;
+    }
+    Ok(())
+}
+
+/// What the key alone does not say.
+fn notes(rule: &Rule) -> Vec<String> {
+    let mut notes = Vec::new();
+    let form = rule.key_form();
+    let is_named = |path: &String| form.contains(&format!("{{{path}}}"));
+    if !rule.from_user && !rule.key.iter().all(is_named) {
+        notes.push(format!("from {}", rule.key.join(", ")));
+    }
+    let conditions = rule.conditions.keys().chain(rule.only.keys());
+    notes.extend(conditions.map(|path| format!("depends on {}", path.escape_debug())));
+    if let Some(actions) = &rule.actions {
+        let names: Vec<&str> = actions.iter().map(|action| action.name()).collect();
+        notes.push(format!("only to {}", names.join(" or ")));
+    }
+    if rule.limit != 1 {
+        notes.push(format!("{} at a time", rule.limit));
+    }
+    if rule.sensitive {
+        notes.push("hashed".into());
+    }
+    if rule.synth_only {
+        notes.push("only at synth".into());
     }
     match &rule.file {
-        Some(file) => format!("{file:?}"),
-        None => "the stack itself".into(),
+        Some(file) => notes.push(format!("in {file:?}")),
+        None if rule.from_user => notes.push("in the stack".into()),
+        None => {}
     }
+    notes
+}
+
+fn print_reasons(rules: &[&Rule]) -> Result<(), Failure> {
+    let mut built_in = rules.to_vec();
+    built_in.retain(|rule| !rule.from_user);
+    built_in.dedup_by_key(|rule| &rule.family);
+    for rule in built_in {
+        print(format_args!("\n{}. See {}", rule.why, rule.source))?;
+    }
+    Ok(())
 }
 
 /// The rule as it would stand in `keylatch.json`.
@@ -73,6 +160,7 @@ fn as_json(rule: &Rule) -> Value {
         fields["id"] = json!(rule.id);
         fields["reason"] = json!(rule.why);
         fields["source"] = json!(rule.source);
+        fields["only_at_synth"] = json!(rule.synth_only);
     }
     fields
 }

@@ -9,6 +9,18 @@ from rig import KEYLATCH
 CHANGE = {"actions": ["create"], "after": {"parent": "P"}}
 KID = {"address": "kid.a", "mode": "managed", "type": "kid", "change": CHANGE}
 PLAN = json.dumps({"planned_values": {}, "resource_changes": [KID]})
+FOR_A_TYPE = """\
+TYPE                   KEY                              NOTES
+aws_lambda_permission  lambda-function/{function_name}
+
+Permissions that are added together can be lost. See https://github.com/hashicorp/\
+terraform-provider-aws/blob/main/internal/service/lambda/permission.go
+"""
+FOR_A_PATTERN = """\
+TYPE                        KEY                                         NOTES
+google_container_cluster    gke-cluster/{project}/{location}/{cluster}  from project, location, name
+google_container_node_pool  gke-cluster/{project}/{location}/{cluster}  1000 at a time
+"""
 
 
 @pytest.fixture
@@ -31,7 +43,27 @@ def test_rules_lists_what_is_in_force_and_its_origin(keylatch, tmp_path):
     assert listed["kid"]["file"] == str(tmp_path / "keylatch.json")
     assert listed["aws_security_group_rule"]["id"] == "aws/security-group/aws_security_group_rule"
     assert "azurerm_subnet" not in listed
-    assert b'"as":"p/{1}"' in keylatch("rules").stdout
+
+
+def printed(done):
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def test_rules_prints_your_rules_and_a_row_for_each_provider(keylatch, tmp_path):
+    rows = [row.split() for row in keylatch("rules").stdout.decode().splitlines()]
+    assert rows[1] == ["kid", "p/{parent}", "in", f'"{tmp_path}/keylatch.json"']
+    assert ["github_*", "1", "built", "in"] in rows
+    assert len(rows) < 20
+    everything = keylatch("rules", "*").stdout
+    assert b"aws_lambda_permission" in everything and b"{1}" not in everything
+
+
+def test_rules_takes_a_type_or_a_pattern(keylatch):
+    assert printed(keylatch("rules", "aws_lambda_permission")) == (0, FOR_A_TYPE, "")
+    assert printed(keylatch("rules", "google_container_*")) == (0, FOR_A_PATTERN, "")
+    no_rule = 'keylatch: no rule covers "azurerm_subnet"\n'
+    assert printed(keylatch("rules", "azurerm_subnet")) == (1, "", no_rule)
+    assert printed(keylatch("rules", "azurerm_subnet", "--json")) == (1, "[]\n", no_rule)
 
 
 def test_strict_fails_on_an_idle_rule_only_if_it_is_the_stacks_own(keylatch, tmp_path):

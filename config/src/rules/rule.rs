@@ -69,6 +69,16 @@ pub enum Action {
     Delete,
 }
 
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
 /// Why a rule gives no key for a resource that it covers.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Misfit {
