@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "bindings-python/python/keylatch"
 TYPESCRIPT = {
-    "keylatch": ["js/types.ts", "js/key.ts"],
+    "keylatch": ["js/types.ts", "js/key.ts", "bindings-node/js/keys-for.ts"],
     "keylatch/tabs": ["js/tabs/types.ts"],
 }
 ERRORS = "The errors are in [Guarantees](guarantees.md#errors)."
