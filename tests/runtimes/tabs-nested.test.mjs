@@ -40,6 +40,52 @@ test("a borrower keeps other tabs out of what it borrowed, and of nothing else",
   ]);
 });
 
+test("borrowers take turns, and go before a waiter even after their lender has left", async () => {
+  const outcome = await inTab(async () => {
+    let count = 0;
+    async function addOne() {
+      const seen = count;
+      await untilQuiet();
+      count = seen + 1;
+    }
+    const within = await locks.acquire("k");
+    const waiters = [locks, other].map((table) => table.run("k", () => count));
+    const borrowers = [1, 2, 3].map(() => locks.run("k", addOne, { within, reentrant: true }));
+    within.release();
+    await Promise.all(borrowers);
+    return Promise.all(waiters);
+  });
+  assert.deepEqual(outcome, [3, 3]);
+});
+
+test("a batch can borrow, and `reentrant` needs a `within`", async () => {
+  const outcome = await inTab(async () => [
+    await locks.run("k", (within) =>
+      locks.map(["k", "k", "more"], (key) => isKeptOut(key), {
+        key: String,
+        within,
+        reentrant: true,
+      }),
+    ),
+    await locks.run("k", () => "ran", { reentrant: true, within: undefined }),
+    await locks.run("k", () => "ran", { reentrant: true }).catch((error) => error.name),
+  ]);
+  assert.deepEqual(outcome, [[true, true, true], "ran", "TypeError"]);
+});
+
+test("a borrower that is given the outer guard soon warns, and says which to pass", async () => {
+  const [tab] = await browser.openTabs(1);
+  await tab.clock.install();
+  const warning = tab.waitForEvent("console");
+  await tab.evaluate(async () => {
+    const options = { within: await locks.acquire("k"), reentrant: true };
+    await locks.acquire("k", options);
+    void locks.acquire("k", options);
+  });
+  await tab.clock.fastForward(3000);
+  assert.match((await warning).text(), /still waiting for "k".*pass that inner guard as within$/);
+});
+
 test("a hold in a table of another name lends nothing", async () => {
   const keptOut = await inTab(async () => {
     const within = await acrossTabs("another name").acquire("k");
