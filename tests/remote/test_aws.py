@@ -19,13 +19,6 @@ pytestmark = on_s3
 
 
 @pytest.fixture
-def front(store, use):
-    with Front(store.server.port) as front:
-        use(store.env(front.port))
-        yield front
-
-
-@pytest.fixture
 def no_keys(store, use, monkeypatch, tmp_path):
     """Takes the keys out of the environment, and returns the path of the profiles."""
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
@@ -138,6 +131,28 @@ def test_the_store_has_an_identity_of_its_own(store, front, sts, session, use, t
     assert "for-locks" in asked.headers["Authorization"]
     assert (form_of(asked)["RoleArn"], form_of(asked)["ExternalId"]) == (ROLE, "team")
     assert all(session["AccessKeyId"] in each.headers["Authorization"] for each in front.requests)
+
+
+def test_a_failure_of_sts_is_waited_out_only_if_it_passes(store, sts, session):
+    url, gives = f"s3://{store.name}/locks?role_arn={ROLE}", sts.answer
+
+    def fails(status, code):
+        body = f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>"
+        return status, {}, body.encode()
+
+    sts.answer = lambda _: fails(403, "AccessDenied")
+    assert "AccessDenied" in run("--url", url)
+
+    # Each request now needs new credentials.
+    session["Expiration"] = "2000-01-01T00:00:00Z"
+    sts.answer = gives
+    locks = keylatch.Locks.connect(url)
+    locks.acquire("first").release()
+    failures = [fails(400, "Throttling"), fails(503, "Unavailable")]
+    sts.answer = lambda request: failures.pop() if failures else gives(request)
+    locks.acquire("second").release()
+    assert failures == []
+    locks.close()
 
 
 def test_credentials_are_read_again_after_a_refusal(store, use, monkeypatch, tmp_path):

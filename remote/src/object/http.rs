@@ -55,7 +55,6 @@ fn note(trouble: Trouble) {
 }
 
 /// Notes that a request of another HTTP client, such as one for credentials, has failed in a way that may pass.
-#[allow(dead_code)]
 pub fn note_outage() {
     note(Trouble::Transport);
 }

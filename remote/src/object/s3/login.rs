@@ -22,6 +22,7 @@ use super::profile::Profile;
 use super::sts::{Sts, TOKEN_FILE, WEB_IDENTITY, web_identity_setting};
 use super::transport::Transport;
 use crate::object::credentials::FetchError;
+use crate::object::http::note_outage;
 use crate::object::settings::{Settings, SettingsError};
 
 /// Credentials are fetched again this long before they expire, or halfway if that is later.
@@ -82,17 +83,19 @@ impl Login {
     /// The credentials, and how long to use them.
     pub async fn fetch(self) -> Result<(AwsCredential, Duration), FetchError> {
         let transport = Transport::new(self.options.clone());
-        let fetched =
-            self.credentials(&transport)
-                .await
-                .map_err(|why| match why.downcast_ref() {
-                    Some(CredentialsError::CredentialsNotLoaded(_))
-                        if self.source == Source::Instance =>
-                    {
-                        FetchError::Aws(SettingsError::NoAwsCredentials.into())
-                    }
-                    _ => FetchError::Aws(why),
-                })?;
+        let fetched = self.credentials(&transport).await.map_err(|why| {
+            if transport.had_outage() {
+                note_outage();
+            }
+            match why.downcast_ref() {
+                Some(CredentialsError::CredentialsNotLoaded(_))
+                    if self.source == Source::Instance =>
+                {
+                    FetchError::Aws(SettingsError::NoAwsCredentials.into())
+                }
+                _ => FetchError::Aws(why),
+            }
+        })?;
         let credential = AwsCredential {
             key_id: fetched.access_key_id().into(),
             secret_key: fetched.secret_access_key().into(),

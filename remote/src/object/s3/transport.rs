@@ -1,5 +1,8 @@
 //! Gives `aws-config` the HTTP client and the TLS that the store has, so that there is only one of each.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
@@ -15,11 +18,20 @@ use crate::object::credentials::is_local;
 #[derive(Debug, Clone)]
 pub struct Transport {
     options: ClientOptions,
+    had_outage: Arc<AtomicBool>,
 }
 
 impl Transport {
     pub fn new(options: ClientOptions) -> Self {
-        Self { options }
+        Self {
+            options,
+            had_outage: Arc::default(),
+        }
+    }
+
+    /// Whether the last request failed for a reason that passes.
+    pub fn had_outage(&self) -> bool {
+        self.had_outage.load(Ordering::Relaxed)
     }
 
     pub fn client(&self) -> SharedHttpClient {
@@ -45,8 +57,13 @@ impl Transport {
         let request = request.map(|body| body.bytes().unwrap_or_default().to_vec().into());
         let client = ReqwestConnector::default().connect(&options)?;
 
+        self.had_outage.store(true, Ordering::Relaxed);
         let (head, body) = client.execute(request).await?.into_parts();
         let body = body.bytes().await?;
+        let is_throttled = head.status == 429
+            || head.status == 400 && String::from_utf8_lossy(&body).contains("Throttling");
+        let is_outage = is_throttled || head.status.is_server_error();
+        self.had_outage.store(is_outage, Ordering::Relaxed);
 
         let mut response = HttpResponse::new(head.status.as_u16().try_into()?, body.into());
         *response.headers_mut() = head.headers.try_into()?;
