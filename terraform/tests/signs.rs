@@ -81,7 +81,7 @@ fn the_users_signs_go_first() {
 }
 
 #[test]
-fn a_create_is_sent_again_only_if_it_cannot_make_a_second_object() {
+fn a_create_is_never_sent_again() {
     let refused = Failed {
         action: Action::Create,
         has_state: false,
@@ -92,9 +92,9 @@ fn a_create_is_sent_again_only_if_it_cannot_make_a_second_object() {
         is_from_later_step: true,
         ..refused
     };
-    assert!(may_resend(refused));
+    assert!(!may_resend(refused));
     assert!(!may_resend(polled));
-    assert!(may_resend(Failed {
+    assert!(!may_resend(Failed {
         creates_by_name: true,
         ..polled
     }));

@@ -26,10 +26,7 @@ pub struct Failed {
 pub fn may_resend(failed: Failed) -> bool {
     match failed.action {
         Action::Update | Action::Delete => true,
-        // The object exists, and Terraform must record it.
-        Action::Create if failed.has_state => false,
-        // The object may exist.
-        Action::Create if failed.is_from_later_step => failed.creates_by_name,
-        Action::Create => true,
+        // The words of an error do not prove that no object was made.
+        Action::Create => false,
     }
 }
