@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use keylatch_config::Config;
+use keylatch_config::carried_in;
 use keylatch_config::text::{ReadError, read_stream, read_text};
 use keylatch_terraform::plan::{Explanation, explain};
-use keylatch_terraform::stack::Stack;
 
 use crate::args::Explain;
 use crate::locks::config_here;
@@ -15,8 +15,8 @@ pub fn main(args: &Explain) -> Result<i32, Failure> {
     let rules = if let Some(path) = &args.rules {
         Config::from_file(path)?.rules(Default::default())?
     } else {
-        let carried = Stack::root_in(".".as_ref()).carried_rules()?;
-        config_here()?.rules(carried.unwrap_or_default())?
+        let carried = carried_in(".".as_ref())?;
+        config_here()?.rules(carried)?
     };
     let text = read_plan(&args.plan)?;
     let explanation = explain(&text, &rules).map_err(|why| format!("{:?}: {why}", args.plan))?;

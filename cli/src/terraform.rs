@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use keylatch_terraform::start::{self, Launch, Program, StartError};
+use keylatch_terraform::start::{self, Launch, Program};
 use keylatch_terraform::store::Store;
 use keylatch_terraform::{Invocation, LOST};
 
@@ -11,14 +11,21 @@ use crate::child;
 use crate::locks::acquire;
 use crate::output::Failure;
 
+/// The exit code of the wrapper's own failures. To `plan -detailed-exitcode`, a 2 is a success.
+const FAILED: i32 = 1;
+
 pub fn main(args: &[OsString]) -> Result<i32, Failure> {
-    let program = Program::find().map_err(|error| match error {
-        StartError::NotFound(_) => Failure {
-            code: child::NOT_FOUND,
-            message: error.to_string(),
-        },
-        other => other.into(),
-    })?;
+    match std::panic::catch_unwind(|| wrap(args)) {
+        Ok(outcome) => outcome.map_err(|failure| Failure {
+            code: FAILED,
+            ..failure
+        }),
+        Err(_panic) => Ok(FAILED),
+    }
+}
+
+fn wrap(args: &[OsString]) -> Result<i32, Failure> {
+    let program = Program::find()?;
     match Invocation::read(args) {
         None => child::exec(&mut program.command(args)),
         Some(invocation) if invocation.subcommand == "init" => init(&program, &invocation),
@@ -38,10 +45,13 @@ fn run(mut launch: Launch) -> Result<i32, Failure> {
     if child::was_killed(status) {
         return Ok(child::mirror(status));
     }
-    match sidecar.finish()? {
-        Some(LOST) => Ok(LOST),
-        Some(code) if status.success() => Ok(code),
-        _ => Ok(child::mirror(status)),
+    let sidecars_code = sidecar.finish()?;
+    if !status.success() {
+        return Ok(child::mirror(status));
+    }
+    match sidecars_code {
+        Some(code @ (0 | LOST)) => Ok(code),
+        _ => Ok(FAILED),
     }
 }
 

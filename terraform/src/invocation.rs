@@ -6,8 +6,15 @@ use std::path::{Path, PathBuf};
 
 /// The flags of `init`, `apply`, `destroy` and `test` whose value may be the next argument.
 const TAKE_A_VALUE: &str = "backend-config backup cloud-run deprecation exclude exclude-file filter junit-xml \
-    from-module invoke json-into lock-timeout lockfile parallelism plugin-dir replace state state-out \
-    target target-file test-directory var var-file";
+    from-module invoke json-into lock-timeout lockfile parallelism plugin-dir policies replace state \
+    state-out target target-file test-directory var var-file";
+
+/// The flags of `apply` and `destroy` that take none.
+const SWITCHES: &str = "auto-approve compact-warnings concise consolidate-errors consolidate-warnings \
+    destroy input json lock no-color refresh refresh-only show-sensitive suppress-forget-errors";
+
+/// Terraform does not split a variable with one of these as a shell would.
+const SPECIAL_IN_VARIABLES: [char; 8] = ['#', ';', '&', '|', '<', '>', '`', '('];
 
 /// What a command does with providers.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,8 +29,6 @@ pub(crate) enum Work {
 /// One command line of Terraform's.
 pub struct Invocation {
     args: Vec<OsString>,
-    /// The subcommand's position.
-    at: usize,
     pub subcommand: String,
     /// The configuration's folder, absolute.
     pub directory: PathBuf,
@@ -33,14 +38,14 @@ pub struct Invocation {
     flags: Vec<Flag>,
     /// The first argument that is no flag, such as a saved plan.
     pub operand: Option<String>,
+    /// Where among the arguments one more flag can go. `None` if that is not sure.
+    end_of_flags: Option<usize>,
 }
 
-/// One of Terraform's flags, and which arguments it takes up.
+/// One of Terraform's flags.
 struct Flag {
     name: String,
     value: Option<String>,
-    /// Its place among the arguments after the subcommand. It is empty for one from the environment.
-    place: std::ops::Range<usize>,
 }
 
 impl Invocation {
@@ -58,19 +63,29 @@ impl Invocation {
         let data = env::var_os("TF_DATA_DIR").filter(|data| !data.is_empty());
         let data = directory.join(data.unwrap_or(".terraform".into()));
 
-        let mut words = words_in(&format!("TF_CLI_ARGS_{}", texts[at]));
-        words.extend(words_in("TF_CLI_ARGS"));
+        let variables = [&format!("TF_CLI_ARGS_{}", texts[at]), "TF_CLI_ARGS"];
+        let variables = variables.map(|name| env::var(name).unwrap_or_default());
+        let mut words = Vec::new();
+        let mut is_sure = true;
+        for text in &variables {
+            let split = shell_words::split(text);
+            is_sure &= split.is_ok() && !text.contains(SPECIAL_IN_VARIABLES);
+            words.extend(split.unwrap_or_default());
+        }
         let from_env = words.len();
         words.extend_from_slice(&texts[at + 1..]);
-        let (flags, operand) = read_flags(&words, from_env);
+
+        let (flags, end) = read_flags(&words);
+        is_sure &= flags.iter().all(Flag::is_understood) && end >= from_env;
+        let skipped = usize::from(words.get(end).is_some_and(|word| word == "--"));
         Some(Self {
             args: args.to_vec(),
-            at,
             subcommand: texts[at].clone(),
             directory,
             data,
             flags,
-            operand,
+            operand: words.get(end + skipped).cloned(),
+            end_of_flags: is_sure.then(|| at + 1 + end - from_env),
         })
     }
 
@@ -97,7 +112,7 @@ impl Invocation {
 
     pub(crate) fn work(&self) -> Work {
         match self.subcommand.as_str() {
-            _ if self.asks_for_help() => Work::Other,
+            _ if self.only_prints() => Work::Other,
             "apply" | "destroy" | "test" => Work::Changes,
             "plan" | "refresh" | "import" | "query" | "console" => Work::Reads,
             _ => Work::Other,
@@ -118,62 +133,63 @@ impl Invocation {
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
-    fn asks_for_help(&self) -> bool {
-        self.args
-            .iter()
-            .any(|arg| ["-h", "-help", "--help"].iter().any(|help| arg == help))
+    /// `None` for the default workspace.
+    pub(crate) fn workspace(&self) -> Option<String> {
+        let name = match env::var("TF_WORKSPACE") {
+            Ok(name) if !name.is_empty() => name,
+            _ => std::fs::read_to_string(self.data.join("environment")).ok()?,
+        };
+        Some(name.trim().to_owned()).filter(|name| !name.is_empty() && name != "default")
     }
 
-    /// The arguments, with this value for a flag in place of any other.
-    pub fn with_flag(&self, name: &str, value: &str) -> Vec<OsString> {
-        let (start, rest) = self.args.split_at(self.at + 1);
-        let mut args = start.to_vec();
-        args.push(format!("-{name}={value}").into());
-        for (index, arg) in rest.iter().enumerate() {
-            let is_replaced = |flag: &Flag| flag.name == name && flag.place.contains(&index);
-            if !self.flags.iter().any(is_replaced) {
-                args.push(arg.clone());
-            }
-        }
-        args
+    /// Whether it asks for help, or for Terraform's version.
+    fn only_prints(&self) -> bool {
+        let requests = ["-h", "-help", "--help", "-v", "-version", "--version"];
+        let is_request = |arg: &OsString| requests.iter().any(|request| arg == request);
+        self.args.iter().any(is_request)
+    }
+
+    /// The arguments with one more flag, which goes last and so overrides any other of its name.
+    /// `None` if that could change how Terraform reads the rest.
+    pub fn with_flag(&self, name: &str, value: &str) -> Option<Vec<OsString>> {
+        let mut args = self.args.clone();
+        args.insert(self.end_of_flags?, format!("-{name}={value}").into());
+        Some(args)
     }
 }
 
-/// The arguments in a variable such as `TF_CLI_ARGS`.
-fn words_in(variable: &str) -> Vec<String> {
-    let text = env::var(variable).unwrap_or_default();
-    shell_words::split(&text).unwrap_or_default()
+impl Flag {
+    /// Whether it surely takes no other argument than it was read with.
+    fn is_understood(&self) -> bool {
+        self.value.is_some() || is_among(SWITCHES, &self.name)
+    }
 }
 
-/// Returns the flags and the first operand. The first `from_env` words are not among the arguments.
+fn is_among(names: &str, name: &str) -> bool {
+    names.split(' ').any(|known| known == name)
+}
+
+/// Returns the flags, and the position of the first word after them.
 ///
-/// It reads as Go's `flag` package does: one dash or two, up to the first argument that is no flag.
-fn read_flags(words: &[String], from_env: usize) -> (Vec<Flag>, Option<String>) {
+/// It reads as Go's `flag` package does: one dash or two, up to `--` or a word that is no flag.
+fn read_flags(words: &[String]) -> (Vec<Flag>, usize) {
     let mut flags = Vec::new();
     let mut at = 0;
     while let Some(word) = words.get(at) {
-        if word == "--" {
-            at += 1;
-            break;
-        }
         let flag = word.strip_prefix("--").or(word.strip_prefix('-'));
         let Some(flag) = flag.filter(|flag| !flag.is_empty()) else {
             break;
         };
-        let (name, value, length) = match flag.split_once('=') {
-            Some((name, value)) => (name, Some(value), 1),
-            None if TAKE_A_VALUE.split(' ').any(|known| known == flag) => {
-                (flag, words.get(at + 1).map(String::as_str), 2)
-            }
-            None => (flag, None, 1),
+        let (name, value, length) = match (flag.split_once('='), words.get(at + 1)) {
+            (Some((name, value)), _) => (name, Some(value), 1),
+            (None, Some(next)) if is_among(TAKE_A_VALUE, flag) => (flag, Some(next.as_str()), 2),
+            (None, _) => (flag, None, 1),
         };
-        let place = at.saturating_sub(from_env)..(at + length).saturating_sub(from_env);
         flags.push(Flag {
             name: name.into(),
             value: value.map(String::from),
-            place,
         });
         at += length;
     }
-    (flags, words.get(at).cloned())
+    (flags, at)
 }

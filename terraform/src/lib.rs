@@ -2,11 +2,12 @@
 //! from semantic versioning.
 //!
 //! [`start`] decides how Terraform is run. It starts a second process, the sidecar, in which `proxy`
-//! stands in front of every provider and holds each change's keys.
+//! stands in front of every provider and does what [`decide`] says.
 
 #![forbid(unsafe_code)]
 
 // Each group imports only from the groups above it.
+pub mod decide;
 mod invocation;
 mod package;
 mod reattach;
@@ -14,14 +15,12 @@ mod say;
 mod settings;
 
 pub mod plan;
-pub mod schedule;
-pub mod stack;
+mod record_file;
+mod report;
+mod stack;
 pub mod store;
 
-pub mod learn;
-
-mod report;
-
+mod constraints;
 mod setup;
 
 #[cfg(unix)]

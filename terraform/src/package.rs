@@ -6,11 +6,33 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use hcl_edit::structure::{Block, Body};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 /// A package's folder is `HOST/NAMESPACE/TYPE/VERSION/PLATFORM`, in a cache and in a stack alike.
 pub(crate) const DEPTH: usize = 5;
+
+/// A provider to stand in front of.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Provider {
+    /// `HOST/NAMESPACE/TYPE`, or as the user wrote it in `dev_overrides`.
+    pub source: String,
+    pub program: PathBuf,
+    /// `None` for one from `dev_overrides`.
+    pub version: Option<String>,
+}
+
+/// Why Terraform would refuse a package.
+#[derive(Debug, thiserror::Error)]
+pub enum PackageError {
+    #[error("{0} is not installed; run terraform init")]
+    NotInstalled(String),
+    #[error("cannot check {0:?}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error("the package for {0} in {1:?} does not match any of the checksums in the lock file")]
+    WrongChecksum(String, PathBuf),
+}
 
 /// A provider in a lock file.
 pub(crate) struct Locked {
@@ -56,6 +78,52 @@ impl Locked {
     pub fn version(&self) -> &str {
         self.release.rsplit_once('/').unwrap_or_default().1
     }
+
+    /// The folder that has a package for each platform. `data` is the stack's `.terraform`.
+    pub fn folder_in(&self, data: &Path) -> PathBuf {
+        data.join("providers").join(&self.release)
+    }
+
+    /// Checks its package against the lock file. Terraform does not, for a provider that it reattaches to.
+    pub fn installed(&self, data: &Path, platform: &str) -> Result<Provider, PackageError> {
+        let folder = self.folder_in(data).join(platform);
+        let Some(program) = program_in(&folder, self.source()) else {
+            return Err(PackageError::NotInstalled(self.release.clone()));
+        };
+        let hash =
+            hash(&folder).map_err(|error| PackageError::Unreadable(folder.clone(), error))?;
+        if self.has_checksums && !self.hashes.contains(&hash) {
+            return Err(PackageError::WrongChecksum(self.release.clone(), folder));
+        }
+        Ok(Provider {
+            source: self.source().into(),
+            program,
+            version: Some(self.version().into()),
+        })
+    }
+}
+
+/// The last part of a provider's source address, such as `aws`.
+pub(crate) fn type_of(source: &str) -> &str {
+    source.rsplit('/').next().unwrap_or(source)
+}
+
+/// The first file with the right name, as Terraform picks it.
+pub(crate) fn program_in(folder: &Path, source: &str) -> Option<PathBuf> {
+    let wanted = format!("terraform-provider-{}", type_of(source));
+    let is_program = |path: &PathBuf| {
+        let rest = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix(&wanted));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
+    };
+    folder
+        .read_dir()
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(is_program)
+        .min()
 }
 
 /// `None` for a checksum of another kind.

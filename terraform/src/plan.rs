@@ -75,13 +75,13 @@ struct ResourceChange {
     mode: String,
     #[serde(rename = "type")]
     type_name: String,
-    change: Change,
+    change: Planned,
 }
 
 /// What a plan does to one resource.
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Change {
+struct Planned {
     actions: Vec<String>,
     before: Value,
     after: Value,
@@ -116,7 +116,7 @@ pub fn explain(text: &str, rules: &Rules) -> Result<Explanation, NotAPlan> {
 }
 
 /// Whether a rule comes from a file outside the stack's folder. Other stacks may then be using it.
-fn is_shared(rule: &Rule, stack_folder: Option<&Path>) -> bool {
+pub(crate) fn is_shared(rule: &Rule, stack_folder: Option<&Path>) -> bool {
     let file = rule.file.as_ref().and_then(|file| file.canonicalize().ok());
     file.is_some_and(|file| file.parent() != stack_folder)
 }

@@ -1,18 +1,19 @@
 //! What passes between the wrapper and the sidecar: one line of JSON each way, and an exit code.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use keylatch_config::{Place, Rules, Signs};
 use serde::{Deserialize, Serialize};
 
+use crate::decide::Settings;
+use crate::package::Provider;
 use crate::reattach::Entries;
 use crate::report::Report;
 
 /// The exit code of a command whose keys were lost while it worked.
 pub const LOST: i32 = 76;
 
-/// What the wrapper has worked out. It goes through a pipe, because a URL may hold a password.
+/// What the wrapper has worked out. It goes through a socket, because a URL may hold a password.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub directory: PathBuf,
@@ -22,41 +23,18 @@ pub(crate) struct Setup {
     pub place: Option<Place>,
     /// Whether the user has a file, rules in the stack or a URL. Then nothing may be left out.
     pub is_asked_for: bool,
-    /// How many calls the user allows at once, if the proxy enforces that in place of Terraform.
-    pub slots: Option<usize>,
+    pub settings: Settings,
+    pub signs: Signs,
     /// The local state, which the changes must not outrun.
     pub state_file: Option<PathBuf>,
-    /// `None` if the user has switched learning off.
-    pub learning: Option<LearningSettings>,
+    pub record_file: Option<PathBuf>,
     /// The report so far. The sidecar completes it.
     pub report: Report,
 }
 
-/// What the user has said about learning from conflicts.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct LearningSettings {
-    pub signs: Signs,
-    pub resend_for: Duration,
-}
-
-/// A provider to stand in front of.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Provider {
-    /// `HOST/NAMESPACE/TYPE`, or as the user wrote it in `dev_overrides`.
-    pub source: String,
-    pub program: PathBuf,
-    /// `None` for one from `dev_overrides`.
-    pub version: Option<String>,
-}
-
-/// The last part of a provider's source address, such as `aws`.
-pub(crate) fn type_of(source: &str) -> &str {
-    source.rsplit('/').next().unwrap_or(source)
-}
-
 /// The sidecar's one line.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub(crate) enum Greeting {
     Ready {
         entries: Entries,
         /// Where it locks, in words.

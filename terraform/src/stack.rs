@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hcl_edit::structure::Body;
 use keylatch_config::rules::RuleList;
 use keylatch_config::text::BOM;
-use keylatch_config::{File, FileError};
+use keylatch_config::{CarriedError, carried_by};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -31,15 +31,6 @@ pub(crate) struct SourceFile {
     pub text: String,
 }
 
-/// Why the rules that a stack carries cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum CarriedError {
-    #[error("{}: a newer keylatch wrote this stack's rules; upgrade keylatch", .0.escape_debug())]
-    Newer(String),
-    #[error("{}: {}", .0.escape_debug(), .1)]
-    Invalid(String, FileError),
-}
-
 impl Stack {
     /// What the command will run: the saved plan's copy of the stack, or else the files on disk.
     pub(crate) fn of(invocation: &Invocation) -> Self {
@@ -48,19 +39,19 @@ impl Stack {
         {
             return stack;
         }
-        let mut stack = Self::root_in(&invocation.directory);
-        for folder in module_folders(invocation) {
+        Self::on_disk(&invocation.directory, &invocation.data)
+    }
+
+    /// The root module in a folder, and the modules that `init` has recorded in `data`.
+    pub(crate) fn on_disk(directory: &Path, data: &Path) -> Self {
+        let mut stack = Self {
+            modules: vec![files_in(directory)],
+            is_from_plan: false,
+        };
+        for folder in module_folders(directory, data) {
             stack.modules.push(files_in(&folder));
         }
         stack
-    }
-
-    /// The root module alone.
-    pub fn root_in(folder: &Path) -> Self {
-        Self {
-            modules: vec![files_in(folder)],
-            is_from_plan: false,
-        }
     }
 
     /// `None` if it is no zip file, as an encrypted plan of OpenTofu's is not.
@@ -98,6 +89,19 @@ impl Stack {
             .any(|file| file.text.contains(word))
     }
 
+    /// Whether a rule's type, which may end in `*`, stands anywhere in the stack as a word of its own.
+    pub(crate) fn mentions_type(&self, pattern: &str) -> bool {
+        let start = pattern.trim_end_matches('*');
+        let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+        let has_it = |file: &SourceFile| {
+            file.text.match_indices(start).any(|(at, _)| {
+                let goes_on = file.text[at + start.len()..].starts_with(is_in_name);
+                !file.text[..at].ends_with(is_in_name) && (pattern != start || !goes_on)
+            })
+        };
+        self.modules.iter().flatten().any(has_it)
+    }
+
     pub(crate) fn has_provisioner(&self) -> bool {
         self.modules
             .iter()
@@ -109,16 +113,11 @@ impl Stack {
     pub fn carried_rules(&self) -> Result<Option<RuleList>, CarriedError> {
         let mut all: Option<RuleList> = None;
         for file in self.modules.first().into_iter().flatten() {
-            let Some(carried) = file.keylatch_comment() else {
-                continue;
-            };
-            let text = match carried["rules"].as_str() {
-                Some(text) if carried["version"] == 1 => text,
-                _ => return Err(CarriedError::Newer(file.name.clone())),
-            };
-            let parsed = File::parse(text)
-                .map_err(|cause| CarriedError::Invalid(file.name.clone(), cause))?;
-            all.get_or_insert_default().append(parsed.rules);
+            if file.is_json()
+                && let Some(rules) = carried_by(&file.name, &file.text)?
+            {
+                all.get_or_insert_default().append(rules);
+            }
         }
         Ok(all)
     }
@@ -151,29 +150,17 @@ impl SourceFile {
         body.blocks()
             .any(|block| block.body.has_blocks("provisioner"))
     }
-
-    fn keylatch_comment(&self) -> Option<Value> {
-        #[derive(Deserialize)]
-        struct Commented {
-            #[serde(rename = "//")]
-            comment: Value,
-        }
-        if !self.is_json() || !self.text.contains("\"keylatch\"") {
-            return None;
-        }
-        let file: Commented = self.as_json()?;
-        file.comment.get("keylatch").cloned()
-    }
 }
 
 /// The folders of the modules that `init` has recorded, each once.
-fn module_folders(invocation: &Invocation) -> BTreeSet<PathBuf> {
-    let manifest = invocation.recorded("modules/modules.json");
+fn module_folders(directory: &Path, data: &Path) -> BTreeSet<PathBuf> {
+    let bytes = std::fs::read(data.join("modules/modules.json")).unwrap_or_default();
+    let manifest: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let modules = manifest["Modules"].as_array().into_iter().flatten();
     let folders = modules.filter_map(|module| module["Dir"].as_str());
     folders
         .filter(|folder| *folder != ".")
-        .map(|folder| invocation.directory.join(folder))
+        .map(|folder| directory.join(folder))
         .collect()
 }
 

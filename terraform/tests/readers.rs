@@ -48,16 +48,28 @@ fn a_flag_counts_only_where_terraform_takes_it_for_one() {
 }
 
 #[test]
-fn a_flag_is_replaced_in_either_form() {
-    let apply = read("-chdir=. apply -parallelism 3 -var a=b -parallelism=4 plan").unwrap();
-    assert_eq!(
-        (apply.value("parallelism"), apply.operand.as_deref()),
-        (Some("4"), Some("plan"))
-    );
-    assert_eq!(
-        apply.with_flag("parallelism", "9"),
-        ["-chdir=.", "apply", "-parallelism=9", "-var", "a=b", "plan"]
-    );
+fn a_flag_is_added_after_the_others_and_only_where_that_is_sure() {
+    let with_flag = |line: &str| {
+        let args = read(line).unwrap().with_flag("n", "9")?;
+        Some(args.join(" ".as_ref()).into_string().unwrap())
+    };
+    for (line, expected) in [
+        ("apply", Some("apply -n=9")),
+        (
+            "-chdir=. apply -n=3 -var -n=4 plan",
+            Some("-chdir=. apply -n=3 -var -n=4 -n=9 plan"),
+        ),
+        ("apply -lock -- -plan", Some("apply -lock -n=9 -- -plan")),
+        (
+            "apply -new=x plan -no-color",
+            Some("apply -new=x -n=9 plan -no-color"),
+        ),
+        ("apply -new x", None),
+        ("apply -var", None),
+    ] {
+        assert_eq!(with_flag(line).as_deref(), expected, "{line}");
+    }
+    assert_eq!(read("apply -- -plan").unwrap().operand.unwrap(), "-plan");
 }
 
 #[test]
@@ -72,8 +84,8 @@ fn no_input_makes_a_reader_panic() {
             read(line).map(|invocation| invocation.with_flag("var", "1"));
         },
     );
-    let plan = r#"{"planned_values": {}, "resource_changes": [{"address": "a", "mode": "managed", "type": "postgresql_grant",
-        "change": {"actions": ["update"], "before": {"database": ["a"]}, "after": {}, "after_unknown": {"database": [true]}}}]}"#;
+    let plan = r#"{"planned_values": {}, "resource_changes": [{"address": "a", "mode": "managed", "type": "aws_security_group_rule",
+        "change": {"actions": ["update"], "before": {"security_group_id": ["a"]}, "after": {}, "after_unknown": {"security_group_id": [true]}}}]}"#;
     let rules = keylatch_config::Rules::new(Vec::new(), Default::default()).unwrap();
     fuzz::fuzz(&[plan], |text| {
         drop(keylatch_terraform::plan::explain(text, &rules))

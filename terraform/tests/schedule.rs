@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keylatch_terraform::schedule::{Keys, Schedule};
+use keylatch_terraform::decide::{Keys, Schedule};
 
 fn keys(pairs: &[(&str, usize)]) -> Keys {
     pairs

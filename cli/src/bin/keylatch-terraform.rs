@@ -17,7 +17,7 @@ fn main() {
         // The console sends Ctrl-C to the command too; this process only has to outlive it.
         let _ = ctrlc::set_handler(|| ());
         match command.status() {
-            Ok(status) => exit(status.code().unwrap_or(2)),
+            Ok(status) => exit(status.code().unwrap_or(1)),
             Err(error) => error,
         }
     };
@@ -25,5 +25,5 @@ fn main() {
         "keylatch: cannot run {:?}: {error}; reinstall keylatch",
         command.get_program()
     );
-    exit(2);
+    exit(1);
 }

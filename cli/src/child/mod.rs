@@ -13,7 +13,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-pub use basics::{Hold, NOT_FOUND, OnLoss, find_program, own_program};
+pub use basics::{Hold, OnLoss, find_program, own_program};
 #[cfg(unix)]
 pub use unix::{
     exec, exec_tied, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed,

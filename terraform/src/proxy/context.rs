@@ -8,29 +8,20 @@ use keylatch_config::Rules;
 use keylatch_config::rules::{Attribute, Misfit, hide_key};
 
 use super::holds::Holds;
-use super::learning::Learning;
-use super::messages::Change;
 use super::place::OpenPlace;
 use super::process::Launcher;
 use super::schema::Schema;
-use super::state_file::StateFile;
 use super::tally::Tally;
-use super::turns::Turns;
+use crate::decide::{Judge, Keys, States};
 use crate::report::Report;
-use crate::schedule::{Keys, Schedule};
 use crate::setup::Setup;
 
-/// One command's rules, schedule and place.
+/// One command's rules and place.
 pub struct Context {
     pub rules: Rules,
-    /// The stack's folder, by which others know this command's holds.
-    pub stack: String,
     pub launcher: Launcher,
-    pub turns: Turns,
+    pub judge: Judge,
     pub holds: Holds,
-    /// `None` if the user has switched learning off.
-    pub learning: Option<Learning>,
-    pub state_file: Option<StateFile>,
     pub tally: Tally,
     phase: Mutex<Phase>,
 }
@@ -46,30 +37,24 @@ enum Phase {
 
 impl Context {
     pub fn new(setup: &Setup, place: Option<OpenPlace>, launcher: Launcher) -> Self {
-        let description = place.as_ref().map(|place| place.description.clone());
         let tally = Tally::new(Report {
-            place: description,
+            place: place.as_ref().and_then(|place| place.name.clone()),
             ..setup.report.clone()
         });
         let locks = place.and_then(|place| place.locks);
-        let providers = setup.providers.len();
-        let turns = Turns::new(Schedule::new(setup.slots.unwrap_or(usize::MAX), providers));
-        let learning = |settings| Learning::new(settings, providers, turns.clone(), tally.clone());
+        let stack = setup.report.stack.clone();
         Self {
             rules: setup.rules.clone(),
-            stack: setup.directory.display().to_string(),
             launcher,
-            learning: setup.learning.as_ref().map(learning),
-            turns,
-            holds: Holds::new(locks, setup.is_asked_for, tally.clone()),
-            state_file: setup.state_file.clone().map(StateFile::new),
+            judge: Judge::new(setup.signs.clone()),
+            holds: Holds::new(locks, setup.is_asked_for, stack, tally.clone()),
             tally,
             phase: Mutex::new(Phase::NothingChanged),
         }
     }
 
     /// Checks the user's rules against a change that was just planned.
-    pub fn check_planned(&self, change: &Change, schema: Option<&Schema>) -> Result<(), Misfit> {
+    pub fn check_planned(&self, change: &States, schema: Option<&Schema>) -> Result<(), Misfit> {
         let mut phase = lock(&self.phase);
         if matches!(*phase, Phase::Changing) {
             return Ok(());
@@ -89,7 +74,7 @@ impl Context {
     }
 
     /// The keys that the rules give a change.
-    pub fn keys_of(&self, change: &Change) -> Keys {
+    pub fn keys_of(&self, change: &States) -> Keys {
         let claims = self
             .rules
             .claims(&change.type_name, &change.prior, &change.planned);
@@ -120,11 +105,12 @@ impl Context {
         keys
     }
 
-    fn check_fit(&self, change: &Change, schema: Option<&Schema>) -> Result<(), Misfit> {
-        let Change {
+    fn check_fit(&self, change: &States, schema: Option<&Schema>) -> Result<(), Misfit> {
+        let States {
             type_name,
             prior,
             planned,
+            ..
         } = change;
         // An object that breaks a rule can be left as it is, and can always be destroyed.
         let will_be_written = planned != prior && *planned != Attribute::Null;

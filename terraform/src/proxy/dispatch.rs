@@ -11,6 +11,7 @@ use super::messages::{DiagnosticsField, type_in};
 use super::pool::Connection;
 use super::schema::Schema;
 use super::{changes, reads};
+use crate::decide::Event;
 
 /// The calls whose first field is a resource type that the stack has, or had.
 const NAME_A_RESOURCE_TYPE: [&str; 4] = [
@@ -47,20 +48,18 @@ async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Resu
         "InvokeAction" => return changes::invoke(&connection, call, in_flight).await,
         "Stop" | "StopProvider" => return stop(&connection, call).await,
         "GetSchema" | "GetProviderSchema" => get_schema(&connection, call).await?,
-        "Configure" | "ConfigureProvider" => {
-            let _slot = reads::take_slot(&connection).await?;
-            connection.configure(call).await?
-        }
-        "PlanResourceChange" => reads::plan(&connection, call).await?,
-        "PlanAction" => reads::plan_action(&connection, call).await?,
-        "ReadResource" | "ReadDataSource" | "ImportResourceState" => {
-            reads::read(&connection, call, DiagnosticsField::READ).await?
+        "Configure" | "ConfigureProvider" => reads::configure(&connection, call).await?,
+        "PlanResourceChange" => reads::plan(&connection, &call).await?,
+        "PlanAction" => reads::plan_action(&connection, &call).await?,
+        "ReadResource" => reads::refresh(&connection, &call).await?,
+        "ReadDataSource" | "ImportResourceState" => {
+            reads::read(&connection, &call, DiagnosticsField::READ).await?
         }
         "OpenEphemeralResource" => {
-            reads::read(&connection, call, DiagnosticsField::OPEN_EPHEMERAL).await?
+            reads::read(&connection, &call, DiagnosticsField::OPEN_EPHEMERAL).await?
         }
         _ => {
-            let response = connection.process_for(&call).await?.send(call).await?;
+            let response = connection.send(call).await?;
             return Ok(grpc::stream(response, in_flight));
         }
     };
@@ -70,15 +69,15 @@ async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Resu
 /// Terraform stops its providers one after another. Every wait ends with the first, so that no new
 /// change starts in between.
 async fn stop(connection: &Connection, call: Call) -> Result<Reply, Failure> {
-    connection.pool.client.is_stopped.send_replace(true);
-    match connection.running_process().await {
-        Some(process) => Ok(process.ask(call).await?.into_reply()),
+    connection.pool.client.turns.tell(Event::Interrupted);
+    match connection.stop(call).await {
+        Some(reply) => Ok(reply?.into_reply()),
         None => Ok(grpc::success(&[])),
     }
 }
 
 async fn get_schema(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
-    let reply = connection.process_for(&call).await?.ask(call).await?;
+    let reply = connection.ask(call).await?;
     let known = &connection.pool.schema;
     if known.get().is_none()
         && let Some(schema) = reply.message().and_then(Schema::decode)

@@ -19,13 +19,14 @@ pub enum Failure {
     Unreadable,
     #[error("Terraform was interrupted while this call waited for its turn")]
     Interrupted,
-    #[error("{0}")]
-    CannotHold(keylatch::Error),
+    #[error("keys can no longer be held, so no more changes begin: {0}")]
+    CannotHold(String),
     #[error("{0}; change the rule")]
     Misfit(Misfit),
     #[error(
         "this provider belongs to the keylatch-terraform that started this command through a \
-        provisioner; run keylatch-terraform here too, or unset TF_REATTACH_PROVIDERS"
+        provisioner, and it cannot tell which version this stack would use; run \
+        keylatch-terraform here too, or unset TF_REATTACH_PROVIDERS"
     )]
     Nested,
     #[error("internal error, which is worth reporting: {0}")]

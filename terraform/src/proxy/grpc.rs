@@ -14,7 +14,7 @@ use hyper::{HeaderMap, Request, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::failure::Failure;
-use super::messages::{Diagnostic, DiagnosticsField};
+use super::messages::DiagnosticsField;
 
 /// What goes back to Terraform.
 pub type Reply = Response<BoxBody<Bytes, hyper::Error>>;
@@ -120,7 +120,7 @@ impl WholeReply {
     }
 
     /// The errors that the provider reports. `None` if the call failed as a whole.
-    pub fn errors(&self, field: DiagnosticsField) -> Option<Vec<Diagnostic>> {
+    pub fn errors(&self, field: DiagnosticsField) -> Option<Vec<String>> {
         field.errors_in(self.message()?)
     }
 

@@ -1,29 +1,23 @@
-//! Holding a change's keys against other processes, once the schedule has given it its turn.
-//!
-//! A key is held only around work. A change that has to wait for another process gives its slot back
-//! meanwhile, and a change that is then granted and finds no slot gives its keys back.
+//! Holding a change's keys against other processes, and saying who is in the way.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::panic::RefUnwindSafe;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use keylatch::backend::BackendErrorKind;
 use keylatch::raw::lock;
 use keylatch::{Error, Guard, KeyInfo, Locks};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::failure::Failure;
 use super::tally::Tally;
-use super::turns::Ticket;
-use crate::say::{debug, note};
-use crate::schedule::Keys;
+use crate::decide::Keys;
+use crate::report::LongWait;
+use crate::say::note;
 
-/// How long granted keys are kept while their change waits for a slot.
-const SLOT_PATIENCE: Duration = Duration::from_millis(100);
-/// How long a slot is kept while the store has not answered.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const REPORT_AFTER: Duration = Duration::from_secs(5);
-const REPORT_EVERY: Duration = Duration::from_secs(60);
+const LONG_WAIT: Duration = Duration::from_secs(5);
+const SAY_EVERY: Duration = Duration::from_secs(60);
 
 /// How often keys with different limits are tried each at its own. After that they all queue as one
 /// request, at the smallest limit, which cannot be passed over for ever.
@@ -32,22 +26,34 @@ const MOST_ROUNDS: usize = 8;
 /// The holds of one change. There is one for each limit among its keys.
 pub type Guards = Vec<Guard<'static>>;
 
+/// Is called when the keys turn out not to be free, or the store not to answer.
+type OnBusy<'a> = dyn Fn() + Sync + RefUnwindSafe + 'a;
+
 /// The lock directory or the store, as changes use it.
 pub struct Holds {
     /// `None` if keys are held only within this command.
     locks: Option<Locks>,
     /// Whether the user has asked for locks. If not, a place that breaks is left out.
     is_asked_for: bool,
+    /// The stack's folder, by which others know this command's holds.
+    stack: String,
     tally: Tally,
-    /// When the user was last told who holds a key.
-    reported: Mutex<HashMap<String, Instant>>,
+    /// Why the place will grant nothing more.
+    refusal: OnceLock<String>,
+    /// When the user was last told of a wait for each key.
+    said: Mutex<HashMap<String, Instant>>,
 }
 
-/// One change's request for its keys.
+/// One change's request for its keys. When it ends, a long wait goes into the report.
 struct Asking<'a> {
+    holds: &'a Holds,
     locks: &'a Locks,
-    ticket: &'a Ticket,
-    label: &'a str,
+    type_name: &'a str,
+    label: String,
+    on_busy: &'a OnBusy<'a>,
+    since: Instant,
+    /// The last key that was found busy.
+    obstacle: Mutex<Option<KeyInfo>>,
 }
 
 /// The keys of a change that have one limit.
@@ -57,121 +63,109 @@ struct Group {
 }
 
 impl Holds {
-    pub fn new(locks: Option<Locks>, is_asked_for: bool, tally: Tally) -> Self {
+    pub fn new(locks: Option<Locks>, is_asked_for: bool, stack: String, tally: Tally) -> Self {
         Self {
             locks,
             is_asked_for,
+            stack,
             tally,
-            reported: Mutex::default(),
+            refusal: OnceLock::new(),
+            said: Mutex::default(),
         }
     }
 
-    /// Waits until the change has its slot and its keys. There is no timeout, and an outage is waited
-    /// out: a refusal between the halves of a replacement would leave the object destroyed.
-    pub async fn take(&self, ticket: &Ticket, label: &str) -> Result<Guards, Failure> {
-        loop {
-            ticket.admitted().await;
-            let keys = ticket.keys();
-            let guards = self.hold(ticket, &keys, label).await?;
-            ticket.ask_again();
-            let Some(guards) = guards else { continue };
-            let has_slot = timeout(SLOT_PATIENCE, ticket.admitted()).await.is_ok();
-            // A conflict may have taught other keys meanwhile.
-            if has_slot && ticket.keys() == keys {
-                return Ok(guards);
-            }
-            debug(format_args!("{label} lets its keys go, and will ask again"));
-        }
+    pub fn refusal(&self) -> &str {
+        self.refusal.get().map_or("", String::as_str)
     }
 
-    /// Holds the keys. `None` if the place failed, and may work when it is asked again.
-    async fn hold(
-        &self,
-        ticket: &Ticket,
-        keys: &Keys,
-        label: &str,
-    ) -> Result<Option<Guards>, Failure> {
-        let Some(locks) = self.locks.as_ref().filter(|_| !keys.is_empty()) else {
-            return Ok(Some(Guards::new()));
+    /// Waits for the keys, with no timeout, and through any outage. `None` if the place refuses for
+    /// good. There are no guards if keys are held only within this command.
+    pub async fn take(&self, keys: &Keys, type_name: &str, on_busy: &OnBusy<'_>) -> Option<Guards> {
+        let Some(locks) = &self.locks else {
+            return Some(Guards::new());
         };
         let asking = Asking {
+            holds: self,
             locks,
-            ticket,
-            label,
+            type_name,
+            label: format!("{type_name} in {}", self.stack),
+            on_busy,
+            since: Instant::now(),
+            obstacle: Mutex::default(),
         };
         let outcome = tokio::select! {
-            outcome = asking.hold_all(keys) => outcome,
-            never = self.report_long_wait(&asking, keys) => never,
+            outcome = asking.hold_through_outages(keys) => outcome,
+            never = asking.keep_user_informed() => never,
         };
         match outcome {
-            Ok(guards) => Ok(Some(guards)),
-            Err(error @ Error::Unavailable(_)) if !self.is_asked_for => {
-                self.tally.say_once(format!(
-                    "warning: locking only within this command: {error}"
-                ));
-                Ok(Some(Guards::new()))
+            Ok(guards) => Some(guards),
+            Err(error) if self.is_asked_for => {
+                self.refusal.get_or_init(|| error.to_string());
+                None
             }
-            Err(error @ (Error::Unavailable(_) | Error::Backend(_))) => {
-                self.report_outage(&error);
-                ticket.free_slot();
-                sleep(RETRY_AFTER).await;
-                Ok(None)
+            Err(error) => {
+                let warning = format!("warning: locking only within this command: {error}");
+                self.tally.say_once(warning);
+                Some(Guards::new())
             }
-            Err(error) => Err(Failure::CannotHold(error)),
-        }
-    }
-
-    /// Never returns. It tells the user who is in the way, from time to time.
-    async fn report_long_wait<T>(&self, asking: &Asking<'_>, keys: &Keys) -> T {
-        sleep(ANSWER_PATIENCE).await;
-        asking.ticket.free_slot();
-        sleep(REPORT_AFTER - ANSWER_PATIENCE).await;
-        loop {
-            let due: Vec<&String> = keys.keys().filter(|key| self.is_due(key)).collect();
-            if !due.is_empty() {
-                self.report_holders(asking, &due).await;
-            }
-            sleep(REPORT_EVERY).await;
-        }
-    }
-
-    async fn report_holders(&self, asking: &Asking<'_>, keys: &[&String]) {
-        let locks = asking.locks.clone();
-        let snapshot = match tokio::task::spawn_blocking(move || locks.try_snapshot()).await {
-            Ok(Ok(snapshot)) => snapshot,
-            Ok(Err(error)) => return self.report_outage(&error),
-            Err(_) => return,
-        };
-        let label = asking.label.escape_debug();
-        for entry in snapshot {
-            if keys.contains(&&entry.key.to_string()) {
-                note(format_args!("{label} is waiting for {entry}"));
-            }
-        }
-    }
-
-    fn report_outage(&self, error: &Error) {
-        if self.is_due("") {
-            note(format_args!(
-                "changes wait until their keys can be held again: {error}"
-            ));
         }
     }
 
     /// Whether it is time to speak of a key again. No key is empty, so that stands for the place itself.
     fn is_due(&self, key: &str) -> bool {
-        let mut reported = lock(&self.reported);
-        let is_due = reported
-            .get(key)
-            .is_none_or(|last| last.elapsed() >= REPORT_EVERY);
+        let mut said = lock(&self.said);
+        let is_due = said.get(key).is_none_or(|last| last.elapsed() >= SAY_EVERY);
         if is_due {
-            reported.insert(key.into(), Instant::now());
+            said.insert(key.into(), Instant::now());
         }
         is_due
     }
 }
 
 impl Asking<'_> {
+    async fn hold_through_outages(&self, keys: &Keys) -> Result<Guards, Error> {
+        loop {
+            match self.hold_all(keys).await {
+                Err(Error::Backend(error)) if error.kind() == BackendErrorKind::Unreachable => {
+                    if self.holds.is_due("") {
+                        note(format_args!(
+                            "changes wait until their keys can be held again: {error}"
+                        ));
+                    }
+                    (self.on_busy)();
+                    sleep(RETRY_AFTER).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Never returns.
+    async fn keep_user_informed<T>(&self) -> T {
+        loop {
+            sleep(LONG_WAIT).await;
+            let obstacle = lock(&self.obstacle).clone();
+            let key = obstacle.as_ref().map(|entry| entry.key.to_string());
+            if !self.holds.is_due(key.as_deref().unwrap_or_default()) {
+                continue;
+            }
+            let type_name = self.type_name;
+            let Some(entry) = obstacle else {
+                note(format_args!(
+                    "{type_name} is waiting for the store to answer"
+                ));
+                continue;
+            };
+            let behind = match (entry.holders.first(), entry.holders.len()) {
+                (None, _) => "behind earlier waiters".into(),
+                (Some(holder), 1) => format!("held by {holder}"),
+                (Some(holder), _) => format!("held by {holder} and others"),
+            };
+            let key = entry.key;
+            note(format_args!("{type_name} is waiting for {key:?}, {behind}"));
+        }
+    }
+
     /// Holds all the keys, each at its own limit.
     ///
     /// A request has one limit, so keys with different limits need several. To wait for one while
@@ -199,13 +193,11 @@ impl Asking<'_> {
     }
 
     async fn wait_for(&self, group: &Group) -> Result<Guard<'static>, Error> {
-        let Self { ticket, label, .. } = *self;
-        let when_busy = |_: Duration, _: &[KeyInfo]| {
-            debug(format_args!(
-                "{label} waits for another process, on {:?}",
-                group.keys
-            ));
-            ticket.free_slot();
+        let (obstacle, on_busy) = (&self.obstacle, self.on_busy);
+        let when_busy = |_: Duration, ahead: &[KeyInfo]| {
+            let held = ahead.iter().find(|entry| !entry.holders.is_empty());
+            *lock(obstacle) = held.or(ahead.first()).cloned();
+            on_busy();
         };
         let request = self.request(group).on_slow(Duration::ZERO, &when_busy);
         let guard = request.lock_async().await?;
@@ -214,7 +206,7 @@ impl Asking<'_> {
 
     fn request<'k>(&'k self, group: &'k Group) -> keylatch::Request<'k, 'k> {
         let request = self.locks.request(&group.keys);
-        request.limit(group.limit).label(self.label)
+        request.limit(group.limit).label(&self.label)
     }
 
     async fn try_for(&self, group: &Group) -> Result<Option<Guard<'static>>, Error> {
@@ -223,6 +215,21 @@ impl Asking<'_> {
             Ok(guard) => Ok(Some(guard.into_owned())),
             Err(Error::Timeout { .. }) => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        let waited = self.since.elapsed();
+        if let Some(entry) = lock(&self.obstacle).take().filter(|_| waited >= LONG_WAIT) {
+            let wait = LongWait {
+                type_name: self.type_name.into(),
+                key: entry.key.to_string(),
+                seconds: waited.as_secs_f64(),
+                behind: entry.holders.iter().map(ToString::to_string).collect(),
+            };
+            self.holds.tally.record(|report| report.waits.push(wait));
         }
     }
 }

@@ -6,7 +6,7 @@ use prost::Message;
 use prost::encoding::message;
 use rmpv::Value;
 
-use crate::learn::Action;
+use crate::decide::States;
 
 /// The first fields of a request to plan or apply a change.
 #[derive(Message)]
@@ -18,6 +18,8 @@ struct Request {
     /// In a request to plan, it is only proposed.
     #[prost(message, optional, tag = "3")]
     planned: Option<DynamicValue>,
+    #[prost(message, optional, tag = "4")]
+    configuration: Option<DynamicValue>,
 }
 
 /// The first field of a request that is about one resource.
@@ -48,6 +50,9 @@ struct WithState {
 struct DynamicValue {
     #[prost(bytes = "bytes", tag = "1")]
     msgpack: Bytes,
+    /// A provider may answer in this form instead. The proxy does not read it.
+    #[prost(bytes = "bytes", tag = "2")]
+    json: Bytes,
 }
 
 /// An error or a warning for the user.
@@ -73,8 +78,8 @@ impl DiagnosticsField {
     pub const APPLY: Self = Self(3);
     pub const PLAN: Self = Self(4);
 
-    /// The errors in a response. `None` if it cannot be read.
-    pub fn errors_in(self, mut response: Bytes) -> Option<Vec<Diagnostic>> {
+    /// The text of each error in a response. `None` if it cannot be read.
+    pub fn errors_in(self, mut response: Bytes) -> Option<Vec<String>> {
         use prost::encoding::{DecodeContext, decode_key, skip_field};
         let mut found: Vec<Diagnostic> = Vec::new();
         while !response.is_empty() {
@@ -87,7 +92,7 @@ impl DiagnosticsField {
             }
         }
         found.retain(|diagnostic| diagnostic.severity == Diagnostic::ERROR);
-        Some(found)
+        Some(found.iter().map(Diagnostic::text).collect())
     }
 
     /// A response with only this diagnostic. Appended to another response, it adds the diagnostic.
@@ -119,16 +124,12 @@ impl Diagnostic {
     }
 
     /// All its words. An older provider has them in the summary, and a newer one most of them in the detail.
-    pub fn text(&self) -> String {
+    fn text(&self) -> String {
         if self.detail.is_empty() {
             self.summary.clone()
         } else {
             format!("{}: {}", self.summary, self.detail)
         }
-    }
-
-    pub fn texts_of(diagnostics: &[Self]) -> String {
-        Vec::from_iter(diagnostics.iter().map(Self::text)).join("\n")
     }
 }
 
@@ -149,13 +150,6 @@ pub fn action_failed(diagnostic: Diagnostic) -> Vec<u8> {
     Event { completed }.encode_to_vec()
 }
 
-/// The provider's own settings in a request that configures it. The rest of that request differs
-/// between a plan and its apply.
-pub fn settings_in(request: Bytes) -> Option<Bytes> {
-    // The request has them where a `Subject` has its state.
-    Some(Subject::decode(request).ok()?.state?.msgpack)
-}
-
 /// The resource type that a request is about.
 pub fn type_in(request: Bytes) -> Option<String> {
     Some(Named::decode(request).ok()?.type_name)
@@ -168,59 +162,39 @@ pub fn subject_of(request: Bytes) -> Option<(String, Attribute)> {
     Some((type_name, read_state(state)?))
 }
 
-/// The state in a response to `PlanResourceChange` or `ApplyResourceChange`.
+/// The state in a response that reads a resource, or plans or applies a change.
 pub fn state_in(response: Bytes) -> Option<Attribute> {
     read_state(WithState::decode(response).ok()?.state)
 }
 
-/// One change to one resource, or one run of an action.
-pub struct Change {
-    pub type_name: String,
-    /// Null for a create, and for an action.
-    pub prior: Attribute,
-    /// Null for a delete.
-    pub planned: Attribute,
+/// From a request to plan or apply a change. The states are maps by name, so no schema is needed.
+pub fn states_of_change(request: Bytes) -> Option<States> {
+    let request = Request::decode(request).ok()?;
+    Some(States {
+        type_name: request.type_name,
+        prior: read_state(request.prior)?,
+        planned: read_state(request.planned)?,
+        configuration: read_state(request.configuration)?,
+    })
 }
 
-impl Change {
-    /// From a request to plan or apply a change. The states are maps by name, so no schema is needed.
-    pub fn of_resource(request: Bytes) -> Option<Self> {
-        let Request {
-            type_name,
-            prior,
-            planned,
-        } = Request::decode(request).ok()?;
-        Some(Self {
-            type_name,
-            prior: read_state(prior)?,
-            planned: read_state(planned)?,
-        })
-    }
-
-    pub fn action(&self) -> Action {
-        match (&self.prior, &self.planned) {
-            (Attribute::Null, _) => Action::Create,
-            (_, Attribute::Null) => Action::Delete,
-            _ => Action::Update,
-        }
-    }
-
-    /// From a request to plan or invoke an action. Its configuration stands for the planned state.
-    pub fn of_action(request: Bytes) -> Option<Self> {
-        let (type_name, planned) = subject_of(request)?;
-        Some(Self {
-            type_name,
-            prior: Attribute::Null,
-            planned,
-        })
-    }
+/// From a request to plan or invoke an action. Its configuration stands for the planned state.
+pub fn states_of_action(request: Bytes) -> Option<States> {
+    let (type_name, planned) = subject_of(request)?;
+    Some(States {
+        type_name,
+        prior: Attribute::Null,
+        planned,
+        configuration: Attribute::Null,
+    })
 }
 
 /// `None` if it is damaged. A state that is left out is null.
 fn read_state(value: Option<DynamicValue>) -> Option<Attribute> {
-    let Some(value) = value else {
+    let value = value.unwrap_or_default();
+    if value.msgpack.is_empty() && value.json.is_empty() {
         return Some(Attribute::Null);
-    };
+    }
     let decoded = rmpv::decode::read_value(&mut &value.msgpack[..]).ok()?;
     Some(attribute(decoded))
 }
@@ -265,12 +239,14 @@ mod tests {
             rmpv::encode::write_value(&mut msgpack, value).unwrap();
             Some(DynamicValue {
                 msgpack: msgpack.into(),
+                json: Bytes::new(),
             })
         };
         Request {
             type_name: "kid".into(),
             prior: state(&Value::Nil),
             planned: state(planned),
+            configuration: None,
         }
         .encode_to_vec()
     }
@@ -287,7 +263,7 @@ mod tests {
 
     #[test]
     fn dynamic_unknown_and_unset_values_are_told_apart() {
-        let Change { prior, planned, .. } = Change::of_resource(request(&sample()).into()).unwrap();
+        let States { prior, planned, .. } = states_of_change(request(&sample()).into()).unwrap();
         let expected = [
             ("any", Attribute::Text("p".into())),
             ("id", Attribute::Unknown),
@@ -315,18 +291,8 @@ mod tests {
             let mut bytes = request(&sample());
             let at = rng.usize(..bytes.len());
             bytes[at] = rng.u8(..);
-            refused += usize::from(Change::of_resource(bytes.into()).is_none());
+            refused += usize::from(states_of_change(bytes.into()).is_none());
         }
         assert!((1000..19_000).contains(&refused), "{refused}");
-    }
-
-    #[test]
-    fn a_plan_and_its_apply_have_the_same_settings() {
-        // Terraform's version, the settings, and for an apply the capability to defer.
-        let of_plan = b"\x0a\x011\x12\x03\x0a\x01A";
-        let of_apply = b"\x0a\x011\x12\x03\x0a\x01A\x1a\x02\x08\x01";
-        for request in [&of_plan[..], of_apply] {
-            assert_eq!(settings_in(request.into()).unwrap(), "A");
-        }
     }
 }

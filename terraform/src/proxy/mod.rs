@@ -1,5 +1,5 @@
-//! The sidecar: a gRPC proxy in front of each provider, which holds a resource's keys around each
-//! change. It lives for as long as Terraform does.
+//! The sidecar: a gRPC proxy in front of each provider. It tells [`decide`](crate::decide) what
+//! happens, and carries out its orders. It lives for as long as Terraform does.
 
 // Each group imports only from the groups above it.
 mod crash;
@@ -7,22 +7,24 @@ mod failure;
 mod messages;
 mod origin;
 mod schema;
-mod tally;
-mod turns;
+mod words;
 
 mod grpc;
 mod logs;
 mod place;
-mod state_file;
+mod tally;
+mod transport;
+
+mod process;
+mod turns;
 
 mod holds;
-mod learning;
-mod process;
+mod state_file;
 
 mod context;
 mod pool;
 
-mod resends;
+mod errand;
 
 mod changes;
 mod reads;

@@ -7,9 +7,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::package::locked_providers;
+use crate::constraints;
+use crate::package::{self, Provider, locked_providers};
 use crate::reattach::REATTACH;
-use crate::setup::Provider;
+use crate::stack::Stack;
 
 /// Where one Terraform process runs.
 pub struct Origin {
@@ -40,12 +41,30 @@ impl Origin {
         })
     }
 
-    /// Whether the stack there may be served by this provider: its lock file names no other version.
-    pub fn accepts(&self, provider: &Provider) -> bool {
+    /// The provider that the stack there would have started in place of the outer stack's. `None` if
+    /// that is not known.
+    pub fn provider_like(&self, outer: &Provider) -> Option<Provider> {
+        if outer.version.is_none() {
+            return Some(outer.clone());
+        }
+        let data = self.data_folder();
         let locked = locked_providers(&self.directory);
-        let mut same = locked
-            .iter()
-            .filter(|each| each.source() == provider.source);
-        same.all(|each| provider.version.as_deref() == Some(each.version()))
+        let Some(own) = locked.iter().find(|each| each.source() == outer.source) else {
+            // Its `init` saw the proxy, and so installed nothing.
+            let stack = Stack::on_disk(&self.directory, &data);
+            let is_accepted = constraints::surely_hold(&stack, std::slice::from_ref(outer));
+            return is_accepted.then(|| outer.clone());
+        };
+        if outer.version.as_deref() == Some(own.version()) {
+            return Some(outer.clone());
+        }
+        own.installed(&data, &package::platform()).ok()
+    }
+
+    fn data_folder(&self) -> PathBuf {
+        let mut variables = self.environment.iter().flatten();
+        let named = variables.find(|(name, value)| name == "TF_DATA_DIR" && !value.is_empty());
+        let data = named.map_or(OsStr::new(".terraform"), |(_, value)| value);
+        self.directory.join(data)
     }
 }

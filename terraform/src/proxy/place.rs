@@ -22,23 +22,32 @@ pub trait OpenStore {
 pub struct OpenPlace {
     /// `None` if keys are held only within this command.
     pub locks: Option<Locks>,
+    /// Its path, or its URL without secrets.
+    pub name: Option<String>,
     /// The words that follow "locking" in the first line.
     pub description: String,
 }
 
 impl OpenPlace {
     pub fn open(place: &Place, stores: &dyn OpenStore) -> Result<Self, keylatch::Error> {
-        let (locks, description) = match place {
-            Place::Store(url) => (stores.open(url)?, format!("in {}", stores.describe(url))),
+        let (locks, name, description) = match place {
+            Place::Store(url) => {
+                let name = stores.describe(url);
+                (stores.open(url)?, name.clone(), format!("in {name}"))
+            }
             Place::Directory(_) => {
                 let (path, _) = find_directory(None)?;
-                (Locks::in_default_directory()?, format!("in {path:?}"))
+                let name = std::path::absolute(&path).unwrap_or(path.clone());
+                let description = format!("on this machine only, in {path:?}");
+                let locks = Locks::in_default_directory()?;
+                (locks, name.display().to_string(), description)
             }
         };
         let check = locks.request([CHECK_KEY]).shared().timeout(CHECK_TIME);
         check.lock()?.release();
         Ok(Self {
             locks: Some(locks),
+            name: Some(name),
             description,
         })
     }
@@ -46,6 +55,7 @@ impl OpenPlace {
     pub fn within_this_command(why: &dyn std::fmt::Display) -> Self {
         Self {
             locks: None,
+            name: None,
             description: format!("only within this command: {why}"),
         }
     }

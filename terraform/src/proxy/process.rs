@@ -14,7 +14,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use keylatch::raw::lock;
 use prost::Message;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -25,8 +24,9 @@ use super::grpc::{self, Call, WholeReply};
 use super::logs::Log;
 use super::messages::StdioData;
 use super::origin::Origin;
+use super::transport::{Handshake, Stream};
+use crate::package::{Provider, type_of};
 use crate::say::debug;
-use crate::setup::{Provider, type_of};
 
 /// A provider refuses to start without this.
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
@@ -98,14 +98,15 @@ impl Launcher {
         let stderr = tokio::spawn(log.clone().relay(stderr));
 
         let mut stdout = BufReader::new(stdout);
-        let mut handshake = String::new();
-        stdout.read_line(&mut handshake).await?;
+        let mut line = String::new();
+        stdout.read_line(&mut line).await?;
         tokio::spawn(log.clone().relay(stdout));
-        let Some((protocol, socket)) = read_handshake(&handshake) else {
+        let Some(handshake) = Handshake::read(&line) else {
             let _ = timeout(EXIT_TIME, stderr).await;
-            return Err(StartFailure::Handshake(handshake.trim().into()));
+            return Err(StartFailure::Handshake(line.trim().into()));
         };
-        let sender = connect(&origin.directory.join(socket)).await?;
+        let protocol = handshake.protocol;
+        let sender = speak_http(handshake.connect(&origin.directory).await?).await?;
         tokio::spawn(relay_stdio(sender.clone(), log));
 
         let (is_wanted, is_dropped) = oneshot::channel();
@@ -128,14 +129,17 @@ impl Launcher {
             .current_dir(&origin.directory);
         if let Some(environment) = &origin.environment {
             command.env_clear().envs(environment.iter().cloned());
+            // A provisioner has no input. Any other provider gets Terraform's, to ask for a code.
+            command.stdin(Stdio::null());
         }
         command.env("TF_PLUGIN_MAGIC_COOKIE", MAGIC_COOKIE);
         command.env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.env("PLUGIN_MIN_PORT", "10000");
+        command.env("PLUGIN_MAX_PORT", "25000");
+        // One that is inherited would make the provider demand a certificate that we do not have.
+        command.env_remove("PLUGIN_CLIENT_CERT");
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command.kill_on_drop(true);
         command
     }
@@ -169,25 +173,12 @@ impl Process {
     }
 }
 
-/// The protocol's version and the socket's path, from a line such as `1|6|unix|/tmp/x|grpc|`.
-fn read_handshake(line: &str) -> Option<(u8, &str)> {
-    let fields: Vec<&str> = line.trim().split('|').collect();
-    match fields[..] {
-        ["1", "5", "unix", socket, "grpc", ..] => Some((5, socket)),
-        ["1", "6", "unix", socket, "grpc", ..] => Some((6, socket)),
-        _ => None,
-    }
-}
-
-async fn connect(socket: &Path) -> Result<Sender, StartFailure> {
-    let stream = TokioIo::new(UnixStream::connect(socket).await?);
-    // An older provider ignores our folder, and one that is killed leaves its socket behind.
-    let _ = std::fs::remove_file(socket);
+async fn speak_http(stream: Box<dyn Stream>) -> Result<Sender, StartFailure> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW);
-    let (sender, connection) = builder.handshake(stream).await?;
+    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender)
 }

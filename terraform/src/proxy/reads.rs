@@ -2,111 +2,89 @@
 
 use keylatch_config::rules::Attribute;
 
-use super::failure::Failure;
+use super::errand::{Errand, Response, Turn};
 use super::grpc::{Call, WholeReply};
-use super::messages::{Change, Diagnostic, DiagnosticsField, state_in, subject_of, type_in};
+use super::messages::{
+    Diagnostic, DiagnosticsField, state_in, states_of_action, states_of_change, subject_of, type_in,
+};
 use super::pool::Connection;
-use super::resends::Resends;
-use super::turns::Ticket;
-use crate::learn::{Facts, Meaning};
-use crate::schedule::Keys;
+use crate::decide::{Digest, Event, Keys, Reply, States, Work};
 
-/// Waits for a slot. An interrupt ends that wait, but a call that need not wait goes on, as it would
-/// under plain Terraform.
-pub async fn take_slot(connection: &Connection) -> Result<Ticket, Failure> {
-    let pool = &connection.pool;
-    let ticket = pool.context.turns.join(pool.number, Keys::new());
-    if !ticket.is_admitted() {
-        connection.unless_stopped(ticket.admitted()).await?;
+/// Configures a provider, once there is a slot. A login is never sent again.
+pub async fn configure(connection: &Connection, call: Call) -> Response {
+    let mut errand = Errand::new(connection, "", Keys::new(), Work::Read(String::new()));
+    match errand.next_turn().await {
+        Turn::Send(_) => connection.configure(call).await,
+        Turn::Answer(answer) => Err(errand.never_sent(answer)),
     }
-    Ok(ticket)
 }
 
-/// Sends a call when it has a slot, and sends it again while it is throttled. `field` is where its
-/// reply has the errors.
-pub async fn read(
-    connection: &Connection,
-    call: Call,
-    field: DiagnosticsField,
-) -> Result<WholeReply, Failure> {
-    let ticket = take_slot(connection).await?;
-    let pool = &connection.pool;
-    let send = async || connection.process_for(&call).await?.ask(call.clone()).await;
-    let Some(learning) = &pool.context.learning else {
-        return send().await;
-    };
-
-    let mut round = learning.round(pool.number);
-    let mut reply = send().await?;
-    // Most reads succeed, and are spared a look at their states. A plan seldom reaches the service.
-    if reply.errors(field).is_none_or(|errors| errors.is_empty()) {
-        if call.method() != "PlanResourceChange" {
-            learning.got_through(pool.number);
-        }
-        return Ok(reply);
-    }
-    let facts = facts_of(connection, &call);
-    let mut resends = Resends::new(connection, &facts);
-    loop {
+/// Sends a call when it has a slot, and again if it is throttled. `field` is where its reply has the
+/// errors.
+pub async fn read(connection: &Connection, call: &Call, field: DiagnosticsField) -> Response {
+    let type_name = call.message().and_then(type_in).unwrap_or_default();
+    let judge = |reply: &WholeReply| {
         let errors = reply.errors(field).unwrap_or_default();
-        if learning.meaning(&errors, &facts) != Meaning::Throttled {
-            learning.got_through(pool.number);
-            break;
+        if errors.is_empty() {
+            return Reply::WORKED;
         }
-        let has_hope = learning.throttled(pool.number, &ticket, round)
-            && resends.is_within(learning.resend_for);
-        if !has_hope {
-            break;
-        }
-        let error = Diagnostic::texts_of(&errors);
-        let pause = resends.back_off(&ticket, Meaning::Throttled, &error).await;
-        if pause.is_err() || connection.unless_stopped(ticket.admitted()).await.is_err() {
-            break;
-        }
-        round = learning.round(pool.number);
-        resends.sending();
-        reply = send().await?;
+        // A request to import has an ID in place of a state.
+        let subject = call.message().and_then(subject_of);
+        let states = States {
+            type_name: type_name.clone(),
+            prior: subject.map_or(Attribute::Null, |(_, state)| state),
+            planned: Attribute::Null,
+            configuration: Attribute::Null,
+        };
+        let judge = &connection.pool.context.judge;
+        judge.read(&states, &connection.settings(), &errors)
+    };
+    let work = Work::Read(type_name.clone());
+    let mut errand = Errand::new(connection, &type_name, Keys::new(), work);
+    errand.run(call, field, judge).await
+}
+
+/// Reads a resource, and tells the machine whether its object is still there.
+pub async fn refresh(connection: &Connection, call: &Call) -> Response {
+    let reply = read(connection, call, DiagnosticsField::READ).await?;
+    let turns = &connection.pool.client.turns;
+    if turns.is_watching()
+        && reply.errors(DiagnosticsField::READ) == Some(Vec::new())
+        && let Some((type_name, old)) = call.message().and_then(subject_of)
+        && let Some(new) = reply.message().and_then(state_in)
+    {
+        turns.tell(Event::Refreshed {
+            object: Digest::of_object(&type_name, &old),
+            is_there: new != Attribute::Null,
+        });
     }
-    resends.add_first_error(&mut reply, field);
     Ok(reply)
 }
 
-fn facts_of(connection: &Connection, call: &Call) -> Facts {
-    // A request to import has an ID in place of a state.
-    let type_alone = || Some((call.message().and_then(type_in)?, Attribute::Null));
-    let subject = call.message().and_then(subject_of).or_else(type_alone);
-    let (type_name, state) = subject.unwrap_or((String::new(), Attribute::Null));
-    connection.pool.facts_of(&type_name, &[&state])
-}
-
 /// Plans a change to a resource, and fails the plan if a rule of the user's does not fit the result.
-pub async fn plan(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
-    let mut reply = read(connection, call.clone(), DiagnosticsField::PLAN).await?;
-    if !is_under_users_rule(connection, &call) {
+pub async fn plan(connection: &Connection, call: &Call) -> Response {
+    let mut reply = read(connection, call, DiagnosticsField::PLAN).await?;
+    if !is_under_users_rule(connection, call) {
         return Ok(reply);
     }
-    let proposed = call.message().and_then(Change::of_resource);
+    let proposed = call.message().and_then(states_of_change);
     if let (Some(proposed), Some(planned)) = (proposed, reply.message().and_then(state_in)) {
-        let change = Change {
+        let states = States {
             planned,
             ..proposed
         };
-        check(connection, &change, &mut reply, DiagnosticsField::PLAN);
+        check(connection, &states, &mut reply, DiagnosticsField::PLAN);
     }
     Ok(reply)
 }
 
 /// Plans an action, and fails the plan if a rule of the user's does not fit it.
-pub async fn plan_action(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
-    let mut reply = read(connection, call.clone(), DiagnosticsField::PLAN_ACTION).await?;
-    if let Some(change) = call.message().and_then(Change::of_action) {
-        connection.pool.context.tally.saw_type(&change.type_name);
-        check(
-            connection,
-            &change,
-            &mut reply,
-            DiagnosticsField::PLAN_ACTION,
-        );
+pub async fn plan_action(connection: &Connection, call: &Call) -> Response {
+    let field = DiagnosticsField::PLAN_ACTION;
+    let mut reply = read(connection, call, field).await?;
+    if let Some(states) = call.message().and_then(states_of_action) {
+        connection.pool.context.tally.saw_type(&states.type_name);
+        check(connection, &states, &mut reply, field);
     }
     Ok(reply)
 }
@@ -122,12 +100,12 @@ fn is_under_users_rule(connection: &Connection, call: &Call) -> bool {
 /// Adds an error to the reply if a rule of the user's does not fit the change.
 fn check(
     connection: &Connection,
-    change: &Change,
+    states: &States,
     reply: &mut WholeReply,
     field: DiagnosticsField,
 ) {
     let pool = &connection.pool;
-    if let Err(misfit) = pool.context.check_planned(change, pool.schema.get()) {
+    if let Err(misfit) = pool.context.check_planned(states, pool.schema.get()) {
         let detail = format!("Change the rule: {misfit}.");
         let error = Diagnostic::error("A keylatch rule does not fit this resource", detail);
         reply.append(&field.with(&error));

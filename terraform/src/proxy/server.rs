@@ -20,8 +20,11 @@ use super::failure::Failure;
 use super::origin::Origin;
 use super::pool::{Client, Connection, Pool};
 use super::process::{Process, WINDOW};
+use super::turns::Turns;
 use super::{dispatch, grpc};
-use crate::setup::Provider;
+use crate::decide::{Event, Machine, Record, Settings, Summary};
+use crate::package::Provider;
+use crate::setup::Setup;
 
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
@@ -37,15 +40,20 @@ pub struct Server {
     terraform_peer: OnceLock<Peer>,
     /// How many connections Terraform has open. It closes them only as it ends.
     pub open_connections: watch::Sender<usize>,
+    /// How many providers there are, and the settings of the Terraform that the wrapper runs.
+    provider_count: usize,
+    settings: Settings,
     /// The Terraform processes that provisioners have started.
     nested: Mutex<HashMap<i32, Arc<Client>>>,
 }
 
 impl Server {
-    pub fn new(context: Arc<Context>, origin: Origin) -> Arc<Self> {
+    pub fn new(context: Arc<Context>, setup: &Setup, terraform: Client) -> Arc<Self> {
         Arc::new(Self {
             context,
-            terraform: new_client(origin),
+            terraform: Arc::new(terraform),
+            provider_count: setup.providers.len(),
+            settings: setup.settings,
             terraform_peer: OnceLock::new(),
             open_connections: watch::Sender::new(0),
             nested: Mutex::default(),
@@ -104,12 +112,45 @@ impl Server {
     /// `None` if this provider cannot be started as that process would have started it.
     fn nested_pool(&self, peer: Peer, like: &Pool) -> Option<Arc<Pool>> {
         let pid = peer?;
-        let origin = Origin::of_process(pid).filter(|origin| origin.accepts(&like.provider))?;
+        let origin = Origin::of_process(pid)?;
+        let provider = origin.provider_like(&like.provider)?;
         let client = lock(&self.nested)
             .entry(pid)
-            .or_insert_with(|| new_client(origin))
+            .or_insert_with(|| self.nested_client(origin))
             .clone();
-        Some(self.new_pool(client, like.number, &like.provider))
+        Some(self.new_pool(client, like.number, &provider))
+    }
+
+    /// Its parallelism is its own affair, and it keeps no record.
+    fn nested_client(&self, origin: Origin) -> Arc<Client> {
+        let settings = Settings {
+            terraform_slots: Settings::DEFAULT_SLOTS,
+            users_slots: Settings::DEFAULT_SLOTS,
+            ..self.settings
+        };
+        let seed = fastrand::u64(..);
+        let machine = Machine::new(settings, self.provider_count, Record::new(0), seed);
+        Arc::new(Client {
+            origin,
+            turns: Turns::start(machine, self.context.tally.clone()),
+            state_file: None,
+        })
+    }
+
+    /// Ends every wait.
+    pub fn interrupt(&self) {
+        for client in lock(&self.nested).values().chain([&self.terraform]) {
+            client.turns.tell(Event::Interrupted);
+        }
+    }
+
+    /// What all the clients have done, and the record of the Terraform that the wrapper runs.
+    pub fn finish(&self) -> Option<(Summary, Record)> {
+        let (mut summary, record) = self.terraform.turns.finish()?;
+        for client in lock(&self.nested).values() {
+            summary.add(client.turns.finish()?.0);
+        }
+        Some((summary, record))
     }
 
     fn new_pool(&self, client: Arc<Client>, number: usize, provider: &Provider) -> Arc<Pool> {
@@ -123,13 +164,6 @@ impl Server {
             connections: Mutex::default(),
         })
     }
-}
-
-fn new_client(origin: Origin) -> Arc<Client> {
-    Arc::new(Client {
-        origin,
-        is_stopped: watch::Sender::new(false),
-    })
 }
 
 /// Answers calls until the stream closes. With no connection, it refuses them all.

@@ -1,6 +1,10 @@
-//! The sidecar's life: from the wrapper's set-up on standard input to the summary and the exit code.
+//! The sidecar's life: from the wrapper's set-up to the summary and the exit code.
+//!
+//! Its standard output is a socket to the wrapper. Its input is Terraform's, and goes to the providers.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,15 +17,21 @@ use super::context::Context;
 use super::failure::Failure;
 use super::origin::Origin;
 use super::place::{OpenPlace, OpenStore};
+use super::pool::Client;
 use super::process::Launcher;
 use super::server::Server;
+use super::state_file::StateFile;
+use super::turns::Turns;
+use super::words;
+use crate::decide::Machine;
 use crate::reattach::{Entries, FOLDER_PREFIX};
+use crate::record_file;
 use crate::report::Report;
-use crate::say::note;
-use crate::setup::{Answer, LOST, Setup};
+use crate::say::{debug, note};
+use crate::setup::{Greeting, LOST, Setup};
 
 /// The exit code when the report cannot be written.
-const FAILED: i32 = 2;
+const FAILED: i32 = 1;
 
 /// A socket's path has room for about 100 bytes.
 const LONGEST_TEMP_DIR: usize = 50;
@@ -43,13 +53,13 @@ enum NotReady {
 /// Serves one command, and returns the exit code. `keylatch` is the executable.
 pub fn serve(keylatch: &Path, stores: &dyn OpenStore) -> io::Result<i32> {
     let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
+    BufReader::new(wrapper()?).read_line(&mut line)?;
     let setup: Setup = serde_json::from_str(&line)?;
     raise_open_file_limit();
     match run(&setup, keylatch, stores) {
         Ok(report) if setup.place.is_some() => Ok(conclude(&report)),
         Ok(_) => Ok(0),
-        Err(why) => answer(&Answer::Failed(why.to_string())).map(|()| 0),
+        Err(why) => greet(&Greeting::Failed(why.to_string())).map(|()| 0),
     }
 }
 
@@ -87,32 +97,52 @@ async fn serve_terraform(
     let folder = Scratch::create(&temp_dir(), FOLDER_PREFIX)?;
     let launcher = Launcher::new(keylatch, folder.path());
     let context = Arc::new(Context::new(setup, place, launcher));
-    let origin = Origin {
-        directory: setup.directory.clone(),
-        environment: None,
+    let record_file = setup.record_file.as_deref();
+    let old_record = record_file::load(record_file);
+    let (providers, seed) = (setup.providers.len(), fastrand::u64(..));
+    let machine = Machine::new(setup.settings, providers, old_record.clone(), seed);
+    let terraform = Client {
+        origin: Origin {
+            directory: setup.directory.clone(),
+            environment: None,
+        },
+        turns: Turns::start(machine, context.tally.clone()),
+        state_file: setup.state_file.clone().map(StateFile::new),
     };
-    let server = Server::new(context.clone(), origin);
+    let server = Server::new(context.clone(), setup, terraform);
 
     let entries = listen(&server, &context, setup, folder.path()).await?;
-    answer(&Answer::Ready {
+    greet(&Greeting::Ready {
         entries,
         place: description.unwrap_or_default(),
         folder: folder.path().into(),
     })?;
 
     until_terraform_ends(&server).await;
-    server.terraform.is_stopped.send_replace(true);
+    server.interrupt();
     context.launcher.close().await;
-    Ok(context.tally.finish(&context.rules))
+
+    let mut report = context.tally.record(|report| report.clone());
+    if let Some((summary, record)) = server.finish() {
+        report.summary = summary;
+        if let Some(path) = record_file.filter(|_| record != old_record)
+            && let Err(error) = record_file::save(path, &record)
+        {
+            debug(format_args!("the record {path:?} was not saved: {error}"));
+        }
+    }
+    Ok(report)
 }
 
 /// Signals to the whole group are for Terraform, which needs its providers to finish cleanly.
+///
+/// A hangup is left alone. It ends Terraform at once, unless it is ignored, as under `nohup`. And then
+/// the providers must inherit that, which they do only if there is no handler here.
 fn ignore_signals() -> io::Result<()> {
     for kind in [
         SignalKind::interrupt(),
         SignalKind::terminate(),
         SignalKind::quit(),
-        SignalKind::hangup(),
     ] {
         // The handler stays when its listener is dropped.
         drop(signal(kind)?);
@@ -145,17 +175,19 @@ async fn listen(
     Ok(entries)
 }
 
-/// The wrapper closes our input when its child has ended. That child may have been a version
+/// The wrapper closes its socket when its child has ended. That child may have been a version
 /// manager's shim, and Terraform itself may still be at work, so its connections must close too.
 async fn until_terraform_ends(server: &Server) {
-    let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
+    let _ = tokio::task::spawn_blocking(|| io::copy(&mut wrapper()?, &mut io::sink())).await;
     let mut open_connections = server.open_connections.subscribe();
     let _ = open_connections.wait_for(|count| *count == 0).await;
 }
 
 /// Prints the summary, saves the report, and returns the exit code.
 fn conclude(report: &Report) -> i32 {
-    report.print();
+    for line in words::of_summary(report) {
+        note(line);
+    }
     let saved = report.save().inspect_err(|error| note(error));
     if !report.lost_keys.is_empty() {
         return LOST;
@@ -163,8 +195,12 @@ fn conclude(report: &Report) -> i32 {
     if saved.is_ok() { 0 } else { FAILED }
 }
 
-fn answer(answer: &Answer) -> io::Result<()> {
-    io::stdout().write_all((serde_json::to_string(answer)? + "\n").as_bytes())
+fn wrapper() -> io::Result<UnixStream> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+fn greet(greeting: &Greeting) -> io::Result<()> {
+    wrapper()?.write_all((serde_json::to_string(greeting)? + "\n").as_bytes())
 }
 
 fn temp_dir() -> PathBuf {

@@ -81,7 +81,7 @@ pub(super) fn local_state_file(invocation: &Invocation) -> Option<PathBuf> {
             .filter(|path| !path.is_empty())
     };
     let from_flag = invocation.value("state-out").or(invocation.value("state"));
-    let path = match (from_flag, workspace(invocation)) {
+    let path = match (from_flag, invocation.workspace()) {
         (Some(path), _) => PathBuf::from(path),
         (None, None) => setting("path").unwrap_or("terraform.tfstate").into(),
         (None, Some(workspace)) => {
@@ -90,13 +90,4 @@ pub(super) fn local_state_file(invocation: &Invocation) -> Option<PathBuf> {
         }
     };
     Some(invocation.directory.join(path))
-}
-
-/// `None` for the default workspace.
-fn workspace(invocation: &Invocation) -> Option<String> {
-    let name = match std::env::var("TF_WORKSPACE") {
-        Ok(name) if !name.is_empty() => name,
-        _ => std::fs::read_to_string(invocation.data.join("environment")).ok()?,
-    };
-    Some(name.trim().to_owned()).filter(|name| !name.is_empty() && name != "default")
 }

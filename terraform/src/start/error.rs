@@ -2,11 +2,10 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 
+use crate::package::PackageError;
 use crate::plan::ResourceMisfit;
 use crate::report::ReportError;
-use crate::stack::CarriedError;
 
 /// Why Terraform is not started.
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +22,7 @@ pub enum StartError {
     #[error(transparent)]
     Config(#[from] keylatch_config::Error),
     #[error(transparent)]
-    Carried(#[from] CarriedError),
+    Carried(#[from] keylatch_config::CarriedError),
     #[error(transparent)]
     Report(#[from] ReportError),
     #[error(
@@ -56,12 +55,8 @@ pub enum Obstacle {
     Reattached(String),
     #[error("this stack has no provider that keylatch can stand in front of")]
     NoProviders,
-    #[error("{0} is not installed; run terraform init")]
-    NotInstalled(String),
-    #[error("cannot check {0:?}: {1}")]
-    Unreadable(PathBuf, io::Error),
-    #[error("the package for {0} in {1:?} does not match any of the checksums in the lock file")]
-    WrongChecksum(String, PathBuf),
+    #[error(transparent)]
+    Package(#[from] PackageError),
     #[error("Terraform did not accept the providers' versions ({0})")]
     Versions(String),
     #[error("cannot start the proxy: {0}")]

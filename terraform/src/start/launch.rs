@@ -1,29 +1,29 @@
 //! Deciding how one command of Terraform's is run, and saying so in the first line.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
 use keylatch_config::rules::Rule;
 use keylatch_config::variables::{self, WRAPPER_GUARD};
-use keylatch_config::{Config, Place, Rules};
+use keylatch_config::{Config, Place, Rules, State};
 use serde_json::Value;
 
 use super::error::{Obstacle, StartError};
+use super::parallelism::Parallelism;
 use super::program::Program;
 use super::providers::{Providers, may_serve};
 use super::sidecar::Sidecar;
-use super::{backend, constraints, saved_plan};
+use super::{backend, saved_plan};
+use crate::decide::{Record, Settings};
 use crate::invocation::{Invocation, Work};
-use crate::plan::BUILT_IN_TYPE;
+use crate::plan::{BUILT_IN_TYPE, is_shared};
 use crate::reattach::{REATTACH, users_entries};
 use crate::report::Report;
 use crate::say::{count, debug, note};
-use crate::setup::{LearningSettings, Setup};
+use crate::setup::Setup;
 use crate::stack::Stack;
-
-/// What Terraform is given, so that calls that wait for their keys leave it slots.
-const RAISED_PARALLELISM: usize = 1000;
-const DEFAULT_PARALLELISM: usize = 10;
+use crate::{constraints, record_file};
 
 /// A command that is ready to be run.
 pub struct Launch {
@@ -48,7 +48,7 @@ pub fn prepare(
     let mut launch = if is_locking_on()? {
         Situation::read(program, invocation, &stack)?.launch(keylatch)?
     } else {
-        let report = Report::default();
+        let report = Report::new(invocation);
         unlocked(program, invocation, report, &Obstacle::SwitchedOff)?
     };
     // A saved plan has its variables in it, and takes no more.
@@ -196,7 +196,7 @@ impl<'a> Situation<'a> {
     }
 
     fn start_proxy(&self, keylatch: &Path) -> Result<Launch, Obstacle> {
-        let providers = self.providers.checked(self.invocation)?;
+        let providers = self.providers.checked(self.program, self.invocation)?;
         if providers.is_empty() {
             return Err(Obstacle::NoProviders);
         }
@@ -210,36 +210,39 @@ impl<'a> Situation<'a> {
                 return Err(Obstacle::Versions(said.stderr));
             }
         }
-        let slots = self.slots_to_enforce();
+        let record_file = record_file::path_for(self.invocation).filter(|_| self.config.learns());
+        let record = record_file::load(record_file.as_deref());
+        let parallelism = Parallelism::choose(self.invocation, self.wants_more_slots(&record));
+        let settings = Settings {
+            terraform_slots: parallelism.of_terraform,
+            users_slots: parallelism.of_user,
+            learns: self.config.learns(),
+            resend_for: self.config.resend_for(),
+        };
         let setup = Setup {
             directory: self.invocation.directory.clone(),
             rules: self.rules.clone(),
             providers,
             place: self.place.clone(),
             is_asked_for: self.must_lock(),
-            slots,
-            state_file: slots.and_then(|_| backend::local_state_file(self.invocation)),
-            learning: self.learning(),
-            report: self.report(),
+            settings,
+            signs: self.config.signs(),
+            state_file: backend::local_state_file(self.invocation).filter(|_| settings.is_raised()),
+            record_file,
+            report: Report {
+                unmatched_rules: self.rules_in_doubt(),
+                ..self.report()
+            },
         };
         let sidecar = Sidecar::start(keylatch, &setup)?;
         if self.makes_changes() {
-            self.announce(&sidecar.place);
+            self.announce(&sidecar.place, &record);
         }
-        debug(format_args!(
-            "slots that the proxy enforces: {slots:?}; state: {:?}",
-            setup.state_file
-        ));
+        debug(format_args!("{settings:?}; state: {:?}", setup.state_file));
 
-        let args = match slots {
-            Some(_) => self
-                .invocation
-                .with_flag("parallelism", &RAISED_PARALLELISM.to_string()),
-            None => self.invocation.args().to_vec(),
-        };
         let mut entries = sidecar.entries.clone();
         entries.extend(users_entries().unwrap_or_default());
-        let mut terraform = self.program.tied_command(keylatch, &args);
+        let mut terraform = self.program.tied_command(keylatch, &parallelism.args);
         terraform.env(REATTACH, Value::Object(entries).to_string());
         Ok(Launch {
             terraform,
@@ -247,31 +250,35 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// The user's parallelism, if the proxy is to enforce it while Terraform gets far more.
-    fn slots_to_enforce(&self) -> Option<usize> {
-        // Terraform has to see a bad value to refuse it.
-        let slots = match self.invocation.value("parallelism") {
-            Some(given) => given.parse().ok()?,
-            None => DEFAULT_PARALLELISM,
-        };
-        // The proxy sees neither provisioners nor the user's own providers, so it could not limit them.
-        let is_safe =
-            || slots > 1 && self.providers.reattached.is_empty() && !self.stack.has_provisioner();
-        let is_wanted = self.config.raise_parallelism().unwrap_or_else(is_safe);
-        // Older versions of `test` have no such flag.
-        let has_flag = self.makes_changes() && self.invocation.subcommand != "test";
-        let can_be_raised = has_flag && (1..RAISED_PARALLELISM).contains(&slots);
-        (can_be_raised && is_wanted).then_some(slots)
+    /// Whether Terraform is to get more slots than the user's. That costs every user something, and
+    /// helps only where changes wait for each other.
+    fn wants_more_slots(&self, record: &Record) -> bool {
+        if let Some(is_wanted) = self.config.raise_parallelism() {
+            return is_wanted;
+        }
+        let orders_this_stack =
+            |rule: &Rule| !rule.between_stacks && self.stack.mentions_type(&rule.type_name);
+        let mut rules = self.rules.of_user().chain(self.rules.of_keylatch());
+        if !record.has_suspects_that_failed() && !rules.any(orders_this_stack) {
+            return false;
+        }
+        // The proxy sees none of these, so it could not hold them to the user's limit.
+        self.providers.reattached.is_empty()
+            && !self.stack.has_provisioner()
+            && !self.stack.mentions("terraform_remote_state")
+            && self.invocation.value("parallelism") != Some("1")
     }
 
-    fn learning(&self) -> Option<LearningSettings> {
-        if !self.config.learns() {
-            return None;
-        }
-        Some(LearningSettings {
-            signs: self.config.signs(),
-            resend_for: self.config.resend_for(),
-        })
+    /// The types that the stack's own file has a rule for, and that stand nowhere in the stack. A rule
+    /// from further up, or one that the stack carries, may be meant for another stack.
+    fn rules_in_doubt(&self) -> BTreeSet<String> {
+        let folder = self.invocation.directory.canonicalize().ok();
+        let is_in_doubt = |rule: &&Rule| {
+            let is_own = rule.file.is_some() && !is_shared(rule, folder.as_deref());
+            is_own && !self.stack.mentions_type(&rule.type_name)
+        };
+        let in_doubt = self.rules.of_user().filter(is_in_doubt);
+        in_doubt.map(|rule| rule.type_name.clone()).collect()
     }
 
     fn report(&self) -> Report {
@@ -282,12 +289,28 @@ impl<'a> Situation<'a> {
             .map(|file| file.path.display().to_string());
         Report {
             files: files.collect(),
-            ..Report::default()
+            ..Report::new(self.invocation)
+        }
+    }
+
+    /// A remote state suggests that other machines apply too.
+    fn advice_on_place(&self) -> &'static str {
+        if matches!(self.place, Some(Place::Store(_))) {
+            return "";
+        }
+        match self.config.state() {
+            State::Local => "",
+            State::Lockable(_) => {
+                r#". To take turns with other machines, put "url": "backend" in keylatch.json, or set KEYLATCH_URL"#
+            }
+            State::Remote(_) => {
+                r#". To take turns with other machines, set KEYLATCH_URL; "url": "backend" cannot use this kind of backend"#
+            }
         }
     }
 
     /// Prints the first line, and any warning about the rules.
-    fn announce(&self, place: &str) {
+    fn announce(&self, place: &str, record: &Record) {
         let mut sources = Vec::new();
         for file in &self.config.files {
             sources.push(format!("{:?}", file.path));
@@ -301,14 +324,16 @@ impl<'a> Situation<'a> {
             let rules = count(self.rules.of_user().count(), "rule");
             format!("{rules} from {}", sources.join(" and "))
         };
-        let for_terraform = self
-            .rules
-            .of_keylatch()
-            .filter(|rule| !rule.type_name.contains("::"));
-        let built_in = count(for_terraform.count(), "built-in rule");
+        let built_in = count(self.rules.of_keylatch().count(), "built-in rule");
         let learning = if self.config.learns() { "on" } else { "off" };
+        let suspects = if record.has_suspects() {
+            "; changes that may have collided last time will take turns"
+        } else {
+            ""
+        };
+        let advice = self.advice_on_place();
         note(format_args!(
-            "{own_rules}, {built_in}, learning {learning}; locking {place}"
+            "{own_rules}, {built_in}, learning {learning}{suspects}; locking {place}{advice}"
         ));
 
         for address in &self.providers.reattached {

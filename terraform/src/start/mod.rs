@@ -5,15 +5,16 @@
 //! them: Terraform then runs without the proxy, and the first line says so.
 
 // Each group imports only from the groups above it.
-mod constraints;
 mod error;
 
 mod program;
-mod providers;
 mod sidecar;
 
 mod backend;
+mod providers;
 mod saved_plan;
+
+mod parallelism;
 
 mod launch;
 

@@ -132,10 +132,18 @@ impl Program {
         self.is_opentofu() && self.version(invocation) >= Some((1, 10))
     }
 
+    /// Such as `darwin_amd64`.
+    pub(super) fn platform(&self, invocation: &Invocation) -> Option<String> {
+        Some(self.about(invocation)?["platform"].as_str()?.into())
+    }
+
+    fn about(&self, invocation: &Invocation) -> Option<Value> {
+        serde_json::from_str(&self.ask(invocation, &["version", "-json"]).stdout).ok()
+    }
+
     /// The major and the minor version.
     fn version(&self, invocation: &Invocation) -> Option<(u32, u32)> {
-        let said = self.ask(invocation, &["version", "-json"]);
-        let report: Value = serde_json::from_str(&said.stdout).ok()?;
+        let report = self.about(invocation)?;
         let mut numbers = report["terraform_version"].as_str()?.split('.');
         let major = numbers.next()?.parse().ok()?;
         let minor = numbers.next()?.parse().ok()?;

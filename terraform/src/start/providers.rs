@@ -1,15 +1,15 @@
 //! Which providers a stack has, and where their programs are.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use keylatch_config::rules::Rule;
 
 use super::error::Obstacle;
+use super::program::Program;
 use crate::invocation::Invocation;
-use crate::package::{self, Locked};
+use crate::package::{self, Locked, Provider, program_in, type_of};
 use crate::reattach::users_entries;
 use crate::settings::Settings;
-use crate::setup::{Provider, type_of};
 use crate::stack::Stack;
 
 /// The providers of one stack, by where they come from.
@@ -71,12 +71,31 @@ impl Providers {
     }
 
     /// The providers to stand in front of. It fails for a package that Terraform would refuse.
-    pub fn checked(&self, invocation: &Invocation) -> Result<Vec<Provider>, Obstacle> {
+    pub fn checked(
+        &self,
+        program: &Program,
+        invocation: &Invocation,
+    ) -> Result<Vec<Provider>, Obstacle> {
+        let platform = self.platform(program, invocation);
         let mut providers = self.overridden.clone();
         for locked in &self.locked {
-            providers.push(check_package(locked, invocation)?);
+            providers.push(locked.installed(&invocation.data, &platform)?);
         }
         Ok(providers)
+    }
+
+    /// Terraform's platform. It is not ours if one of us runs in emulation, as an amd64 program does on
+    /// an arm64 Mac. Terraform is asked only if some package is for another platform.
+    fn platform(&self, program: &Program, invocation: &Invocation) -> String {
+        let own = package::platform();
+        let has_another = |locked: &Locked| {
+            let platforms = package::below(&locked.folder_in(&invocation.data), 1);
+            platforms.iter().any(|name| *name != Path::new(&own))
+        };
+        if !self.locked.iter().any(has_another) {
+            return own;
+        }
+        program.platform(invocation).unwrap_or(own)
     }
 }
 
@@ -91,45 +110,4 @@ pub(super) fn may_serve(source: &str, rule: &Rule) -> bool {
 fn is_same_provider(one: &str, other: &str) -> bool {
     let mut parts = one.rsplit('/').zip(other.rsplit('/'));
     parts.all(|(part, other_part)| part.eq_ignore_ascii_case(other_part))
-}
-
-/// Checks a package against the lock file. Terraform does not, for a provider that it reattaches to.
-fn check_package(locked: &Locked, invocation: &Invocation) -> Result<Provider, Obstacle> {
-    let release = &locked.release;
-    let folder = invocation
-        .data
-        .join("providers")
-        .join(release)
-        .join(package::platform());
-    let Some(program) = program_in(&folder, locked.source()) else {
-        return Err(Obstacle::NotInstalled(release.clone()));
-    };
-    let hash =
-        package::hash(&folder).map_err(|error| Obstacle::Unreadable(folder.clone(), error))?;
-    if locked.has_checksums && !locked.hashes.contains(&hash) {
-        return Err(Obstacle::WrongChecksum(release.clone(), folder));
-    }
-    Ok(Provider {
-        source: locked.source().into(),
-        program,
-        version: Some(locked.version().into()),
-    })
-}
-
-/// The first file with the right name, as Terraform picks it.
-fn program_in(folder: &Path, source: &str) -> Option<PathBuf> {
-    let wanted = format!("terraform-provider-{}", type_of(source));
-    let is_program = |path: &PathBuf| {
-        let rest = path
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_prefix(&wanted));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
-    };
-    folder
-        .read_dir()
-        .ok()?
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(is_program)
-        .min()
 }

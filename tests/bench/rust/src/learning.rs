@@ -1,16 +1,17 @@
-//! The processor time that learning takes.
+//! The processor time that the proxy's decisions take.
 
-use std::hint::black_box;
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use keylatch_config::rules::Attribute;
-use keylatch_terraform::learn::{Facts, Learner, Recogniser};
+use keylatch_terraform::decide::{
+    Change, Event, Judge, Keys, Machine, Order, Record, Reply, Settings, States, Work,
+};
 
 const ERROR: &str = "unexpected response code '409': another operation is in progress";
 
-/// A resource of 30 attributes, on one of four parents.
-fn state(number: u64) -> Attribute {
+/// A create of 30 attributes, on one of four parents.
+fn states(number: u64) -> States {
     let setting = |index: u64| {
         (
             format!("setting{index}"),
@@ -26,37 +27,44 @@ fn state(number: u64) -> Attribute {
     let members = members
         .into_iter()
         .map(|(name, text)| (name, Attribute::Text(text)));
-    Attribute::Object(members.collect())
+    let planned = Attribute::Object(members.collect());
+    States {
+        type_name: "x_subnet".into(),
+        prior: Attribute::Null,
+        configuration: planned.clone(),
+        planned,
+    }
 }
 
-/// All changes arrive, and go out ten at a time. One in ten comes back as a conflict.
+/// The changes arrive ten at a time. One in ten comes back as a conflict.
 pub fn microseconds_per_change(changes: u64) -> f64 {
-    let states = Vec::from_iter((0..changes).map(state));
-    let mut learner = Learner::default();
-    let recogniser = Recogniser::default();
+    let all = Vec::from_iter((0..changes).map(states));
+    let settings = Settings {
+        terraform_slots: 10,
+        users_slots: 10,
+        learns: true,
+        resend_for: Duration::from_secs(300),
+    };
+    let mut machine = Machine::new(settings, 1, Record::new(0), 0);
+    let (judge, now, null) = (Judge::default(), Duration::ZERO, Attribute::Null);
     let start = Instant::now();
-    let mut all_facts = Vec::new();
-    for (id, state) in (0..).zip(&states) {
-        let facts = Arc::new(Facts::new("x_subnet", &[state], |_| false));
-        black_box(learner.keys_for(&facts));
-        learner.arrive(id, facts.clone());
-        all_facts.push(facts);
-    }
-    for (first, facts) in (0..).zip(&all_facts).step_by(10) {
-        for id in first..first + 10 {
-            learner.send(id);
+    for wave in all.chunks(10) {
+        let mut orders = VecDeque::new();
+        for states in wave {
+            let change = Change::new(states, Keys::new(), |_| false);
+            orders.extend(machine.arrive(now, 0, Work::Change(change)).1);
         }
-        black_box(recogniser.meaning(ERROR, facts));
-        let version = learner.version();
-        learner.conflict(first, ERROR);
-        if learner.version() != version {
-            for id in first..changes {
-                black_box(learner.keys_of(id));
-            }
-        }
-        for id in first..first + 10 {
-            learner.leave(id);
+        let mut conflict = Some(judge.change(&wave[0], &null, &[ERROR.into()], &null));
+        while let Some(order) = orders.pop_front() {
+            let event = match order {
+                Order::Hold(id, _) => Event::Granted(id),
+                Order::Send(id) => Event::Replied(id, conflict.take().unwrap_or(Reply::WORKED)),
+                Order::Answer(id, _) => Event::Left(id),
+                Order::Release(_) | Order::Say(_) => continue,
+            };
+            orders.extend(machine.handle(now, event));
         }
     }
+    assert_eq!(machine.finish().0.changes as u64, changes);
     start.elapsed().as_secs_f64() * 1e6 / changes as f64
 }

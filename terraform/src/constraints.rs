@@ -6,7 +6,7 @@ use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::structure::Body;
 use serde_json::{Map, Value, json};
 
-use crate::setup::{Provider, type_of};
+use crate::package::{Provider, type_of};
 use crate::stack::{SourceFile, Stack};
 
 /// What a module says of one provider: its local name, and an object that may have `source` and
@@ -14,7 +14,7 @@ use crate::stack::{SourceFile, Stack};
 type Declaration = (String, Value);
 
 /// Whether every constraint that the stack or its modules put on these providers surely holds.
-pub(super) fn surely_hold(stack: &Stack, providers: &[Provider]) -> bool {
+pub fn surely_hold(stack: &Stack, providers: &[Provider]) -> bool {
     stack
         .modules
         .iter()

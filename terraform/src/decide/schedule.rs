@@ -1,4 +1,4 @@
-//! Which of one command's calls may go to their providers now. It has no I/O and no clock.
+//! Which of one command's calls may go to their providers now.
 //!
 //! A call needs one of the user's slots, one of its provider's, and room under each of its keys. It
 //! gets them all at once or none, so it never sits on a slot while it waits for a key, and calls
@@ -16,7 +16,7 @@ pub type CallId = u64;
 pub struct Schedule {
     user: Slots,
     providers: Vec<Slots>,
-    calls: HashMap<CallId, Call>,
+    calls: HashMap<CallId, Entry>,
     /// The calls that wait for their keys and a slot.
     waiting: BTreeSet<CallId>,
     /// The calls that have their keys, and wait only for a slot. They go first.
@@ -36,11 +36,13 @@ struct Slots {
 }
 
 /// One call that waits or runs.
-struct Call {
+struct Entry {
     provider: usize,
     keys: Keys,
     has_keys: bool,
     has_slot: bool,
+    /// Whether it takes up one of its provider's slots.
+    is_counted: bool,
 }
 
 impl Slots {
@@ -72,11 +74,12 @@ impl Schedule {
     pub fn add(&mut self, provider: usize, keys: Keys) -> CallId {
         self.last_id += 1;
         let id = self.last_id;
-        let call = Call {
+        let call = Entry {
             provider,
             keys,
             has_keys: false,
             has_slot: false,
+            is_counted: false,
         };
         self.calls.insert(id, call);
         self.waiting.insert(id);
@@ -115,19 +118,40 @@ impl Schedule {
         self.calls[&id].has_slot
     }
 
-    pub fn keys(&self, id: CallId) -> &Keys {
-        &self.calls[&id].keys
-    }
-
     /// Frees a call's slot. The call keeps its keys.
     pub fn free_slot(&mut self, id: CallId) {
         let Some(call) = self.calls.get_mut(&id).filter(|call| call.has_slot) else {
             return;
         };
         call.has_slot = false;
-        for slots in [&mut self.user, &mut self.providers[call.provider]] {
-            self.has_news |= slots.is_full();
-            slots.in_use -= 1;
+        self.has_news |= self.user.is_full();
+        self.user.in_use -= 1;
+        self.stop_counting(id);
+    }
+
+    pub fn is_counted(&self, id: CallId) -> bool {
+        self.calls[&id].is_counted
+    }
+
+    /// Frees one of the provider's slots. The call keeps the user's.
+    pub fn stop_counting(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id).filter(|call| call.is_counted) else {
+            return;
+        };
+        call.is_counted = false;
+        let slots = &mut self.providers[call.provider];
+        self.has_news |= slots.is_full();
+        slots.in_use -= 1;
+    }
+
+    /// From now on, only later calls take up a provider's slots.
+    pub fn count_afresh(&mut self, provider: usize) {
+        let of_provider = self
+            .calls
+            .iter()
+            .filter(|(_, call)| call.provider == provider);
+        for id in Vec::from_iter(of_provider.map(|(id, _)| *id)) {
+            self.stop_counting(id);
         }
     }
 
@@ -238,6 +262,7 @@ impl Schedule {
             return;
         };
         call.has_slot = true;
+        call.is_counted = true;
         self.user.in_use += 1;
         self.providers[call.provider].in_use += 1;
     }

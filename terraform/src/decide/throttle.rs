@@ -5,8 +5,6 @@
 pub struct Throttle {
     /// `None` while there is no limit.
     lowered: Option<Lowered>,
-    /// Rises with each halving. The calls that were in flight then do not halve the slots again.
-    round: u64,
 }
 
 /// The slots of a provider that has been rate-limited.
@@ -24,17 +22,8 @@ impl Throttle {
         self.lowered.as_ref().map(|lowered| lowered.slots)
     }
 
-    /// Note this when a call is sent, for [`Throttle::throttled`].
-    pub fn round(&self) -> u64 {
-        self.round
-    }
-
-    /// A call that was sent in `round` has been throttled, while `in_flight` calls were running.
-    pub fn throttled(&mut self, round: u64, in_flight: usize) {
-        if round != self.round {
-            return;
-        }
-        self.round += 1;
+    /// A call has been throttled, while `in_flight` calls were running.
+    pub fn throttled(&mut self, in_flight: usize) {
         let (slots, ceiling) = match &self.lowered {
             Some(lowered) => (lowered.slots, lowered.ceiling),
             None => (in_flight, 2 * in_flight),
