@@ -39,7 +39,7 @@ export DO_NOT_TRACK := 1
 
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
-.PHONY: test-remote test-packages test-install test-soak
+.PHONY: test-remote test-packages test-install test-soak test-all differential
 .DELETE_ON_ERROR:
 
 test: lint test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform \
@@ -110,7 +110,13 @@ demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.com
 
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS)
 	node --test tests/cdktf/*.test.mjs
-	$(BIN)/pytest -n 3 tests/e2e
+	$(BIN)/pytest -n 3 tests/e2e tests/differential
+
+# Compares the wrapper with plain Terraform and OpenTofu, on stacks that are made up from seeds.
+SEED ?= 0
+CASES ?= 500
+differential: $(VENV)/keylatch $(TERRAFORMS)
+	PYTHONPATH=tests/e2e $(BIN)/python tests/differential/main.py $(SEED) $(CASES)
 
 test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
 	for tool in postgresql pgbouncer minio; do scripts/tool.sh $$tool || exit; done
@@ -163,6 +169,7 @@ bench: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/aws-provid
 	$(BIN)/python tests/bench/in_python.py >>build/bench.jsonl
 	for node in node20 node24; do for engine in native wasm; do bin=$$(scripts/tool.sh $$node) && \
 		$$bin/node --expose-gc tests/bench/in-node.mjs $$engine >>build/bench.jsonl || exit; done; done
+	bin=$$(scripts/tool.sh chromium) && CHROMIUM=$$bin/chromium node tests/bench/across-tabs.mjs >>build/bench.jsonl
 	for part in across_processes across_machines with_terraform growth; do \
 		$(BIN)/python tests/bench/$$part.py >>build/bench.jsonl || exit; done
 	@$(BIN)/python tests/bench/main.py $(if $(WRITE),--write) <build/bench.jsonl
@@ -213,7 +220,7 @@ $(patsubst %,%/keylatch,$(VENV) .tools/venv-demo .tools/venv3.10 .tools/venv3.14
 	$(@D)/bin/pip install --quiet --force-reinstall --no-index build/wheel3.14t/*.whl
 	touch $@
 
-$(VENV)/ready: GROUPS := test lint demo cdk recipes remote parallel
+$(VENV)/ready: GROUPS := test lint demo cdk recipes remote providers parallel
 .tools/venv-build/ready: GROUPS := build
 .tools/venv-demo/ready: GROUPS := demo
 $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
