@@ -21,7 +21,7 @@ child.add_override("path", "/parents/${count.index % 4}/children")
 child.add_override("object_id", "${count.index}")
 child.add_override("data", json.dumps({"id": "${count.index}"}))
 
-# Without the rule, keylatch learns it from the first conflicts.
+# Without the rule, the first deploy fails on the collisions, and the second sends those in turn.
 if not os.environ.get("WITHOUT_RULE"):
     serialize(app, rules=[{"type": "restapi_object", "key": "path"}], at="apply")
 app.synth()

@@ -20,7 +20,7 @@ child.addOverride("path", `/parents/\${count.index % 4}/children`);
 child.addOverride("object_id", `\${count.index}`);
 child.addOverride("data", JSON.stringify({ id: `\${count.index}` }));
 
-// Without the rule, keylatch learns it from the first conflicts.
+// Without the rule, the first deploy fails on the collisions, and the second sends those in turn.
 if (!process.env.WITHOUT_RULE) {
   serialize(app, { rules: [{ type: "restapi_object", key: "path" }], at: "apply" });
 }

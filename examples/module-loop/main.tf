@@ -12,8 +12,16 @@ variable "api_url" {
   type = string
 }
 
+variable "has_proof" {
+  type    = bool
+  default = true
+}
+
 provider "restapi" {
   uri = var.api_url
+
+  # A create then makes one request, so a 409 proves that it made nothing and can be sent again.
+  write_returns_object = var.has_proof
 }
 
 module "child" {

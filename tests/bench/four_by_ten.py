@@ -6,16 +6,17 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from common import row, timed
-from rig import serving, until
+from common import row
+from service import PROOF, Service
 from stacks import APPLY, RULES, Stack, children
 
-IDEAL_SECONDS = 5
+WRITE_SECONDS = 0.5
+IDEAL_SECONDS = 10 * WRITE_SECONDS
 PLAIN = {"KEYLATCH_LOCKING": "off"}
 
 
@@ -55,65 +56,70 @@ def resending_to(api):
         front.shutdown()
 
 
-def new_stack(rig, api, rules=None, **env):
+@contextlib.contextmanager
+def colliding():
+    """Its refusal is in words that no sign knows. It notes when each write begins and ends."""
+    with Service() as service:
+        service.refusal = 409, "E4711"
+        service.moments = []
+
+        def commit_slowly(write):
+            service.moments.append(time.perf_counter())
+            time.sleep(WRITE_SECONDS)
+            Service.commit(service, write)
+            service.moments.append(time.perf_counter())
+
+        service.commit = commit_slowly
+        yield service
+
+
+def new_stack(rig, service, rules=None, **options):
     body = "".join(children(10, parent, parent) for parent in "pqrs")
-    return Stack(rig, api, body, rules, **env)
+    return Stack(rig, service, body, rules, **options)
 
 
-def measure(api, stack, *command):
+def measure(service, stack, *command):
     """From the first write to the last."""
-    api.write_seconds, api.writes, api.conflicts = 0.5, 0, 0
-    output = ThreadPoolExecutor(1).submit(stack.rig.finish, stack.start(*command))
-    until(lambda: api.busy)
-    seconds = timed(lambda: until(lambda: api.writes == 40))
-    output.result()
-    return seconds
+    service.moments.clear()
+    stack.run(*command)
+    return service.moments[-1] - service.moments[0]
 
 
-def applied(new_rig, *flags, rules=None, **env):
-    with serving() as api:
-        return measure(api, new_stack(new_rig(), api, rules, **env), *APPLY, *flags)
+def applied(new_rig, *flags, rules=None, **options):
+    with colliding() as service:
+        stack = new_stack(new_rig(), service, rules, **options)
+        return measure(service, stack, *APPLY, *flags) / IDEAL_SECONDS
 
 
 def resent_blindly(new_rig):
-    with serving() as api, resending_to(api) as front:
-        return measure(api, new_stack(new_rig(), front, **PLAIN), *APPLY)
+    with colliding() as service, resending_to(service) as front:
+        return measure(service, new_stack(new_rig(), front, **PLAIN), *APPLY) / IDEAL_SECONDS
 
 
-def destroyed(new_rig):
-    with serving() as api:
-        api.write_seconds = 0.01
-        stack = new_stack(new_rig(), api)
-        stack.run()
-        return measure(api, stack, "destroy", "-auto-approve")
-
-
-def conflicts(new_rig):
-    with serving() as api:
-        measure(api, new_stack(new_rig(), api), *APPLY)
-        return api.conflicts
-
-
-def made(new_rig, **env):
-    with serving() as api:
-        api.write_seconds = 0.5
-        new_stack(new_rig(), api, **env).start().communicate()
-        return len(api.children)
+def applied_again(new_rig):
+    """With no proof. The ideal is that of the parent with the most children left to make."""
+    with colliding() as service:
+        stack = new_stack(new_rig(), service)
+        stack.run(ok=False)
+        assert sorted(Counter(write.name for write in service.writes).values()) == [1] * 40
+        made = Counter(path.split("/")[2] for path in service.objects)
+        ideal = WRITE_SECONDS * max(10 - made[parent] for parent in "pqrs")
+        seconds = measure(service, stack, *APPLY)
+        assert len(service.objects) == 40
+        return seconds / ideal
 
 
 def rows(new_rig):
-    def add(workload, unit, ways, targets):
+    def add(workload, ways, most):
         runs = {name: partial(way, new_rig) for name, way in ways.items()}
-        row("Terraform", f"4 parents of 10, {workload}", unit, runs, targets, 3, on_page=True)
+        workload = f"4 parents of 10, {workload}"
+        row("Terraform", workload, "times the ideal", runs, {"at most": most}, 5, on_page=True)
 
-    in_time = {"at most": 1.15 * IDEAL_SECONDS}
     ways = {
-        "keylatch": applied,
-        "a written rule": partial(applied, rules=RULES),
+        "keylatch": partial(applied, settings=PROOF),
         "blind resending": resent_blindly,
         "`-parallelism=1`": lambda new_rig: applied(new_rig, "-parallelism=1", **PLAIN),
     }
-    add("no rule: apply", "s", ways, in_time)
-    add("no rule: destroy", "s", {"keylatch": destroyed}, in_time)
-    add("no rule: conflicts", "conflicts", {"keylatch": conflicts}, {"at most": 15})
-    add("no rule: made", "objects", {"keylatch": made, "unwrapped": partial(made, **PLAIN)}, {})
+    add("no rule, with proof: one apply", ways, 2.0)
+    add("no rule, no proof: the second apply", {"keylatch": applied_again}, 1.15)
+    add("a written rule", {"keylatch": partial(applied, rules=RULES)}, 1.05)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 import tempfile
 import time
 from functools import partial
@@ -35,6 +37,27 @@ def added_by_proxy(rig, *flags):
         return timed(lambda: rig.run(rig.home, program, *APPLY, *flags))
 
     return 1000 * (apply(WRAPPER) - apply("terraform"))
+
+
+def processor_time(count):
+    """Each contestant's seconds for an apply with no rule. They must print the same lines."""
+    rig = nulls(count)
+    (rig.home / "keylatch.json").unlink()
+    printed = set()
+
+    def apply(program):
+        (rig.home / "terraform.tfstate").unlink(missing_ok=True)
+        before = os.times()
+        done = subprocess.run([program, *APPLY], cwd=rig.home, env=rig.env, capture_output=True)
+        after = os.times()
+        assert done.returncode == 0
+        lines = re.sub(rb"after .*", b"", done.stdout).splitlines()
+        printed.add(tuple(sorted(line for line in lines if b"elapsed]" not in line)))
+        assert len(printed) == 1
+        user = after.children_user - before.children_user
+        return user + after.children_system - before.children_system
+
+    return {"keylatch": partial(apply, WRAPPER), "unwrapped": partial(apply, "terraform")}
 
 
 def peak_memory(rig, program, measure, **env):
@@ -161,6 +184,9 @@ with tempfile.TemporaryDirectory() as base, S3() as s3:
         50,
         1,
     )
+    if is_wanted(workload := "processor time for 2,000 resources with no rule"):
+        runs = processor_time(2000)
+        row("Terraform", workload, "s", runs, {"unwrapped": 1 / 1.1}, 2, on_page=True)
     if is_wanted(workload := "peak memory with three aws aliases"):
         row("Terraform", workload, "MB", with_aws(s3), {"unwrapped": 1 / 1.6}, 3, on_page=True)
 

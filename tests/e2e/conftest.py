@@ -1,9 +1,12 @@
 import shutil
+import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
-from rig import COMMANDS, TERRAFORMS, Rig, packed_mirror, serving
-from stacks import Stack
+from rig import COMMANDS, TERRAFORMS, TOOLS, Rig, packed_mirror, serving
+from service import Service
+from stacks import Stack, key_of
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +26,45 @@ def api():
     with serving() as api:
         api.write_seconds = 0.05
         yield api
+
+
+@pytest.fixture
+def service():
+    with Service() as service:
+        yield service
+
+
+@pytest.fixture
+def publish(rig):
+    """Puts a program into the only mirror, as a provider."""
+    mirror = rig.home / "own-mirror"
+    source = f'filesystem_mirror {{ path = "{mirror}" }}'
+    rig.config.write_text(f"provider_installation {{\n{source}\n}}")
+    del rig.env["TF_PLUGIN_CACHE_DIR"]
+    [package] = TOOLS.glob("terraform/plugins/*/*/null/*/*")
+
+    def publish(text, name="null", version="1.0.0"):
+        folder = mirror / "registry.terraform.io/hashicorp" / name / version / package.name
+        folder.mkdir(parents=True)
+        (folder / f"terraform-provider-{name}").write_text(text)
+        (folder / f"terraform-provider-{name}").chmod(0o755)
+
+    return publish
+
+
+@pytest.fixture
+def lists(rig, service, publish):
+    """Makes a stack with so many entries on each of two parents, for python_provider.py."""
+    program = Path(__file__).with_name("python_provider.py")
+    publish(f'#!/bin/sh\nexec "{sys.executable}" "{program}"\n', "lists")
+
+    class Lists(Stack):
+        def write(self, count):
+            parent = '${count.index % 2 == 0 ? "p" : "q"}'
+            body = f'count = {2 * count}\npath = "{key_of(parent)}"\nname = count.index'
+            (self.path / "main.tf").write_text(f'resource "lists_entry" "each" {{\n{body}\n}}')
+
+    return lambda count: Lists(rig, service, count, None, SERVICE_URL=service.url)
 
 
 @pytest.fixture(params=TERRAFORMS)

@@ -1,5 +1,6 @@
 """Stacks in HCL whose resources are children of the shared-parent API."""
 
+import hashlib
 import json
 import os
 import re
@@ -19,6 +20,10 @@ def key_of(parent):
     return f"/parents/{parent}/children"
 
 
+def hashed_key_of(parent):
+    return "sha256:" + hashlib.sha256(key_of(parent).encode()).hexdigest()
+
+
 def child(block="c", parent="p", name="a", more=""):
     """`parent` and `name` go inside HCL strings."""
     return f"""
@@ -36,15 +41,17 @@ def children(count=3, parent="p", block="c", more=""):
 
 
 class Stack:
-    def __init__(self, rig, api, body, rules=RULES, name="stack", **env):
+    def __init__(self, rig, api, body, rules=RULES, name="stack", settings="", **env):
+        """`settings` go into the provider's block."""
         self.rig, self.api, self.path, self.env = rig, api, rig.home / name, env
+        self.settings = settings
         self.path.mkdir(parents=True, exist_ok=True)
         self.write(body)
         self.set_rules(rules)
         self.run("init")
 
     def write(self, body):
-        provider = f'provider "restapi" {{ uri = "{self.api.url}" }}\n'
+        provider = f'provider "restapi" {{\n uri = "{self.api.url}"\n {self.settings}\n}}\n'
         (self.path / "main.tf").write_text(REQUIRED + provider + body)
 
     def set_rules(self, rules):
@@ -89,6 +96,17 @@ class Stack:
         self.api.may_finish.set()
         assert "409" in self.rig.finish(apply, ok=False)
         self.api.conflicts = 0
+
+
+def collide(made, count, *args, ok=True):
+    """Runs a command on a `Service`, whose writes stay open until `count` have run into them."""
+    service = made.api
+    expected = len(service.collisions) + count
+    service.may_finish.clear()
+    process = made.start(*args)
+    until(lambda: len(service.collisions) >= expected or process.poll() is not None)
+    service.may_finish.set()
+    return made.rig.finish(process, ok)
 
 
 def read_until(process, text):

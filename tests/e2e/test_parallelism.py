@@ -23,7 +23,7 @@ def held(made):
 
 
 def test_only_running_changes_hold_keys_and_waiting_ones_have_no_slot(stack, api):
-    made = stack(children(12, "blocked", "a") + on_parents(12))
+    made = stack(children(6, "blocked", "a") + on_parents(12))
     api.may_finish.clear()
     with made.locks.lock(key_of("blocked")):
         apply = made.start(*APPLY, "-parallelism=2")
@@ -32,22 +32,39 @@ def test_only_running_changes_hold_keys_and_waiting_ones_have_no_slot(stack, api
         api.may_finish.set()
         until(lambda: api.writes == 12)
     made.rig.finish(apply)
-    assert (api.conflicts, api.writes, api.most_parents_at_once) == (0, 24, 2)
+    assert (api.conflicts, api.writes, api.most_parents_at_once) == (0, 18, 2)
 
 
-def test_a_provisioner_leaves_the_parallelism_to_terraform(stack, rig):
+def test_it_is_raised_only_where_changes_wait_and_the_limit_can_be_kept(stack, rig):
     shows = rig.home / "shows"
-    shows.write_text('#!/bin/sh\necho "arguments: $*"\n')
+    shows.write_text('#!/bin/sh\necho "arguments: $*."\n')
     shows.chmod(0o755)
     provisioned = child(more='provisioner "local-exec" { command = "true" }')
+    remote_state = child() + 'data "terraform_remote_state" "x" { backend = "local" }'
     for body, settings, is_raised in [
-        (child(more="# no provisioner here"), {}, True),
-        (child(), {"raise_parallelism": False}, False),
-        (provisioned, {}, False),
+        (child(more="# no provisioner here"), RULES, True),
+        (child(), None, False),
+        (child(), [{"type": "restapi_obj", "key": []}], False),
+        (child(more="# aws_security_group_rule"), None, False),
+        (child(), {"rules": RULES, "raise_parallelism": False}, False),
+        (remote_state, RULES, False),
+        (provisioned, RULES, False),
         (provisioned, {"raise_parallelism": True}, True),
     ]:
         output = stack(body, settings).run(KEYLATCH_TERRAFORM=shows)
-        assert ("-parallelism=1000" in output) == is_raised
+        assert ("-parallelism=100." in output) == is_raised, (body, settings)
+    output = stack(child()).run(*APPLY, "-parallelism", "3", KEYLATCH_TERRAFORM=shows)
+    assert "-parallelism 3 -parallelism=30." in output
+
+
+@pytest.mark.parametrize(
+    "variable", ["plan", "-- plan", "-parallelism=0x2 plan", "-lock-timeout 1s -parallelism=2"]
+)
+def test_terraforms_variables_still_work(stack, api, variable):
+    made = stack(children())
+    made.run("plan", "-out=plan")
+    made.run("apply", *([] if "plan" in variable else ["plan"]), TF_CLI_ARGS_apply=variable)
+    assert (api.conflicts, api.writes) == (0, 3)
 
 
 def test_each_key_keeps_its_own_limit(stack, api):
@@ -81,7 +98,7 @@ def test_an_empty_value_is_no_key(stack, api):
     apply = made.start()
     until(lambda: len(api.busy) == 3)
     api.may_finish.set()
-    assert "locked 0 of 3" in made.rig.finish(apply)
+    assert "locked" not in made.rig.finish(apply)
 
 
 def test_a_kill_leaves_no_more_unrecorded_than_there_are_slots(stack, api):

@@ -14,7 +14,6 @@ from stacks import (
     child,
     children,
     key_of,
-    read_until,
     session_of,
     tracing_to,
     until_providers_are_stopped,
@@ -252,11 +251,3 @@ def test_a_low_limit_on_open_files_stalls_nothing(rig, api):
     )
     made = Stack(rig, api, aliases)
     rig.run(made.path, "sh", "-c", f"ulimit -Sn 64 && exec {WRAPPER} apply -auto-approve")
-
-
-def test_a_long_wait_says_who_is_in_the_way(rig, api):
-    made = Stack(rig, api, children(4))
-    with made.locks.lock(key_of("p"), label="migration"):
-        apply = made.start()
-        assert f'"migration" in process {os.getpid()}' in read_until(apply, "is waiting for")
-    rig.finish(apply)

@@ -1,15 +1,15 @@
 """Learning and resending, with the real postgresql provider, which is built on SDKv2."""
 
+import json
 import os
 
 import pytest
-from rig import serving
+from rig import WRAPPER, serving
 from servers import PASSWORD
 from stacks import APPLY, Stack
 
 pytestmark = pytest.mark.parametrize("store", ["postgres"], indirect=True)
 
-NO_BUILT_IN_RULES = [{"type": "postgresql_*", "enabled": False}]
 # A sequence is not rolled back, so it can count the statements that were refused.
 REFUSE_THE_FIRST_STATEMENT = """
 CREATE SEQUENCE statements;
@@ -57,6 +57,45 @@ def test_create_update_replace_and_delete_are_each_sent_again(store, runner):
         assert stack.addresses() == []
 
 
+def test_an_update_that_has_renamed_its_object_is_not_sent_again(store, runner):
+    def database(name, limit):
+        body = f'name = "{store.name}_{name}"\nconnection_limit = {limit}'
+        return provider_for(store) + f'resource "postgresql_database" "d" {{\n{body}\n}}'
+
+    with serving() as api:
+        stack = Stack(runner("a"), api, database("first", 5), {"signs": {"conflict": ["limit"]}})
+        stack.run()
+        # The rename works, and the server then refuses the limit.
+        stack.write(database("second", 2**40))
+        assert "has made an object, which Terraform must record" in stack.run(ok=False)
+        assert f'"{store.name}_second"' in stack.run("show", "-no-color")
+        stack.write(database("second", 9))
+        assert "0 to destroy" in stack.run()
+
+
+def test_a_write_only_value_reaches_the_server_as_under_plain_terraform(store, runner):
+    rig, seen = runner("a"), []
+    role = f"""variable "password" {{ ephemeral = true }}
+    resource "postgresql_role" "r" {{
+      name                = "{store.name}_role"
+      login               = true
+      password_wo         = var.password
+      password_wo_version = "1"
+    }}"""
+    has_password = f"SELECT rolpassword > '' FROM pg_authid WHERE rolname = '{store.name}_role'"
+    with serving() as api:
+        stack = Stack(rig, api, provider_for(store) + role, None)
+        for program in "terraform", WRAPPER:
+            output = rig.run(stack.path, program, *APPLY, TF_VAR_password="dummy-secret")
+            state = (stack.path / "terraform.tfstate").read_text()
+            assert "dummy-secret" not in output + state
+            seen.append(
+                (json.loads(state)["resources"], store.server.sql("postgres", has_password))
+            )
+            rig.run(stack.path, program, *APPLY, "-destroy", TF_VAR_password="other")
+    assert seen[0] == seen[1] and seen[0][1] == [(True,)]
+
+
 def grants(store, team):
     return f"""{provider_for(store)}
     resource "postgresql_grant" "g" {{
@@ -76,7 +115,7 @@ def test_three_stacks_grant_on_one_database_at_once(store, runner):
     granted += " AND privilege_type = 'CREATE' AND grantee <> datdba"
     rig = runner("a")
     with serving() as api:
-        stacks = [Stack(rig, api, grants(store, team), NO_BUILT_IN_RULES, team) for team in "abc"]
+        stacks = [Stack(rig, api, grants(store, team), None, team) for team in "abc"]
         for _ in range(int(os.environ.get("STACK_ROUNDS", 2))):
             for command, expected in ("apply", 18), ("destroy", 0):
                 for process in [stack.start(command, "-auto-approve") for stack in stacks]:
