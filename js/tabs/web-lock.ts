@@ -25,9 +25,18 @@ export class WebLocks {
   released: Promise<void> = Promise.resolve();
   private ownId: Promise<string | undefined> | undefined;
 
-  constructor(private readonly manager: LockManager) {}
+  /** Set until the browser has answered for the first time. */
+  private opening: Promise<void> | undefined;
 
-  /** Joins the lock's queue, during the call. */
+  constructor(private readonly manager: LockManager) {
+    const opening = manager.request(PING, { mode: "shared" }, ignore).then(ignore, ignore);
+    this.opening = opening;
+    void opening.then(() => {
+      this.opening = undefined;
+    });
+  }
+
+  /** Joins the lock's queue. Requests reach the browser in the order of these calls. */
   request(name: string, { mode, ifAvailable, onStolen }: WebLockOptions): WebLock {
     const leaving = new AbortController();
     const options = ifAvailable ? { mode, ifAvailable } : { mode, signal: leaving.signal };
@@ -48,7 +57,7 @@ export class WebLocks {
         if (letGo) onStolen?.();
         else reject(error);
       };
-      ended = this.manager.request(name, options, keep).then(ignore, onFailure);
+      ended = this.inOrder(() => this.manager.request(name, options, keep)).then(ignore, onFailure);
     });
     // Its caller may be waiting for something else first.
     granted.catch(ignore);
@@ -69,13 +78,13 @@ export class WebLocks {
    */
   async caughtUp(): Promise<void> {
     await this.released;
-    await this.manager.request(PING, { mode: "shared" }, ignore).catch(ignore);
+    await this.inOrder(() => this.manager.request(PING, { mode: "shared" }, ignore)).catch(ignore);
   }
 
   /** Every Web Lock of the origin. */
   async query(): Promise<LockManagerSnapshot> {
     await this.released;
-    return this.manager.query();
+    return this.inOrder(() => this.manager.query());
   }
 
   /** What `query` calls this tab. The only way to learn it is to find a lock of our own there. */
@@ -86,5 +95,13 @@ export class WebLocks {
     };
     this.ownId ??= Promise.resolve(this.manager.request(`keylatch/2 ${crypto.randomUUID()}`, find));
     return this.ownId;
+  }
+
+  /**
+   * Until its first answer, Chromium holds back each call to check that the page may use storage, and
+   * later calls can pass those. So none is made before then.
+   */
+  private inOrder<T>(call: () => Promise<T>): Promise<T> {
+    return this.opening ? this.opening.then(call) : call();
   }
 }

@@ -41,7 +41,8 @@ export class Browser {
       await tab.goto(this.url(path));
       await tab.evaluate(async (url) => {
         Object.assign(globalThis, await import(url));
-        globalThis.locks = acrossTabs("test");
+        // Made on first use, so that a test can make the page's very first request.
+        Object.defineProperty(globalThis, "locks", { get: () => acrossTabs("test") });
       }, "/tests/runtimes/fixtures/tabs.mjs");
       const callThere = ([name, args]) => globalThis[name](...args);
       tab.call = (name, ...args) => tab.evaluate(callThere, [name, args]);

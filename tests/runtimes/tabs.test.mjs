@@ -89,6 +89,7 @@ test("the names of the Web Locks are pinned", async () => {
 test("a plain or a shared hold asks the browser once", async () => {
   const [tab] = await browser.openTabs(1);
   const calls = await tab.evaluate(async () => {
+    await locks.run("first", () => {});
     const calls = [];
     for (const method of ["request", "query"]) {
       const original = navigator.locks[method].bind(navigator.locks);
@@ -125,6 +126,9 @@ test("a tab that shows a dialog holds up only the keys that it asked for", async
 test("a free key never times out, however slow the browser is", async () => {
   const [tab] = await browser.openTabs(1);
   await tab.evaluate(async () => {
+    // As the page's first requests, with timers that go off all along the way.
+    const first = (_, n) => locks.run(`first${n}`, () => {}, { timeoutMs: 1 + (n % 300) });
+    await Promise.all(Array.from({ length: 700 }, first));
     for (const options of [{ timeoutMs: 0 }, { timeoutMs: 1 }, { timeoutMs: 1, limit: 2 }]) {
       const keys = (n) => (n % 2 ? `k${n}` : [`a${n}`, `b${n}`]);
       const save = (_, n) => locks.run(keys(n), () => {}, options);
@@ -132,6 +136,33 @@ test("a free key never times out, however slow the browser is", async () => {
     }
     for (let turn = 0; turn < 50; turn++) (await locks.tryAcquireAsync("k")).release();
   });
+});
+
+test("a page's first requests are not passed by later ones", async () => {
+  const [tab] = await browser.openTabs(1);
+  const order = await tab.evaluate(async () => {
+    // Chromium holds back each request that is made before its first answer, for a check of its own.
+    // This stretches that: all but the first of them come late.
+    const request = navigator.locks.request.bind(navigator.locks);
+    let first;
+    let hasAnswered = false;
+    navigator.locks.request = (...args) => {
+      if (hasAnswered) return request(...args);
+      if (first) return first.then(untilQuiet).then(() => request(...args));
+      first = request(...args).finally(() => {
+        hasAnswered = true;
+      });
+      return first;
+    };
+    const order = [];
+    const note = (name, options) => locks.run(name[0], () => order.push(name), options);
+    const opener = locks.run("opener", () => {});
+    const early = [note("k1"), note("free", { timeoutMs: 1 })];
+    await opener;
+    await Promise.all([...early, note("k2")]);
+    return order.filter((name) => name !== "free");
+  });
+  assert.deepEqual(order, ["k1", "k2"]);
 });
 
 test("a timeout names the true holder, and gives only an age that it knows", async () => {
@@ -206,6 +237,7 @@ test("a hold whose Web Lock is stolen says so", async () => {
 test("bad arguments are named, and hold nothing", async () => {
   const [tab] = await browser.openTabs(1);
   const messages = await tab.evaluate(async () => {
+    acrossTabs("test");
     const calls = [
       () => acrossTabs("other", { warnAfter: 1 }),
       () => acrossTabs("test", { warnAfterMs: 1 }),
