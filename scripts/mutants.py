@@ -25,7 +25,12 @@ MUTANTS = [
     ("model", "state/lending.rs", "== Lending::Yes {", "!= Lending::No {"),
     ("model", "state/revoke.rs", "found.push(loan.id_of(borrower));", "_ = borrower;"),
     ("model", "state/locked_shards.rs", "self.add_as_actor(*id, &mut suspends);", "_ = id;"),
-    ("model", "state/locked_shards.rs", "self.departed_lender(*id)", "None.and(Some(*id))"),
+    (
+        "model",
+        "state/locked_shards.rs",
+        "self.departed_lender(*id)",
+        "self.departed_lender(*id).filter(|_| false)",
+    ),
     ("model", "state/deadlock.rs", "held_up.push(lender);", "_ = lender;"),
     ("model", "state/deadlock.rs", "next.push(loan.id_of(borrower));", "_ = borrower;"),
     ("model", "state/key_state.rs", "queue.count_threads();", "_ = queue;"),
