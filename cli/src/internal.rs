@@ -6,7 +6,7 @@ use std::io;
 use crate::output::{Failure, print};
 
 pub fn is_command(name: &str) -> bool {
-    ["helper", "adapter", "witness", "proxy", "tied"].contains(&name)
+    ["helper", "adapter", "proxy", "tied"].contains(&name)
 }
 
 #[cfg_attr(not(unix), allow(unused_variables))]
@@ -18,13 +18,12 @@ pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
                 io::stdin(),
                 io::stdout(),
                 keylatch_remote::backend,
+                keylatch_remote::place_name,
                 on_loss,
             );
         }
         // For the CDK adapters of the Python package, which run inside jsii's Node.
         "adapter" => print(keylatch_order::handle(&io::read_to_string(io::stdin())?))?,
-        #[cfg(unix)]
-        "witness" => crate::child::be_witness()?,
         #[cfg(unix)]
         "proxy" => {
             let program = crate::child::own_program();

@@ -5,7 +5,7 @@ pub use crate::backend::directory::{Directory, find_directory, prepare_directory
 #[cfg(feature = "helper")]
 pub use crate::backend::helper::{Helper, HelperSettings, Ward, serve_helper};
 pub use crate::backend::link::{HoldStatus, Receipt};
-pub use crate::backend::loan::{Loan, Terms, directory_name, with_loans};
+pub use crate::backend::loan::{Borrower, Loan, Terms, directory_name, with_loans};
 pub use crate::batch::{Batch, BatchSettings};
 pub use crate::callback::{Callback, Notify};
 pub use crate::error::{check_key, check_key_count};

@@ -33,7 +33,8 @@ impl SharedTable {
             }
             #[cfg(feature = "helper")]
             Self::Remote(settings) => {
-                Table::with_backend(Arc::new(crate::backend::helper::Helper::new(settings)))
+                let helper = Arc::new(crate::backend::helper::Helper::new(settings));
+                Table::with_backend(Arc::new(helper.with_loans()))
             }
         };
         let mut tables = lock(TABLES.get_or_init(Mutex::default));

@@ -1,8 +1,8 @@
+import contextlib
 import json
 import os
 import pty
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from pathlib import Path
 import keylatch
 import pytest
 from rig import HEAR_SIGNALS, KEYLATCH, until
-from stacks import until_witnessed
+from stacks import session_of, until_witnessed
 
 LISTENER = (
     HEAR_SIGNALS
@@ -184,7 +184,7 @@ def test_two_signals_to_the_group_in_one_moment_arrive_once_each(start):
     process = start(*args, start_new_session=True, preexec_fn=sigint(signal.SIG_DFL))
     process.stdout.readline()
     witness = until_witnessed(process)
-    until(lambda: catches(witness, signal.SIGUSR1))
+    until(lambda: catches(witness, signal.SIGUSR2))
     # Stopped, keylatch finds both signals at once when it goes on.
     process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, process.pid, os.WSTOPPED)
@@ -201,24 +201,77 @@ def test_two_signals_to_the_group_in_one_moment_arrive_once_each(start):
     assert process.returncode == 0
 
 
-def test_a_witness_that_fails_to_start_swallows_no_signal(locks, tmp_path):
-    program = Path(shutil.copy(KEYLATCH, tmp_path))
-    command = [program, "run", "a", "--", sys.executable, "-c", LISTENER]
-    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
-        process.stdout.readline()
-        until_witnessed(process)
-        # This is how Linux names a deleted program, so each later witness is this script.
-        broken = tmp_path / "keylatch (deleted)"
-        broken.write_text("#!/bin/sh\nexit 127\n")
-        broken.chmod(0o755)
-        program.unlink()
-        for _ in range(2):
-            process.terminate()
-            assert process.stdout.readline() == "signal 15\n"
-        process.stdin.close()
-        assert process.stdout.read() == "read ''\n"
-    assert process.returncode == 0
+@pytest.fixture
+def listening(locks):
+    """Starts a listener under `keylatch run` in a session of its own, behind these words."""
+    with contextlib.ExitStack() as stack:
+
+        def listening(*before):
+            command = [*before, KEYLATCH, "run", "a", "--", sys.executable, "-c", LISTENER]
+            pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+            process = subprocess.Popen(command, text=True, start_new_session=True, **pipes)
+            stack.enter_context(process).stdout.readline()
+            return process
+
+        yield listening
+
+
+def assert_hears_only(process, number):
+    assert process.stdout.readline() == f"signal {number:d}\n"
+    # This one comes after any that were passed on in error.
+    marker = signal.SIGTERM if number == signal.SIGINT else signal.SIGINT
+    process.send_signal(marker)
+    assert process.stdout.readline() == f"signal {marker:d}\n"
+
+
+def test_a_signal_by_name_or_by_executable_is_passed_on(listening):
+    process = listening()
+    until_witnessed(process)
+    for pid in sorted(session_of(process), reverse=True):
+        name, program = Path(f"/proc/{pid}/comm").read_text(), Path(f"/proc/{pid}/exe").resolve()
+        if "keylatch" in name or program.name == "keylatch":
+            os.kill(pid, signal.SIGTERM)
+    assert_hears_only(process, signal.SIGTERM)
+
+
+def test_a_witness_that_is_killed_swallows_no_signal(listening):
+    process = listening()
+    os.kill(until_witnessed(process), signal.SIGKILL)
+    process.terminate()
+    assert_hears_only(process, signal.SIGTERM)
+
+
+def with_mount(what):
+    return "unshare", "-Urm", "sh", "-c", f'mount {what} && exec "$@"', "-"
+
+
+def test_the_command_gets_its_signal_where_there_is_no_process_table(listening):
+    process = listening(*with_mount("-t tmpfs none /proc"))
+    until_witnessed(process)
+    process.terminate()
+    assert_hears_only(process, signal.SIGTERM)
+
+
+def test_the_command_gets_its_signal_where_there_is_no_shell(listening):
+    process = listening(*with_mount("--bind /dev/null /bin/sh"))
+    process.terminate()
+    assert_hears_only(process, signal.SIGTERM)
+
+
+@pytest.mark.parametrize("table", [["--mount-proc"], []], ids=["its own /proc", "the host's /proc"])
+@pytest.mark.parametrize("state", ["waits", "runs"])
+def test_the_first_process_of_a_container_can_be_stopped(locks, state, table):
+    work = "echo started >&2; exec sleep 1000"
+    command = ["unshare", "-Urpf", *table, KEYLATCH, "run", "a", "--", "sh", "-c", work]
+    with (
+        locks.lock("a" if state == "waits" else "other"),
+        subprocess.Popen(command, text=True, stderr=subprocess.PIPE) as container,
+    ):
+        assert ("waiting for" if state == "waits" else "started") in container.stderr.readline()
+        children = Path(f"/proc/{container.pid}/task/{container.pid}/children")
+        os.kill(int(children.read_text()), signal.SIGTERM)
+        assert (container.communicate()[1], container.returncode) == ("", 128 + signal.SIGTERM)
+    assert locks.snapshot() == []
 
 
 def test_a_full_disk_is_an_error_and_nothing_runs(run, tmp_path):

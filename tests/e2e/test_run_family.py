@@ -1,4 +1,4 @@
-"""What `keylatch run` starts works inside its hold, and has stopped before the hold ends."""
+"""What `keylatch run` starts has stopped before the hold ends."""
 
 import os
 import signal
@@ -6,8 +6,8 @@ import sys
 
 import keylatch
 import pytest
-from rig import KEYLATCH, NODE_MODULES, WRAPPER, until
-from stacks import APPLY, Stack, children, key_of, read_until, session_of, until_witnessed
+from rig import HEAR_SIGNALS, KEYLATCH, WRAPPER, until
+from stacks import APPLY, Stack, children, read_until, session_of, until_witnessed
 
 RUN = f"{KEYLATCH} run"
 # Works for as long as the file is there.
@@ -25,69 +25,6 @@ def under(rig):
     return lambda script, *options, **env: rig.start(
         rig.home, KEYLATCH, "run", *options, "k", "--", "sh", "-c", script, **env
     )
-
-
-BORROWERS = {
-    "run": f"{RUN} k other -- echo borrowed",
-    "run in run": f"{RUN} k -- {RUN} k -- echo borrowed",
-    "python": f"""{sys.executable} -c 'import keylatch
-with keylatch.Locks.default().lock("k"): print("borrowed")'""",
-    "node": f"""node -e 'require("{NODE_MODULES}/keylatch").Locks.default()
-      .run("k", () => console.log("borrowed"))'""",
-}
-
-
-@pytest.mark.parametrize("borrower", BORROWERS)
-@pytest.mark.parametrize("place", ["directory", "URL"])
-def test_a_descendant_borrows_the_key(rig, under, locks, borrower, place):
-    env = {"KEYLATCH_URL": (rig.home / ".keylatch/locks").as_uri()} if place == "URL" else {}
-    assert rig.finish(under(BORROWERS[borrower], **env)) == "borrowed\n"
-    assert os.listdir(rig.home / ".keylatch/locks") == ["keylatch.format"]
-
-
-def test_an_apply_borrows_the_key(rig, api):
-    made = Stack(rig, api, children())
-    rig.run(made.path, KEYLATCH, "run", key_of("p"), "--", WRAPPER, *APPLY)
-    assert (api.conflicts, api.writes) == (0, 3)
-
-
-def test_borrowers_take_turns_and_the_lender_outlasts_the_last(rig, under, locks):
-    first = f"{RUN} --label first k -- sh -c '{WORK}' first >/dev/null 2>&1 &"
-    second = f"until [ -e first ]; do sleep 0.02; done; {RUN} --timeout 0 k -- true"
-    lender = under(f"{first} {second}; echo second ended with $?")
-    assert 'held by "first"' in read_until(lender, "second ended with 75")
-    read_until(lender, 'waiting for "k", held by "first"')
-    assert locks.try_acquire("k") is None
-    (rig.home / "first").unlink()
-    rig.finish(lender)
-
-
-def test_a_loan_gives_no_right_after_its_hold_or_in_another_place(rig, under, locks):
-    loan = rig.finish(under("printenv KEYLATCH_LOAN")).strip()
-    ask = (KEYLATCH, "run", "--timeout=0", "k", "--", "true")
-    with locks.lock("k"):
-        assert "timed out" in rig.run(rig.home, *ask, ok=False, KEYLATCH_LOAN=loan)
-    with keylatch.Locks.in_directory(rig.home / "other").lock("k"):
-        assert "timed out" in rig.finish(
-            under(f"{RUN} --dir other --timeout=0 k -- true"), ok=False
-        )
-
-
-def test_a_shared_hold_lends_only_shared_ones(rig, under):
-    rig.finish(under(f"{RUN} --shared k -- true", "--shared"))
-    assert "deadlock" in rig.finish(under(f"{RUN} k -- true", "--shared"), ok=False)
-    for language in "python", "node":
-        assert "DeadlockError" in rig.finish(under(BORROWERS[language], "--shared"), ok=False)
-
-
-def test_the_folder_of_a_killed_lender_is_removed_by_the_next(rig, under):
-    lender = under("echo started; exec sleep 1000")
-    read_until(lender, "started")
-    os.killpg(lender.pid, signal.SIGKILL)
-    rig.finish(lender, ok=False)
-    until(lambda: not session_of(lender))
-    rig.finish(under("true"))
-    assert os.listdir(rig.home / ".keylatch/locks") == ["keylatch.format"]
 
 
 def test_a_signal_in_the_commands_first_moment_is_passed_on(rig, under):
@@ -129,12 +66,80 @@ def test_a_background_job_that_ignores_ctrl_c_is_stopped_and_a_daemon_is_not(rig
     until((rig.home / "outlived").exists)
 
 
-def test_terraform_gets_one_signal_and_keeps_its_providers(rig, api):
+# Prints its signals for as long as the file `listening` is there.
+LISTENER = (
+    HEAR_SIGNALS
+    + """
+open("listening", "w").close()
+while select.select([signals], [], [], 0.02)[0] or os.path.exists("listening"):
+    if select.select([signals], [], [], 0)[0]:
+        print("signal", os.read(signals, 1)[0], flush=True)
+"""
+)
+LISTEN = f"{sys.executable} listener.py"
+SHAPES = {
+    # Unlike a shell, xargs ends at once when it is interrupted.
+    "nested": f"exec xargs {RUN} k -- {RUN} other -- {LISTEN}",
+    "under su": f"setsid --fork --wait {LISTEN}",
+    "nested under su": f"setsid --fork --wait {RUN} k -- {LISTEN}",
+    "background": f"{RUN} k -- {LISTEN} & wait",
+}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("shape", "send"),
+    [(shape, os.kill) for shape in SHAPES] + [("nested", os.killpg), ("background", os.killpg)],
+)
+def test_the_work_gets_one_signal_and_is_waited_for(rig, under, locks, shape, send, number):
+    (rig.home / "listener.py").write_text(LISTENER)
+    process = under(SHAPES[shape])
+    until((rig.home / "listening").exists)
+    until_all_are_witnessed(process)
+    send(process.pid, number)
+    said = read_until(process, "keeping the keys")
+    assert locks.try_acquire("k") is None
+    (rig.home / "listening").unlink()
+    said += rig.finish(process, ok=False)
+    assert [line for line in said.splitlines() if "signal" in line] == [f"signal {number}"]
+
+
+def until_all_are_witnessed(process):
+    def has_a_witness_for_each_run():
+        commands = session_of(process).values()
+        runs = sum(command.startswith(RUN) for command in commands)
+        return runs == sum(command.endswith(" witness ") for command in commands)
+
+    until(has_a_witness_for_each_run)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_nested_run_in_the_background_is_stopped_by_an_interrupt(rig, under, send):
+    process = under(f"{RUN} other -- sh -c '{WORK}' job & wait")
+    until((rig.home / "job").exists)
+    until_all_are_witnessed(process)
+    send(process.pid, signal.SIGINT)
+    rig.finish(process, ok=False)
+    assert (process.returncode, session_of(process)) == (-signal.SIGINT, {})
+
+
+def test_a_script_and_its_step_are_interrupted_at_once(under):
+    # If the step ends before bash has the signal too, bash goes on.
+    for _ in range(10):
+        process = under("exec bash -c 'sleep 1000; echo went on'")
+        until(lambda: "sleep 1000 " in session_of(process).values())  # noqa: B023
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[0], process.returncode) == ("", -signal.SIGINT)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("inner", [(), (KEYLATCH, "run", "k", "--")], ids=["one run", "two runs"])
+def test_terraform_gets_one_signal_and_keeps_its_providers(rig, api, number, inner):
     made = Stack(rig, api, children(1))
     api.may_finish.clear()
-    process = rig.start(made.path, KEYLATCH, "run", "k", "--", WRAPPER, *APPLY)
+    process = rig.start(made.path, KEYLATCH, "run", "k", "--", *inner, WRAPPER, *APPLY)
     until(lambda: api.busy)
-    process.terminate()
+    process.send_signal(number)
     output = read_until(process, "Stopping operation")
     api.may_finish.set()
     output += process.communicate()[0]

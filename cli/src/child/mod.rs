@@ -2,23 +2,37 @@
 
 // Each group imports only from the groups above it.
 mod basics;
+mod hold;
+#[cfg(unix)]
+mod processes;
+#[cfg(unix)]
+mod witness;
+
+#[cfg(unix)]
+mod listener;
+#[cfg(unix)]
+mod pause;
+
 #[cfg(unix)]
 mod family;
 
 #[cfg(unix)]
-mod witness;
+mod supervisor;
 
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
-pub use basics::{Hold, OnLoss, find_program, own_program};
-#[cfg(unix)]
-pub use unix::{
-    exec, exec_tied, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed,
-};
+pub use basics::{find_program, own_program};
+pub use hold::{Hold, OnLoss};
 #[cfg(windows)]
-pub use windows::{exec, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed};
+pub use windows::{
+    Listener, exec, mirror, prepare_helper, supervise, survive_file_size_limit, was_killed,
+};
 #[cfg(unix)]
-pub use witness::be_witness;
+pub use {
+    listener::Listener,
+    supervisor::supervise,
+    unix::{exec, exec_tied, mirror, prepare_helper, survive_file_size_limit, was_killed},
+};

@@ -3,7 +3,8 @@
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use super::basics::{Hold, OnLoss, not_started};
+use super::basics::not_started;
+use super::hold::{Hold, OnLoss};
 use crate::output::{FAILED, Failure};
 
 const CHECK_EVERY: Duration = Duration::from_millis(20);
@@ -19,19 +20,38 @@ pub fn exec(command: &mut Command) -> Result<i32, Failure> {
     supervise(command, None).map(mirror)
 }
 
+/// Windows has no signals to listen to. Ctrl-C ends a wait by ending the process.
+pub struct Listener;
+
+impl Listener {
+    pub fn start() -> std::io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn unless_signalled<F: Future>(&mut self, future: F) -> Result<F::Output, ExitStatus> {
+        Ok(pollster::block_on(future))
+    }
+}
+
 /// Windows cannot interrupt one process of a console, so a loss ends the command only if it may kill.
-pub fn supervise(command: &mut Command, hold: Option<Hold>) -> Result<ExitStatus, Failure> {
+pub fn supervise(
+    command: &mut Command,
+    hold: Option<(Hold, Listener)>,
+) -> Result<ExitStatus, Failure> {
     // The console sends Ctrl-C to the command too; this process only has to outlive it.
     let _ = ctrlc::set_handler(|| ());
     let mut child = command
         .spawn()
         .map_err(|error| not_started(command, &error))?;
-    if let Some(hold) = &hold {
+    if let Some((mut hold, _)) = hold {
         hold.started(child.id());
-    }
-    // Only a hold in a store can be lost, and only such a hold has a fence.
-    if let Some(mut hold) = hold.filter(|hold| hold.guard.fence().is_some()) {
-        while child.try_wait()?.is_none() {
+        loop {
+            if child.try_wait()?.is_some() {
+                let has_loan_ended = hold.end_loan()?;
+                if has_loan_ended {
+                    break;
+                }
+            }
             if hold.newly_lost() == Some(OnLoss::Kill) {
                 child.kill()?;
             }

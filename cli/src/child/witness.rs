@@ -1,85 +1,110 @@
 //! Tells a signal to this process alone from one to its whole group.
 //!
-//! Ctrl-C, and any other signal to the group, reaches the command by itself. It must not be passed on
-//! as well: to Terraform a second interrupt means to abort without saving.
+//! A signal to the group reaches the command by itself, and must not be passed on as well: to Terraform
+//! a second one means to abort without saving. But nothing in a signal says whom else it went to. Nor
+//! can the command have a group of its own, as under tini: it would miss a SIGKILL to the job, and take
+//! the terminal from the script or the pipeline around it.
+//!
+//! So an idle shell stays in the group, and tells what it got. It is not a copy of this program, which a
+//! signal by name, as from `killall keylatch`, would reach too.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::Signals;
-
-use super::basics::own_program;
-use crate::output::{Failure, print};
+use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::unistd::Pid;
 
 /// The signals that are passed on to a command.
-pub const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+pub const PASSED_ON: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-/// An idle copy of this program in our process group. Only a signal to the group reaches it.
-pub struct Witness {
-    process: Option<Child>,
-    /// The signals that earlier witnesses got, and that nobody has asked about yet.
-    seen: BTreeSet<i32>,
+/// Answers each line with an empty one. A signal makes `read` fail, as the end of the input does.
+const ANSWER: &str =
+    r#"while hit=; do if read line; then echo; elif [ -z "$hit" ]; then exit; fi; done"#;
+
+/// A witness that takes this long has been stopped.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A process that only a signal to our whole group reaches.
+pub struct Witness(Option<Shell>);
+
+struct Shell {
+    process: Child,
+    line: UnixStream,
 }
 
 impl Witness {
-    pub fn new() -> Self {
-        Self {
-            process: start(),
-            seen: BTreeSet::new(),
-        }
+    /// Call it once this process has its handlers, since a shell cannot trap what it inherits as ignored.
+    pub fn start() -> Self {
+        Self(Shell::start().ok())
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.process.as_ref().map(Pid::from_child)
+        let shell = self.0.as_ref()?;
+        Some(Pid::from_raw(shell.process.id() as i32))
     }
 
-    /// Whether the whole group got this signal. A new witness takes over.
-    pub fn saw(&mut self, signal: Signal) -> bool {
-        let old = std::mem::replace(&mut self.process, start());
-        // Waiting closes its input, which makes it report and exit.
-        if let Some(old) = old
-            && let Ok(report) = old.wait_with_output()
-        {
-            for line in String::from_utf8_lossy(&report.stdout).lines() {
-                self.seen.extend(line.parse::<i32>());
+    /// The signals that the group has had since the last call.
+    pub fn ask(&mut self) -> BTreeSet<Signal> {
+        let Some(shell) = &mut self.0 else {
+            // An image with no shell. At a terminal, an interrupt is almost always Ctrl-C.
+            return BTreeSet::from_iter(io::stdin().is_terminal().then_some(SIGINT));
+        };
+        let mut numbers = Vec::new();
+        if shell.ask(&mut numbers).is_err() {
+            // A signal that came before its traps has killed it.
+            numbers.extend(shell.end());
+            *self = Self::start();
+        }
+        let named = |number| Signal::try_from(number).ok();
+        numbers.into_iter().filter_map(named).collect()
+    }
+}
+
+impl Shell {
+    fn start() -> io::Result<Self> {
+        let mut script = String::new();
+        for number in PASSED_ON.map(|signal| signal as i32) {
+            script += &format!("trap 'echo {number}; hit=1' {number}; ");
+        }
+        let (line, far_end) = UnixStream::pair()?;
+        line.set_read_timeout(Some(PATIENCE))?;
+        let process = Command::new("/bin/sh")
+            .args(["-c", &(script + ANSWER), "witness"])
+            .env_clear()
+            .stdin(OwnedFd::from(far_end.try_clone()?))
+            .stdout(OwnedFd::from(far_end))
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { process, line })
+    }
+
+    /// It runs the traps of all earlier signals before it answers.
+    fn ask(&self, numbers: &mut Vec<i32>) -> io::Result<()> {
+        (&self.line).write_all(b"\n")?;
+        // With no buffer to speak of, what follows the answer stays for the next question.
+        for line in BufReader::with_capacity(1, &self.line).lines() {
+            match line?.parse() {
+                Ok(number) => numbers.push(number),
+                Err(_) => return Ok(()),
             }
-            // A signal that came before its handlers has killed it.
-            self.seen.extend(report.status.signal());
         }
-        self.seen.remove(&signal.as_raw())
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Returns the signal that it died of.
+    fn end(&mut self) -> Option<i32> {
+        let _ = self.process.kill();
+        self.process.wait().ok()?.signal()
     }
 }
 
-impl Drop for Witness {
+impl Drop for Shell {
     fn drop(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            let _ = process.kill();
-            let _ = process.wait();
-        }
+        self.end();
     }
-}
-
-/// Runs as the witness until its input is closed. Then it prints the number of each signal that it got.
-pub fn be_witness() -> Result<(), Failure> {
-    // Without handlers the first signal kills it, and its parent still learns of that one.
-    let signals = Signals::new(PASSED_ON);
-    io::stdin().read_to_end(&mut Vec::new())?;
-    for number in signals?.pending() {
-        print(number)?;
-    }
-    Ok(())
-}
-
-fn start() -> Option<Child> {
-    Command::new(own_program())
-        .arg("witness")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()
 }

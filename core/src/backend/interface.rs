@@ -145,8 +145,8 @@ pub enum BackendEvent {
 pub struct BackendError {
     kind: BackendErrorKind,
     message: String,
-    /// The hold that this request runs inside of, and can never get past.
-    lender: Option<Box<KeyInfo>>,
+    /// The waits that lead from this request to a hold that it runs inside of.
+    cycle: Option<Vec<CycleStep>>,
 }
 
 /// The kinds of [`BackendError`].
@@ -170,28 +170,21 @@ impl BackendError {
         Self {
             kind,
             message: message.into(),
-            lender: None,
+            cycle: None,
         }
     }
 
-    /// The request needs a key that its own lender holds, and cannot lend.
-    pub(crate) fn deadlock(lender: KeyInfo) -> Self {
-        let error = Self::new(BackendErrorKind::Refused, format!("deadlock on {lender}"));
+    /// The request waits for its own lender, directly or behind others.
+    pub(crate) fn deadlock(cycle: Vec<CycleStep>) -> Self {
         Self {
-            lender: Some(Box::new(lender)),
-            ..error
+            cycle: Some(cycle),
+            ..Self::new(BackendErrorKind::Refused, "deadlock with its own lender")
         }
     }
 
     /// The wait that can never end, if that is what went wrong.
     pub(crate) fn cycle(&self) -> Option<Vec<CycleStep>> {
-        let lender = self.lender.as_ref()?;
-        let claim = lender.holders.first()?.clone();
-        Some(vec![CycleStep {
-            key: lender.key.clone(),
-            claim,
-            holding: true,
-        }])
+        self.cycle.clone()
     }
 
     /// The text for the user.

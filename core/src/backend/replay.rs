@@ -201,6 +201,7 @@ impl<Id: Ord + Clone> Replay<Id> {
             claim.host.clone_from(&record.host);
             claim.job.clone_from(&record.job);
             claim.age = record.since.elapsed().unwrap_or_default();
+            claim.request = (record.keys.len() > 1).then_some(number);
         }
         keys
     }

@@ -38,10 +38,14 @@ pub struct ClaimInfo {
     pub pid: Option<u32>,
     /// How long it has held, or waited. It may be a few milliseconds over.
     pub age: Duration,
+    /// In one answer of a backend, a number that all claims of one request for several keys have.
+    #[doc(hidden)]
+    pub request: Option<u64>,
 }
 
 /// One link of a deadlock: a key that is waited for, and who is in the way.
 #[derive(Debug, Clone)]
+#[cfg_attr(feature = "helper", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct CycleStep {
     /// The key.
@@ -78,6 +82,7 @@ impl ClaimInfo {
             owner: claim.owner,
             pid: None,
             age: Duration::from_nanos(now.saturating_sub(claim.since)),
+            request: None,
         }
     }
 

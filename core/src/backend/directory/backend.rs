@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::claims::Claims;
+use super::claims::snapshot;
 use super::files::explain;
 use super::record::Name;
 use super::requests::{ClaimFile, Request, Requests};
@@ -135,7 +135,7 @@ fn serve(shared: &Shared, waker: &Waker) {
                 Message::Released(id, name) => requests.released(id, name),
                 Message::Query(reply) => {
                     requests.advance();
-                    let keys = Claims::snapshot(&shared.path);
+                    let keys = snapshot(&shared.path);
                     reply(keys.map_err(|error| explain(&shared.path, &error)));
                 }
             }

@@ -119,14 +119,12 @@ impl Claims {
         }
     }
 
-    /// Asks to be told of changes. Returns whether that has just begun, so that earlier ones were missed.
-    pub fn watch(&mut self) -> bool {
-        if self.changes.is_some() {
-            return false;
+    /// Asks to be told of changes from now on.
+    pub fn watch(&mut self) {
+        if self.changes.is_none() {
+            self.changes = Changes::start(&self.directory);
+            self.is_complete = false;
         }
-        self.changes = Changes::start(&self.directory);
-        self.is_complete = false;
-        self.changes.is_some()
     }
 
     pub fn apply_changes(&mut self) {
@@ -156,28 +154,6 @@ impl Claims {
         for name in &self.foreign.clone() {
             self.check(name);
         }
-    }
-
-    /// Every live claim, read afresh. It creates nothing, and what it cannot read is an error.
-    pub fn snapshot(directory: &Path) -> io::Result<Vec<KeyInfo>> {
-        let lock = DirectoryLock::try_take_existing(directory)?;
-        let names = match files::list(directory) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            names => names?,
-        };
-        let may_delete = lock.is_some();
-        let mut replay = Replay::default();
-        drop(lock);
-        for name in BTreeSet::from_iter(names) {
-            match files::read(directory, &name)? {
-                Some(record) => {
-                    replay.push(name, record);
-                }
-                None if may_delete => files::remove_dead(directory, &name),
-                None => {}
-            }
-        }
-        Ok(replay.snapshot())
     }
 
     fn learn_names(&mut self, _: &DirectoryLock) -> io::Result<()> {
@@ -241,4 +217,26 @@ impl Claims {
         }
         self.news.granted.extend(self.replay.remove(name));
     }
+}
+
+/// Every live claim, read afresh. It creates nothing, and what it cannot read is an error.
+pub fn snapshot(directory: &Path) -> io::Result<Vec<KeyInfo>> {
+    let lock = DirectoryLock::try_take_existing(directory)?;
+    let names = match files::list(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        names => names?,
+    };
+    let may_delete = lock.is_some();
+    let mut replay = Replay::default();
+    drop(lock);
+    for name in BTreeSet::from_iter(names) {
+        match files::read(directory, &name)? {
+            Some(record) => {
+                replay.push(name, record);
+            }
+            None if may_delete => files::remove_dead(directory, &name),
+            None => {}
+        }
+    }
+    Ok(replay.snapshot())
 }

@@ -54,11 +54,6 @@ pub(super) fn create_private(directory: &Path) -> io::Result<()> {
     private_folder().recursive(true).create(directory)
 }
 
-/// Whether anyone has ever asked for a key in this directory.
-pub fn is_in_use(directory: &Path) -> bool {
-    directory.join(FORMAT_FILE).exists()
-}
-
 /// Opens nothing through a symbolic link, and does not hang on a named pipe.
 fn open(
     path: &Path,

@@ -13,5 +13,5 @@ mod requests;
 mod watch;
 
 pub use backend::Directory;
-pub(super) use files::is_in_use;
+pub(super) use claims::snapshot;
 pub use location::{find_directory, prepare_directory};

@@ -19,10 +19,15 @@ pub(super) struct Name {
 
 pub(super) const SEVERAL: u64 = 0;
 
-/// FNV-1a. Keys that collide only have each other's files read.
+/// Keys that collide only have each other's files read.
 fn tag(key: &Key) -> u64 {
+    digest(key.as_bytes())
+}
+
+/// FNV-1a.
+pub fn digest(bytes: &[u8]) -> u64 {
     let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    key.as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix)
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 /// Reads exactly 16 lower-case hex digits.

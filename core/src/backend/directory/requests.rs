@@ -210,7 +210,11 @@ impl Requests {
                 }
             }
         }
-        if self.claims.watch() || self.claims.changes.is_none() || self.waiting.len() == 1 {
+        // A release goes unreported while nothing watches, and the checks are slow after an idle spell.
+        let was_watching = self.claims.changes.is_some();
+        let is_first_waiter = self.waiting.len() == 1;
+        self.claims.watch();
+        if !was_watching || is_first_waiter {
             self.check_soon();
         }
     }

@@ -1,5 +1,6 @@
 //! The [`Backend`] that an app uses to reach its helper.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::backend::clock::{FLUSH_TIME, answer_time};
 use crate::backend::interface::{
     Backend, BackendClaim, BackendError, BackendErrorKind, BackendRequest, Listener, QueryReply,
 };
+use crate::backend::loan::{Borrower, Loan};
 use crate::key::Key;
 use crate::platform::lock;
 
@@ -42,6 +44,27 @@ impl Helper {
             settings: settings.clone(),
             current: Mutex::default(),
         }
+    }
+
+    /// The same store, with the loans that this process was given for it.
+    pub fn with_loans(self: Arc<Self>) -> Borrower {
+        let helper = self.clone();
+        let name_place = move || helper.connection()?.place(answer_time(Duration::ZERO));
+        Borrower::naming_later(self, Box::new(name_place))
+    }
+
+    /// Gives a loan of this process's one hold the lease's deadline. The helper then keeps that up to
+    /// date, even if this process is stopped or killed.
+    pub fn lend(&self, loan: &Loan) -> io::Result<()> {
+        // A hold whose keys are all borrowed has no lease of its own.
+        let Some(connection) = lock(&self.current).clone() else {
+            return Ok(());
+        };
+        if let Some(deadline) = connection.good_until() {
+            loan.folder.set_deadline(deadline)?;
+        }
+        connection.send(ToHelper::Lend(loan.folder.0.clone().into()));
+        Ok(())
     }
 
     /// Names the command that the helper must stop if this process dies and its keys are then lost.
@@ -140,7 +163,6 @@ impl BackendClaim for HelperClaim {
 
 impl Drop for HelperClaim {
     fn drop(&mut self) {
-        self.connection.send(ToHelper::Release(self.id));
-        self.connection.remove_claim(self.id);
+        self.connection.release(self.id);
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::process::Child;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::messages::{FromHelper, ToHelper, read_all, write_all};
@@ -21,6 +21,7 @@ use crate::platform::lock;
 
 const ENDED: &str = "keylatch's helper process has ended";
 const CLOSED: &str = "its table was closed";
+const SILENT: &str = "keylatch's helper did not answer";
 const OVERDUE: &str = "its lease was not renewed in time";
 
 /// The helper's news may wait in the pipe, as when the app itself was stopped. So a deadline that has
@@ -38,7 +39,7 @@ pub(super) struct Connection {
     deliveries: Sender<Delivery>,
     grace: Duration,
     state: Mutex<State>,
-    /// Signalled when the lease's deadline moves, and when the helper ends.
+    /// Signalled when the lease's deadline moves, when the place is named, and when the helper ends.
     changed: Condvar,
 }
 
@@ -48,6 +49,8 @@ struct State {
     has_ended: bool,
     last_id: u64,
     listeners: HashMap<u64, Listener>,
+    /// The listeners of released claims, since a release can find that its claim was lost.
+    leaving: HashMap<u64, Listener>,
     /// The claims that are granted, and not lost.
     holders: HashSet<u64>,
     /// Why each lost claim was lost.
@@ -55,6 +58,7 @@ struct State {
     /// The holders are lost at this time, on the lease clock.
     good_until: Option<Duration>,
     questions: BTreeMap<u64, Question>,
+    place: Option<Result<String, BackendError>>,
 }
 
 /// A query or a flush that the helper has yet to answer.
@@ -110,14 +114,31 @@ impl Connection {
         Ok(id)
     }
 
-    pub fn remove_claim(&self, id: u64) {
+    pub fn release(&self, id: u64) {
         let mut state = lock(&self.state);
         state.holders.remove(&id);
         state.losses.remove(&id);
-        let listener = state.listeners.remove(&id);
-        // Dropping a host's listener can run the host's code.
-        drop(state);
-        drop(listener);
+        if let Some(listener) = state.listeners.remove(&id) {
+            state.leaving.insert(id, listener);
+        }
+        self.send(ToHelper::Release(id));
+    }
+
+    pub fn good_until(&self) -> Option<Duration> {
+        lock(&self.state).good_until
+    }
+
+    /// The name by which a loan knows the store. The first call waits for the helper.
+    pub fn place(&self, patience: Duration) -> Result<String, BackendError> {
+        let state = lock(&self.state);
+        if state.place.is_none() {
+            self.send(ToHelper::NamePlace);
+        }
+        let is_awaited = |state: &mut State| state.place.is_none() && !state.has_ended;
+        let waited = self.changed.wait_timeout_while(state, patience, is_awaited);
+        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let place = state.place.clone();
+        place.unwrap_or_else(|| Err(unreachable(SILENT)))
     }
 
     /// Why a granted claim is lost by now, if it is.
@@ -168,6 +189,15 @@ impl Connection {
         let mut state = lock(&self.state);
         match message {
             FromHelper::Event(id, event) => self.report(&mut state, id, event),
+            FromHelper::Forgotten(id) => {
+                // Dropping a host's listener can run the host's code.
+                let listener = state.leaving.remove(&id);
+                self.later(move || drop(listener));
+            }
+            FromHelper::Place(place) => {
+                state.place = Some(place);
+                self.changed.notify_all();
+            }
             FromHelper::GoodUntil(deadline) => {
                 state.good_until = deadline;
                 self.changed.notify_all();
@@ -202,7 +232,7 @@ impl Connection {
         let waited = self
             .changed
             .wait_timeout_while(state, self.grace, |state| state.is_overdue());
-        let (mut state, _) = waited.unwrap_or_else(std::sync::PoisonError::into_inner);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if state.is_overdue() {
             for id in std::mem::take(&mut state.holders) {
                 self.report(&mut state, id, BackendEvent::Lost(OVERDUE.into()));
@@ -215,7 +245,7 @@ impl Connection {
         let now = lease_clock();
         let is_late = |_: &u64, question: &mut Question| question.until <= now;
         for (_, Question { reply, .. }) in state.questions.extract_if(.., is_late) {
-            self.later(move || reply(Err(unreachable("keylatch's helper did not answer"))));
+            self.later(move || reply(Err(unreachable(SILENT))));
         }
     }
 
@@ -226,6 +256,10 @@ impl Connection {
     }
 
     fn report(&self, state: &mut State, id: u64, event: BackendEvent) {
+        if let (Some(listener), BackendEvent::Lost(_)) = (state.leaving.get(&id), &event) {
+            let listener = listener.clone();
+            return self.later(move || listener(event));
+        }
         let Some(listener) = state.listeners.get(&id).cloned() else {
             return;
         };

@@ -1,5 +1,6 @@
 //! What passes through the pipe: one line of JSON for each message. Both ends are of one version.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
@@ -25,6 +26,9 @@ pub(super) enum ToHelper {
     Release(u64),
     Query(u64),
     Flush(u64),
+    NamePlace,
+    /// The folder of the loan of the app's one hold.
+    Lend(OsString),
     Entrust(Ward),
     /// For when others have inherited the pipe, so that it does not close.
     Close,
@@ -34,6 +38,10 @@ pub(super) enum ToHelper {
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromHelper {
     Event(u64, BackendEvent),
+    /// A claim that was released has no more events.
+    Forgotten(u64),
+    /// The name by which a loan knows the store.
+    Place(Result<String, BackendError>),
     /// When the holds are lost unless there is more news, on the lease clock.
     GoodUntil(Option<Duration>),
     /// The answer to a query. That to a flush has no keys.

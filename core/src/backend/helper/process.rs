@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use crate::backend::loan;
 use crate::fork::UnsharedFile;
 
 /// Starts the helper. Returns it, and the pipe to its input.
@@ -26,6 +27,8 @@ fn start_at(program: &Path) -> io::Result<(Child, UnsharedFile)> {
     })?;
     let mut command = Command::new(program);
     command.arg("helper").stdin(input).stdout(Stdio::piped());
+    // The app borrows for itself, so that it can check on its lender while the helper is stopped.
+    command.env_remove(loan::folder::VARIABLE);
     leave_process_group(&mut command);
     let child = command.spawn()?;
     pipe.share_if_asked()?;

@@ -4,24 +4,48 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
-use super::terms::{Folder, Terms, VARIABLE};
-use crate::backend::directory::{Directory, is_in_use};
+use super::borrower::Borrower;
+use super::folder::{Folder, Lender, Lent, PREFIX, VARIABLE};
+use crate::backend::directory::snapshot;
+use crate::backend::interface::ClaimRecord;
 use crate::scratch::Scratch;
+use crate::state::KeyInfo;
 
-const PREFIX: &str = "keylatch-loan-";
+/// The hold to lend.
+#[derive(Debug, Clone)]
+pub struct Terms {
+    /// Names the directory or the store in which the lender holds. It has no secret in it.
+    pub place: String,
+    /// This machine, as its claims in a store name it.
+    pub host: String,
+    pub hold: ClaimRecord,
+    pub fence: Option<u64>,
+}
 
-/// A hold that is lent. End it with [`Loan::close`] before the hold is released.
+/// A hold that is lent. Release the hold only once [`Loan::close_if_idle`] has found no borrower.
 pub struct Loan {
-    folder: Folder,
+    pub(in crate::backend) folder: Folder,
     _scratch: Scratch,
 }
 
 impl Loan {
-    /// Makes the loan's folder in `parent`.
-    pub fn open(parent: &Path, terms: &Terms) -> io::Result<Self> {
-        let scratch = Scratch::create(&std::path::absolute(parent)?, PREFIX)?;
+    /// Makes the loan's folder in `parent`. The hold is the last one that `backend` has granted.
+    pub fn open(parent: &Path, terms: Terms, backend: &Borrower) -> io::Result<Self> {
+        let mut sources = backend.last_sources();
+        if let Some(fence) = terms.fence {
+            let fences = terms.hold.keys.iter().map(|key| (key.clone(), fence));
+            sources.fences = fences.collect();
+        }
+        let parent = std::path::absolute(parent)?;
+        Scratch::remove_abandoned(&parent, PREFIX);
+        let lender = Lender::new(terms.hold.pid, &terms.host);
+        let scratch = Scratch::create(&parent, &lender.prefix())?;
         let folder = Folder(scratch.path().into());
-        folder.write_terms(terms)?;
+        folder.write(&Lent {
+            place: terms.place,
+            hold: terms.hold,
+            sources,
+        })?;
         Ok(Self {
             folder,
             _scratch: scratch,
@@ -38,16 +62,24 @@ impl Loan {
         (VARIABLE, value)
     }
 
-    /// A function that tells the borrowers that the hold is lost.
-    pub fn loss_reporter(&self) -> impl Fn() + Send + Sync + 'static {
-        let folder = self.folder.clone();
-        move || folder.mark_lost()
+    /// Tells the borrowers that the hold is lost, and why.
+    pub fn report_loss(&self, why: &str) {
+        self.folder.mark_lost(why);
     }
 
-    /// Lets no new borrower in. If any has come, it returns the directory in which they hold. The
-    /// lender must then get all its keys there before it lets go.
-    pub fn close(&self) -> Option<Directory> {
+    /// The lent keys that someone holds or waits for.
+    pub fn borrowers(&self) -> io::Result<Vec<KeyInfo>> {
+        snapshot(&self.folder.0)
+    }
+
+    /// Closes the loan unless it is in use, since a borrower's own steps may need it yet. Returns the
+    /// borrowers, so that none means that the loan is over.
+    pub fn close_if_idle(&self) -> io::Result<Vec<KeyInfo>> {
+        let borrowers = self.borrowers()?;
+        if !borrowers.is_empty() {
+            return Ok(borrowers);
+        }
         self.folder.close();
-        is_in_use(&self.folder.0).then(|| Directory::new(&self.folder.0))
+        self.borrowers()
     }
 }

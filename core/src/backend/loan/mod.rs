@@ -6,13 +6,25 @@
 //! outsiders see only the lender.
 //!
 //! A borrower checks that the loan is open *after* it is granted. The lender closes the loan *before*
-//! it waits for its borrowers. So nobody can still be borrowing when the lender lets go.
+//! it looks for borrowers for the last time. So nobody can still be borrowing when the lender lets go.
+//!
+//! The deadline of the lender's lease is in the folder too, and a borrower reads it at each check. So
+//! it knows of a loss even if the lender is frozen or dead.
 
-mod terms;
+// Each group imports only from the groups above it.
+pub(super) mod folder;
+
+mod cycle;
+mod offer;
+
+mod lookout;
+
+mod errand;
 
 mod borrower;
+
 mod lender;
 
-pub use borrower::with_loans;
-pub use lender::Loan;
-pub use terms::{Terms, directory_name};
+pub use borrower::{Borrower, with_loans};
+pub use folder::directory_name;
+pub use lender::{Loan, Terms};
