@@ -8,11 +8,12 @@ import random
 import signal
 import subprocess
 import sys
-import time
+from functools import partial
 
 import keylatch
 import pytest
 from rig import COMMANDS, ROOT, until
+from stacks import session_of
 
 # Each increment appends the number of lines that it read. One write cannot be torn by a kill, so
 # the count is exact if and only if line n says n.
@@ -81,6 +82,17 @@ def test_without_the_lock_the_count_goes_wrong(locks):
             kill(worker)
 
 
+def is_caught_holding(locks, worker):
+    """Pauses a worker, and lets it go on unless it holds."""
+    os.killpg(worker.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, worker.pid, os.WSTOPPED)
+    holders = {holder.pid for entry in locks.snapshot() for holder in entry.holders}
+    if holders & set(session_of(worker)):
+        return True
+    os.killpg(worker.pid, signal.SIGCONT)
+    return False
+
+
 def test_the_count_is_exact_while_holders_are_killed(locks, tmp_path):
     commands = [
         (sys.executable, "-c", PYTHON, "locked"),
@@ -92,9 +104,8 @@ def test_the_count_is_exact_while_holders_are_killed(locks, tmp_path):
         for _ in range(30):
             done = len(lines())
             until(lambda: {who for _, who in lines()[done:]} == {"p", "n", "c"})  # noqa: B023
-            holders = {holder.pid for entry in locks.snapshot() for holder in entry.holders}
-            holding = [n for n, worker in enumerate(workers) if worker.pid in holders]
-            victim = rng.choice(holding or range(6))
+            victim = rng.randrange(len(workers))
+            until(partial(is_caught_holding, locks, workers[victim]))
             kill(workers[victim])
             workers[victim] = start(*commands[victim])
     finally:
@@ -129,6 +140,7 @@ def test_abandoned_waits_leave_no_threads_and_block_no_loop(locks, holder):
         until(lambda: threads() <= before + 1)
         waiting = asyncio.create_task(locks.acquire_async("k"))
         await asyncio.sleep(0)
+        until(lambda: locks.snapshot()[0].waiters)
         kill(holder)
         (await waiting).release()
 
@@ -140,12 +152,17 @@ def test_node_stays_alive_for_another_process_and_can_give_up(locks, holder):
       const locks = require("{ROOT}/tests/node_modules/keylatch").Locks.inDirectory();
       console.log(locks.tryAcquire("k"), locks.snapshot()[0].holders[0].pid);
       locks.acquire("k", {{ leaseMs: 1 }}).catch((error) => console.log(error.name));
-      locks.acquire("k", {{ timeoutMs: 100 }}).catch((e) => console.log(e.holders[0].owner));
+      // These timers keep nothing alive. So they fire only while the last wait does.
+      const turn = () => new Promise((resolve) => setTimeout(resolve, 1).unref());
+      locks.acquire("k", {{ timeoutMs: 100 }}).catch(async (error) => {{
+        console.log(error.holders[0].owner);
+        for (const _ of [1, 2, 3]) await turn();
+        console.log("alive");
+      }});
       locks.run("k", () => console.log("granted"));"""
     node = start("node", "-e", code)
-    said = [node.stdout.readline().strip() for _ in range(3)]
-    assert said == [f"null {holder.pid}", "TypeError", f"process {holder.pid}"]
-    time.sleep(0.1)  # Long enough for it to have exited, were nothing keeping it.
+    said = [node.stdout.readline().strip() for _ in range(4)]
+    assert said == [f"null {holder.pid}", "TypeError", f"process {holder.pid}", "alive"]
     kill(holder)
     assert node.communicate()[0] == "granted\n"
 
