@@ -55,6 +55,7 @@ def hold(rng, keys):
     with locks.lock(keys, limit=limit, timeout=rng.choice([None, None, None, 0, 0.01])) as guard:
         record = {
             "client": seed,
+            "loan": None,
             "keys": keys,
             "limit": limit,
             "fence": guard.fence,

@@ -1,6 +1,6 @@
 import keylatch
 import pytest
-from history import FAULTS, history
+from history import FAULTS, LENDER_FAULTS, history
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -21,10 +21,13 @@ BROKEN = {
 
 @pytest.mark.parametrize("store", ["postgres", "s3"], indirect=True)
 def test_no_fault_breaks_the_rules(store):
-    holds, violations = history(store, 500, FAULTS)
+    holds, violations = history(store, 500, FAULTS + LENDER_FAULTS)
     assert violations == []
     assert any(hold["queued"] and hold["kept_lease"] for hold in holds)
     assert any(hold["held"] > hold["granted"] + 1 for hold in holds)
+    borrowed = [hold for hold in holds if hold["loan"]]
+    assert {hold["is_nested"] for hold in borrowed} == {False, True}
+    assert {hold["fence"] is None for hold in borrowed} == {False, True}
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
