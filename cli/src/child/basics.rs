@@ -8,7 +8,7 @@ use std::process::Command;
 use crate::output::Failure;
 
 /// The codes that a shell uses.
-pub const NOT_FOUND: i32 = 127;
+const NOT_FOUND: i32 = 127;
 const CANNOT_RUN: i32 = 126;
 
 /// This executable. Without `/proc`, the name that started this process is the best guess.
