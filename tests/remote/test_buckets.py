@@ -1,5 +1,6 @@
 """Object storage that fails now and then, and the settings of each cloud."""
 
+import copy
 import json
 import subprocess
 from collections import defaultdict
@@ -102,6 +103,25 @@ def test_lost_races_are_not_silence(front, start):
     assert "others keep writing" in run("--timeout=2")
     front.answer = Handler.forward
     assert waiter.wait() == 0
+
+
+@on_s3
+def test_a_write_that_arrives_after_its_wait_was_given_up_leaves_no_claim(front):
+    def delay(request):
+        if request.command == "GET" or "/keys/" not in request.path:
+            return request.forward()
+        late.append(copy.copy(request))
+        return error(504, "Timeout")
+
+    locks, late = keylatch.Locks.connect(), []
+    locks.acquire("k").release()
+    front.answer = delay
+    with pytest.raises(keylatch.LockBackendError, match="504"):
+        locks.acquire("k", timeout=0.1)
+    front.answer = Handler.forward
+    assert locks.snapshot() == []
+    status, _, _ = late[0].forward()
+    assert status == 412
 
 
 @on_s3

@@ -214,8 +214,7 @@ impl Claims {
 
     /// Whether there are only changes to make to entries that the shard is known to have.
     pub fn only_amends(&self, shard: Shard) -> bool {
-        let is_amended = |claim: &Claim| claim.needs(shard) && claim.stage != Stage::Waiting;
-        self.claims_at(shard).any(is_amended)
+        self.claims_at(shard).any(|claim| claim.needs(shard))
             && !self.claims_at(shard).any(|claim| claim.is_new_to(shard))
     }
 

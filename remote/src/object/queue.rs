@@ -1,6 +1,6 @@
 //! The claims on the keys of one shard. This is a stored format, which `docs/formats.md` describes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;
 
 use keylatch::backend::{BackendError, ClaimRecord, Limit, Replay};
@@ -61,8 +61,9 @@ pub enum Standing {
 pub struct Outlook {
     /// For each of the session's claims, by id.
     pub standings: BTreeMap<u64, Standing>,
-    /// The other sessions that hold keys in its way, directly or through other waiters.
-    pub holders: BTreeSet<String>,
+    /// The other sessions whose death would matter now: those that hold a key in its way, or are the
+    /// first to wait for one. The rest count once they have moved up.
+    pub in_way: BTreeSet<String>,
 }
 
 impl Document for Queue {
@@ -202,16 +203,27 @@ impl Queue {
 
     pub fn outlook(&self, session: &str) -> Result<Outlook, BackendError> {
         let mut outlook = Outlook::default();
-        let mut wanted = BTreeSet::new();
-        for (claim, standing) in self.turns()?.into_iter().rev() {
-            let is_own = claim.session == session;
-            let is_in_way = claim.record.keys.iter().any(|key| wanted.contains(key));
-            match standing {
-                Standing::Behind(_) if is_own || is_in_way => wanted.extend(claim.record.keys),
-                Standing::Holds if is_in_way && !is_own => {
-                    outlook.holders.insert(claim.session);
+        let turns = self.turns()?;
+        let mut first_waiters = HashMap::new();
+        for (claim, standing) in &turns {
+            if matches!(standing, Standing::Behind(_)) {
+                for key in &claim.record.keys {
+                    first_waiters.entry(key.clone()).or_insert(claim.ticket);
                 }
-                _ => {}
+            }
+        }
+        let mut wanted = BTreeSet::new();
+        for (claim, standing) in turns.into_iter().rev() {
+            let keys = claim.record.keys;
+            let is_own = claim.session == session;
+            let is_ahead = keys.iter().any(|key| wanted.contains(key));
+            let waits = matches!(standing, Standing::Behind(_));
+            let is_first = |key| first_waiters.get(key) == Some(&claim.ticket);
+            if is_ahead && !is_own && (!waits || keys.iter().any(is_first)) {
+                outlook.in_way.insert(claim.session);
+            }
+            if waits && (is_own || is_ahead) {
+                wanted.extend(keys);
             }
             if is_own {
                 outlook.standings.insert(claim.id, standing);
@@ -267,7 +279,7 @@ mod tests {
         queue.mark("first", 1, true);
         add(&mut queue, "second", Limit::SHARED);
         assert!(holds(&queue, "first") && !holds(&queue, "second"));
-        assert!(queue.outlook("second").unwrap().holders.contains("first"));
+        assert!(queue.outlook("second").unwrap().in_way.contains("first"));
         queue.mark("first", 1, false);
         assert!(holds(&queue, "second"));
         queue.mark("first", 1, true);

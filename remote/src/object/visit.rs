@@ -97,7 +97,7 @@ impl Visitor {
 
             let queue = &mut version.document;
             let outlook = queue.outlook(&session.id)?;
-            let mut suspects = outlook.holders;
+            let mut suspects = outlook.in_way;
             suspects.extend(queue.sessions_since(table.storage.server_ms().saturating_sub(OLD_MS)));
             suspects.remove(&session.id);
             remove_the_dead(table, queue, suspects).await?;
@@ -113,7 +113,7 @@ impl Visitor {
         }
     }
 
-    /// A release goes by the queue as it is known, which saves a round trip. A new claim reads first, or
+    /// A change to an entry goes by the queue as it is known, which saves a round trip. A new claim reads first, or
     /// the last writer would be the quickest and win every race.
     async fn current<O: Objects>(
         &mut self,

@@ -80,6 +80,11 @@ impl Client {
         *lock(&self.is_cut_until) = now() + up_to(2.0);
     }
 
+    pub async fn kill(&self) {
+        *lock(&self.is_stopped_until) = 1000 * TTL;
+        sleep(TTL / 20).await;
+    }
+
     pub fn stop(&self) {
         *lock(&self.is_stopped_until) = now() + up_to(3.0);
     }

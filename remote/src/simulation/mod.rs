@@ -14,6 +14,7 @@ mod old_client;
 
 use std::cell::RefCell;
 use std::convert::identity;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -170,6 +171,21 @@ fn at_one_write_a_second_a_crowd_of_waiters_costs_nobody_a_lease() {
         sleep(TTL / 10).await;
         apps.extend((0..20).map(|_| take_turn(Duration::ZERO)));
         assert!(outcomes(apps).await.iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn a_dead_waiter_is_out_of_the_way_within_the_ttl_though_the_key_stays_held() {
+    run(0, async || {
+        let bucket = Arc::default();
+        let [holder, dead, reader] = [(); 3].map(|()| Client::start(&bucket, NEVER, in_bucket));
+        let _hold = holder.acquire(keys(), Limit::SHARED).await.unwrap();
+        let mut dead_wait = pin!(dead.acquire(keys(), Limit::EXCLUSIVE));
+        assert!(timeout(TTL / 2, &mut dead_wait).await.is_err());
+        dead.kill().await;
+        let mut wait = pin!(reader.acquire(vec![key(0)], Limit::SHARED));
+        assert!(timeout(TTL / 2, &mut wait).await.is_err());
+        assert!(timeout(TTL / 2, wait).await.is_ok());
     });
 }
 
