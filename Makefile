@@ -4,7 +4,7 @@ VENV := .tools/venv
 BIN := $(VENV)/bin
 BUILD_BIN := .tools/venv-build/bin
 DEMO_BIN := .tools/venv-demo/bin
-PYTHONS := 3.10 3.14 3.14t
+PYTHONS := 3.10 3.14
 RUST := Cargo.toml Cargo.lock $(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py $(wildcard js/cdk/*.cjs) config/keylatch.schema.json \
 	$(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
@@ -12,8 +12,9 @@ JS_SOURCES := package.json config/keylatch.schema.json tsconfig.json $(wildcard 
 	$(shell find js bindings-node bindings-wasm -type f -not -path '*/tests/*' -not -path '*/generated/*')
 
 # What is shipped or measured is optimised, and loads with an old glibc. The tests get a quick build.
-PROFILE ?= $(if $(filter dist bench test-all test-install soak soak-remote,$(MAKECMDGOALS)),release,dev)
-export KEYLATCH_PROFILE := $(PROFILE)
+KEYLATCH_PROFILE ?= $(if $(filter dist bench test-all test-install soak soak-remote,$(MAKECMDGOALS)),release,dev)
+export KEYLATCH_PROFILE
+PROFILE := $(KEYLATCH_PROFILE)
 CHECK_GLIBC := true
 ifeq ($(PROFILE),release)
 PORTABLE := scripts/old-glibc.sh
@@ -40,10 +41,24 @@ export DO_NOT_TRACK := 1
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
+.PHONY: test-setup lint-platforms test-free-threaded
 .DELETE_ON_ERROR:
 
-test: lint test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform \
-	test-remote test-packages test-soak
+# The set-up runs in parallel, so that downloads overlap with compiling.
+test:
+	@$(MAKE) --jobs=3 --no-print-directory test-setup
+	@$(MAKE) --no-print-directory lint test-rust test-loom test-python test-node test-runtimes \
+		test-terraform test-remote test-packages
+
+# Adds what is slow and seldom finds anything, and tests the optimised packages.
+test-all: export EVERY_VERSION := 1
+test-all:
+	@$(MAKE) --no-print-directory test
+	@$(MAKE) --no-print-directory lint-platforms test-free-threaded test-memcheck test-soak
+
+test-setup: $(VENV)/keylatch $(TERRAFORMS) $(TESTS_JS) build/examples/ready .tools/actionlint/.complete \
+		$(PYTHONS:%=.tools/venv%/keylatch) .tools/minio/.complete
+	@:
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -56,7 +71,6 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 	RUSTFLAGS="--cfg loom" cargo clippy --package keylatch --test loom --test loom_backend \
 		--target-dir target/loom -- -D warnings
 	node scripts/lint-wasm.mjs
-	scripts/check-platforms.sh
 	$(BIN)/python scripts/check_imports.py
 	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --package keylatch-remote --no-deps --all-features
 	$(BIN)/ruff check
@@ -67,6 +81,9 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 	npx biome ci --error-on-warnings
 	npx tsc --noEmit
 	.tools/actionlint/bin/actionlint .github/workflows/*.yml
+
+lint-platforms:
+	scripts/check-platforms.sh
 
 fmt: $(VENV)/ready node_modules/.ready
 	cargo fmt --all
@@ -84,6 +101,9 @@ test-loom:
 
 test-python: $(PYTHONS:%=.tools/venv%/keylatch)
 	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest bindings-python/tests || exit; done
+
+test-free-threaded: .tools/venv3.14t/keylatch
+	.tools/venv3.14t/bin/pytest bindings-python/tests
 
 # The Python binding frees its own objects. CPython itself reads uninitialised memory by design.
 test-memcheck: $(VENV)/keylatch
@@ -126,13 +146,13 @@ soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.
 	STACK_ROUNDS=20 $(BIN)/pytest tests/remote -k three_stacks
 	for store in postgres s3; do PYTHONPATH=tests/e2e $(BIN)/python tests/remote/history.py $$store 100000 || exit; done
 
-test-packages: dist $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
+test-packages: build/dist/ready $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 	$(BIN)/pytest tests/packages -m 'not from_source'
 
-test-install: dist $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
+test-install: build/dist/ready $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 	$(BIN)/pytest tests/packages
 
-# Breaks the core in one way after another, and checks that the suites notice.
+# Breaks the product in one way after another, and checks that the suites notice.
 mutants:
 	$(PYTHON) scripts/mutants.py
 
@@ -149,10 +169,9 @@ docs:
 	$(PYTHON) scripts/api_reference.py
 	WRITE_DOCS=1 cargo test --package keylatch-config --test pages
 
-dist: build/wheel/ready build/npm/ready
-	rm -rf dist && mkdir -p dist
-	cp build/wheel/*.whl build/npm/*.tgz dist
-	$(BUILD_BIN)/maturin sdist --out dist
+dist: build/dist/ready
+	rm -rf dist && mkdir dist
+	cp build/dist/keylatch* dist
 
 test-soak: OPERATIONS := 200000
 soak: OPERATIONS := 10000000
@@ -192,6 +211,12 @@ build/npm/ready: lib/index.mjs README.md
 	node scripts/pack-npm.mjs $(@D)
 	touch $@
 
+build/dist/ready: build/wheel/ready build/npm/ready
+	rm -rf $(@D) && mkdir -p $(@D)
+	cp build/wheel/*.whl build/npm/*.tgz $(@D)
+	$(BUILD_BIN)/maturin sdist --out $(@D)
+	touch $@
+
 build/examples/ready: $(EXAMPLES_JS) $(wildcard examples/*/*.ts)
 	npx tsc --project examples
 	mkdir -p $(@D) && touch $@
@@ -229,7 +254,7 @@ $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
 	$(@D)/bin/pip install --quiet --no-compile $(GROUPS:%=--group %)
 	touch $@
 
-$(PYTHONS:%=.tools/venv%/ready): .tools/venv%/ready: pyproject.toml
+$(patsubst %,.tools/venv%/ready,$(PYTHONS) 3.14t): .tools/venv%/ready: pyproject.toml
 	bin=$$(scripts/tool.sh python$*) && $$bin/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet 'pip>=25.1'
 	$(@D)/bin/pip install --quiet --group $(if $(filter %t,$*),test-free-threaded,test)

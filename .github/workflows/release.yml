@@ -10,6 +10,10 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yml
+    with: { target: test-all }
+
   native:
     strategy:
       fail-fast: false
@@ -74,7 +78,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: packages
+    needs: [test, packages]
     runs-on: ubuntu-latest
     environment: release
     permissions:

@@ -1,6 +1,9 @@
 name: test
 
 on:
+  workflow_call:
+    inputs:
+      target: { type: string, required: true }
   push:
     branches: [main]
   pull_request:
@@ -11,10 +14,9 @@ permissions:
 jobs:
   everything:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
-        # The tests build the first release, to run it beside this one.
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: actions/setup-node@v4
@@ -23,7 +25,9 @@ jobs:
         with: { init-shell: none }
       - run: rustup default 1.95.0 && rustup component add clippy rustfmt
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq pgbouncer postgresql valgrind
-      - run: .ci/run
+      - run: make "$TARGET"
+        env:
+          TARGET: ${{ inputs.target || 'test' }}
 
   # The parts that need neither a POSIX shell nor Linux builds of the tools.
   libraries:

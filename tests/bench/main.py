@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGE_HEADER = "| Where | Workload | keylatch | Peers, and our ratio |\n" + "|---" * 4 + "|"
 HEADER = "| Where | Workload | keylatch | Peers, and our ratio | Target |\n" + "|---" * 5 + "|"
 
 
@@ -28,7 +29,7 @@ def figure(samples, unit):
     return f"{middle:,.0f} {unit}{spread}" if middle >= 100 else f"{middle:.3g} {unit}{spread}"
 
 
-def line(row):
+def line(row, with_targets=True):
     peers = dict(row["samples"])
     ours = peers.pop("keylatch")
     # Each round is compared with itself, since the machine's speed drifts from one to the next.
@@ -45,8 +46,9 @@ def line(row):
         row["workload"],
         figure(ours, row["unit"]),
         "<br>".join(compared),
-        "<br>".join(verdicts),
     ]
+    if with_targets:
+        cells.append("<br>".join(verdicts))
     return f"| {' | '.join(cells)} |"
 
 
@@ -55,7 +57,7 @@ print(HEADER, *map(line, rows), sep="\n")
 if "--write" in sys.argv:
     if os.environ.get("ONLY"):
         sys.exit("the page needs every row; leave out ONLY")
-    table = "\n".join([HEADER, *(line(row) for row in rows if row["on_page"])])
+    table = "\n".join([PAGE_HEADER, *(line(row, False) for row in rows if row["on_page"])])
     page = DOCS / "performance.md"
     page.write_text(
         re.sub(r"(?m)^\| Where \| Workload .*\n(\|.*\n)*", lambda _: table + "\n", page.read_text())

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from functools import partial
@@ -67,14 +68,22 @@ def lists(rig, service, publish):
     return lambda count: Lists(rig, service, count, None, SERVICE_URL=service.url)
 
 
-@pytest.fixture(params=TERRAFORMS)
+def pytest_generate_tests(metafunc):
+    """Only a smoke set runs on every Terraform, unless `make test-all` asks for more."""
+    if "terraform" in metafunc.fixturenames:
+        is_smoke_test = metafunc.definition.get_closest_marker("every_version")
+        names = list(TERRAFORMS) if is_smoke_test or os.getenv("EVERY_VERSION") else ["terraform"]
+        metafunc.parametrize("terraform", names, indirect=True)
+
+
+@pytest.fixture
 def terraform(request):
     return TERRAFORMS[request.param]
 
 
 @pytest.fixture
 def stack(rig, api, terraform):
-    """Makes and initialises a stack, for each Terraform in turn."""
+    """Makes and initialises a stack."""
     return partial(Stack, rig, api, KEYLATCH_TERRAFORM=terraform)
 
 

@@ -122,6 +122,7 @@ class Story:
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.every_version
 def test_every_step_agrees(rig, terraform):
     stories = []
     for program in terraform, WRAPPER:

@@ -45,6 +45,7 @@ def finish_in_turn(made, *args):
     return output
 
 
+@pytest.mark.every_version
 def test_the_second_apply_sends_the_failures_in_turn(collided, terraform):
     made = collided(KEYLATCH_TERRAFORM=terraform)
     said = [line for line in made.first_output.splitlines() if line.startswith("keylatch:")]

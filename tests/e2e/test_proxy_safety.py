@@ -43,6 +43,7 @@ def test_a_version_constraint_still_holds(stack, api):
     assert api.writes == 0
 
 
+@pytest.mark.every_version
 def test_ctrl_c_ends_every_wait_and_leaves_the_state_whole(stack, api):
     made = stack(children(2))
     made.run()

@@ -61,6 +61,7 @@ def test_shape(stack, api, rig, shape):
     assert made.locks.snapshot() == []
 
 
+@pytest.mark.every_version
 def test_parents_run_side_by_side(stack, api):
     made = stack(children(2, "p", "a") + children(2, "q", "b"))
     api.may_finish.clear()
@@ -113,6 +114,7 @@ def test_a_script_holds_an_apply_back_on_protocol_5(stack):
     made.rig.finish(apply)
 
 
+@pytest.mark.every_version
 def test_a_saved_plan_applies_wrapped_or_not(stack, api, terraform):
     made = stack(children())
     made.rig.run(made.path, terraform, "plan", "-out=plain")

@@ -37,7 +37,7 @@ fn main() {
 
 
 def dist(pattern):
-    [file] = (ROOT / "dist").glob(pattern)
+    [file] = (ROOT / "build/dist").glob(pattern)
     return file
 
 
