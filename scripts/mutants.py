@@ -1,6 +1,6 @@
-"""Breaks a copy of the core, or of the stores' client, in one way after another.
+"""Breaks a copy of the core, the stores' client or the proxy's machine, in one way after another.
 
-The named suite must then fail.
+The named suite must then fail. `ONLY=apply` picks one suite.
 """
 
 import os
@@ -71,7 +71,30 @@ MUTANTS = [
     ("simulation", "backend.rs", "if now >= deadline", "if now.is_zero() && deadline.is_zero()"),
     ("simulation", "retry.rs", "_ if self.has_reached_store => false,", ""),
     ("simulation", "session.rs", "(Some(ids), Some(_)) =>", "(Some(ids), Some(_)) if false =>"),
+    # A create is sent again on the strength of its error's words.
+    ("apply", "judge.rs", "is_lost || !each_is_proven ||", "is_lost || each_is_proven && false ||"),
+    # Each change has a budget of its own.
+    (
+        "apply",
+        "machine/resend.rs",
+        "self.conclude(id, Answer::FirstReply, last);",
+        "self.conclude(id, Answer::FirstReply, last); self.budget.resend_worked();",
+    ),
+    # One refusal makes a whole type take turns.
+    (
+        "apply",
+        "learner.rs",
+        "if collided < self.collisions_needed(&votes) || collided <= votes.peaceful",
+        "if collided == 0",
+    ),
+    # Failures keep the slots that a running change's dependency needs.
+    ("apply", "machine/resend.rs", "is_in_the_way.then_some", "false.then_some"),
+    # An error in unknown words is never cured.
+    ("apply", "machine/resend.rs", "_ => Ok(Remedy::Experiment)", "_ => Err(NotResent::NoProof)"),
+    # The second apply collides again.
+    ("apply", "machine/keys.rs", "self.add_suspicion(call, change, &mut keys);", ""),
 ]
+FOLDERS = {"simulation": "remote/src", "apply": "terraform/src/decide"}
 
 
 def cargo(suite: str, *args: str) -> int:
@@ -80,6 +103,8 @@ def cargo(suite: str, *args: str) -> int:
     tests = ["-p", "keylatch", "--test", suite]
     if suite == "simulation":
         tests = ["-p", "keylatch-remote", "--lib", suite]
+    if suite == "apply":
+        tests = ["-p", "keylatch-terraform", "--test", "simulation"]
     command = ["cargo", "test", *tests, "--target-dir", str(target)]
     return subprocess.run([*command, *args], cwd=COPY, env=env, capture_output=True).returncode
 
@@ -89,12 +114,13 @@ def main() -> None:
     for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
         (COPY / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, COPY / name)
-    for suite in sorted({mutant[0] for mutant in MUTANTS}):
+    chosen = [mutant for mutant in MUTANTS if os.environ.get("ONLY", "") in mutant[0]]
+    for suite in sorted({mutant[0] for mutant in chosen}):
         if cargo(suite) != 0:
             sys.exit(f"{suite} fails with no mutant, so it would seem to catch them all")
     survivors = 0
-    for suite, file, right, wrong in MUTANTS:
-        path = COPY / ("remote/src" if suite == "simulation" else "core/src") / file
+    for suite, file, right, wrong in chosen:
+        path = COPY / FOLDERS.get(suite, "core/src") / file
         source = path.read_text()
         path.write_text(source.replace(right, wrong, 1))
         if right not in source or cargo(suite, "--no-run") != 0:
