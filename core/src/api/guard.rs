@@ -58,13 +58,22 @@ impl<'a> Guard<'a> {
     /// Releases the keys, and blocks until the store has the release, for 5 seconds at most. Fails
     /// with [`Error::Lost`] if the hold was lost, even if only its release found that out.
     pub fn release_and_wait(self) -> Result<(), Error> {
+        let wait = self.release_and_wait_later();
+        wait()
+    }
+
+    /// Releases the keys now, and returns the rest of [`Guard::release_and_wait`]. For keylatch's commands.
+    #[doc(hidden)]
+    pub fn release_and_wait_later(self) -> impl FnOnce() -> Result<(), Error> + Send + use<> {
         let table = Arc::clone(&self.table);
         let receipt = table.receipt(self.ticket());
         drop(self);
-        table.flush();
-        match receipt.status().lost {
-            Some(why) => Err(Error::Lost(why)),
-            None => Ok(()),
+        move || {
+            table.flush();
+            match receipt.status().lost {
+                Some(why) => Err(Error::Lost(why)),
+                None => Ok(()),
+            }
         }
     }
 

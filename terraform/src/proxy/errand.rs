@@ -71,7 +71,7 @@ impl<'a> Errand<'a> {
             if let Ok(reply) = &mut response {
                 hold.warn_of_loss(reply, field);
             }
-            drop(hold);
+            self.context().holds.release(hold.keys, hold.guards);
             let reply = response.as_ref().map_or_else(|_| Reply::crashed(), &judge);
             self.ticket
                 .turns

@@ -42,6 +42,13 @@ pub struct Holds {
     refusal: OnceLock<String>,
     /// When the user was last told of a wait for each key.
     said: Mutex<HashMap<String, Instant>>,
+    releases: Mutex<Vec<Release>>,
+}
+
+/// A release that the store may not have answered yet.
+struct Release {
+    keys: Keys,
+    wait: Box<dyn FnOnce() -> Result<(), Error> + Send>,
 }
 
 /// One change's request for its keys. When it ends, a long wait goes into the report.
@@ -71,6 +78,7 @@ impl Holds {
             tally,
             refusal: OnceLock::new(),
             said: Mutex::default(),
+            releases: Mutex::default(),
         }
     }
 
@@ -109,6 +117,30 @@ impl Holds {
                 Some(Guards::new())
             }
         }
+    }
+
+    /// Lets go of the keys under which a change has run, without waiting for the store.
+    pub fn release(&self, keys: Keys, guards: Guards) {
+        for guard in guards {
+            lock(&self.releases).push(Release {
+                keys: keys.clone(),
+                wait: Box::new(guard.release_and_wait_later()),
+            });
+        }
+    }
+
+    /// Waits for the releases. One may find that its hold had been ended, and the report then says so.
+    pub async fn finish(&self) {
+        let releases = std::mem::take(&mut *lock(&self.releases));
+        let tally = self.tally.clone();
+        let check_all = move || {
+            for Release { keys, wait } in releases {
+                if wait().is_err() {
+                    tally.record(|report| report.lost_keys.extend(keys.into_keys()));
+                }
+            }
+        };
+        let _ = tokio::task::spawn_blocking(check_all).await;
     }
 
     /// Whether it is time to speak of a key again. No key is empty, so that stands for the place itself.

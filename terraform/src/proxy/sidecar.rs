@@ -120,7 +120,7 @@ async fn serve_terraform(
 
     until_terraform_ends(&server).await;
     server.interrupt();
-    context.launcher.close().await;
+    tokio::join!(context.launcher.close(), context.holds.finish());
 
     let mut report = context.tally.record(|report| report.clone());
     if let Some((summary, record)) = server.finish() {
