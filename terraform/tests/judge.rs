@@ -161,6 +161,22 @@ fn an_aws_refusal_must_name_the_first_request_and_one_attempt() {
 }
 
 #[test]
+fn an_aws_error_with_no_status_is_a_refusal_only_by_its_code() {
+    for (rest, is_proof) in [
+        (", ConflictException: busy", true),
+        (
+            ", RequestID: , api error ThrottlingException: Rate exceeded",
+            true,
+        ),
+        (", InternalServerException: ConflictException: busy", false),
+    ] {
+        let error = format!("operation error savingsplans: CreateSavingsPlan, {rest}");
+        let may_resend = may_create_again("aws_savingsplans_savings_plan", &error);
+        assert_eq!(may_resend, is_proof, "{error}");
+    }
+}
+
+#[test]
 fn what_is_not_listed_has_no_proof() {
     let error = "409: another operation is in progress";
     assert!(may_create_again("azurerm_subnet", error));
