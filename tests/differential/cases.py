@@ -18,9 +18,10 @@ REQUIRED = """terraform {
   }
 }
 """
-# A provisioner notes which signals it ignores, since it inherits that from Terraform.
+# A provisioner notes which of the signals 1 to 28 it ignores, which it inherits from Terraform.
+# Some of the later ones are the C library's own.
 PROVISIONER = """provisioner "local-exec" {
-  command = "echo NAME $(grep SigIgn /proc/self/status) >> marks; exit CODE"
+  command = "echo NAME $(grep SigIgn /proc/self/status | tail -c 8) >> marks; exit CODE"
 }"""
 
 

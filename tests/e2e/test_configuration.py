@@ -155,15 +155,14 @@ def test_the_first_line_the_summary_and_the_report(stack, rig):
     report = rig.home / "report.json"
     lines = rig.finish(made.start(KEYLATCH_REPORT=report)).splitlines()
     assert lines[0].startswith(f'keylatch: 2 rules from "{made.path}/keylatch.json"')
-    assert lines[0].endswith(f'locking in "{rig.home}/.keylatch/locks"')
+    assert lines[0].endswith(f'on this machine only, in "{rig.home}/.keylatch/locks"')
     assert lines[-2].startswith("keylatch: locked 3 of 4 changes, and waited ")
-    assert lines[-1] == 'keylatch: your rule for "restapi_objet" matched no resource'
+    assert lines[-1] == 'keylatch: your rule for "restapi_objet" matched no resource in this stack'
     saved = json.loads(report.read_text())
     assert (saved["changes"], saved["changes_locked"]) == (4, 3)
     assert saved["unmatched_rules"] == ["restapi_objet"] and saved["seconds_waited"] > 0
     assert (
-        key_of("p")
-        in made.run(*APPLY, "-destroy", KEYLATCH_LOG="debug").split("debug: sending", 1)[1]
+        key_of("p") in made.run(*APPLY, "-destroy", KEYLATCH_LOG="debug").split("debug: Hold", 1)[1]
     )
 
 
