@@ -249,3 +249,15 @@ def test_fences_rise_when_the_objects_are_made_again_within_one_second(store):
         for each in store.server.client.list_objects_v2(Bucket=store.name)["Contents"]:
             store.server.client.delete_object(Bucket=store.name, Key=each["Key"])
     assert fences == sorted(set(fences))
+
+
+@pytest.mark.parametrize("store", ["gcs"], indirect=True)
+def test_a_release_that_finds_its_queue_deleted_is_a_loss(store):
+    locks, fake = keylatch.Locks.connect(ttl=3600), store.server.fake
+    with (
+        pytest.raises(keylatch.LockLostError, match="no longer has it"),
+        locks.lock("k"),
+        fake.mutex,
+    ):
+        [queue] = [path for path in fake.objects if store.name in path and "/keys/" in path]
+        del fake.objects[queue]

@@ -122,6 +122,39 @@ except keylatch.LockLostError as error: print("lost", other.lost, error)"""
     assert said.startswith("lost False") and f"run by ada on {os.uname().nodename}" in said
 
 
+def test_unlock_names_every_key_that_it_frees_and_the_release_finds_the_loss(store, start):
+    job = start(KEYLATCH, "run", "--ttl=3600", "a", "b", "--", "sh", "-c", "echo holding; read _")
+    read_until(job, "holding")
+    said = start(KEYLATCH, "unlock", "a", "--yes", USER="ada").communicate()[0].splitlines()
+    assert said[1:] == [
+        '"b" is held with it, and ends with it',
+        '"a" is unlocked',
+        'the hold on "b" has ended with it',
+    ]
+    assert keylatch.Locks.connect().snapshot() == []
+    # The next heartbeat is ten minutes away.
+    assert "was run by ada" in job.communicate("\n")[0] and job.returncode == 76
+
+
+def unlock(key):
+    subprocess.run([KEYLATCH, "unlock", key, "--yes"], check=True)
+
+
+@on_postgres
+def test_leaving_a_block_raises_if_only_the_release_finds_the_loss(store):
+    locks = keylatch.Locks.connect(ttl=3600)
+    with pytest.raises(keylatch.LockLostError, match="keylatch unlock"), locks.lock("k") as guard:
+        unlock("k")
+    assert guard.lost
+
+    async def main():
+        async with locks.lock("k"):
+            unlock("k")
+
+    with pytest.raises(keylatch.LockLostError, match="keylatch unlock"):
+        asyncio.run(main())
+
+
 @on_postgres
 def test_a_package_without_its_exec_bits_connects(store, tmp_path):
     shutil.copytree(Path(keylatch.__file__).parent, tmp_path / "keylatch")
