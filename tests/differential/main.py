@@ -23,7 +23,7 @@ def main(first, count, folder):
         counts = Counter([*case.features, *(f"exit code {code}" for code in codes)])
         return counts + Counter({"differing": bool(found), "writes sent again": resent})
 
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(4) as pool:
         counts = sum(pool.map(compare, range(first, first + count)), Counter())
     print(", ".join(f"{name}: {number}" for name, number in sorted(counts.items())))
     print(f"{count - counts['differing']} passed, {counts['differing']} failed")

@@ -17,6 +17,9 @@ from stacks import session_of, tracing_to, until_providers_are_stopped
 # Python's `preexec_fn` is not safe beside threads, so a shell ignores the signals.
 IGNORING = 'for name in $1; do trap "" "${name#SIG}"; done; shift; exec "$@"'
 
+# The ID of a null_resource, and the key of a deposed object.
+MADE_UP = r'\d{9,}|deposed(": "| object | )[0-9a-f]{8}'
+
 
 def linked_mirror(folder):
     """Terraform links to an unpacked mirror, which spares each case a copy of its providers."""
@@ -73,7 +76,8 @@ class Player:
         for each in service.writes, service.reads, self.refused, self.at_gate, self.past_gate:
             each.clear()
         service.may_finish.clear()
-        self.log.write_text("")
+        for file in self.log, self.path / "marks":
+            file.write_text("")
         env = self.env | step.env | {"TF_VAR_generation": str(step.generation)}
         if step.stop:
             env |= tracing_to(self.log)
@@ -114,24 +118,26 @@ class Player:
         return None
 
     def seen(self, process, stdout, stderr):
-        marks = self.path / "marks"
+        marks = (self.path / "marks").read_text().splitlines()
         seen = {
             "exit code": process.returncode,
             "state": self.state(),
             "objects": dict(self.service.objects),
             "writes": Counter((write.method, write.path) for write in self.service.writes),
-            "reads": Counter(self.service.reads),
-            "marks": Counter(marks.read_text().splitlines() if marks.exists() else []),
+            "reads": Counter(path for path in self.service.reads if path != "/login"),
+            "provisioners": Counter(line for line in marks if "opened" not in line),
             "refused": set(self.refused),
         }
-        # What Terraform prints as it stops depends on which of its threads hears of that first.
+        # Other providers start while the gate is open, so a stop finds them at no certain point.
         if not self.at_gate.is_set():
+            seen["logins"] = self.service.reads.count("/login")
+            seen["ephemerals"] = Counter(line for line in marks if "opened" in line)
             seen["output"] = self.lines(stdout)
             seen["errors"] = Counter(re.findall(r"(?m)^Error: .*", stderr))
         return seen
 
     def lines(self, text):
-        text = re.sub(r"after \w+|\d{9,}|Ephemeral .*", "", text).replace(self.service.url, "URL")
+        text = re.sub(rf"after \w+|{MADE_UP}", "", text).replace(self.service.url, "URL")
         return Counter(line.strip() for line in text.splitlines() if "elapsed]" not in line)
 
     def state(self):
@@ -139,9 +145,9 @@ class Player:
         texts = [file.read_text() for file in files] + list(self.service.states.values())
         found = []
         for state in (json.loads(text) for text in texts if text):
-            # A null_resource makes up its ID.
-            kept = json.dumps([state.get("resources"), state.get("outputs")], sort_keys=True)
-            found.append(re.sub(r"\d{9,}", "", kept))
+            resources = [each for each in state.get("resources", []) if each["instances"]]
+            kept = json.dumps([resources, state.get("outputs")], sort_keys=True)
+            found.append(re.sub(MADE_UP, "", kept))
         return sorted(found)
 
 
