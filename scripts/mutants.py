@@ -84,8 +84,8 @@ MUTANTS = [
     (
         "apply",
         "learner.rs",
-        "if collided < self.collisions_needed(&votes) || collided <= votes.peaceful",
-        "if collided == 0",
+        "if collided < self.collisions_needed(&votes) || collided <= votes.doubted.len()",
+        "if collided + votes.doubted.len() == 0",
     ),
     # Failures keep the slots that a running change's dependency needs.
     ("apply", "machine/resend.rs", "is_in_the_way.then_some", "false.then_some"),

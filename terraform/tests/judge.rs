@@ -251,11 +251,26 @@ fn terraform_must_record_a_new_object_or_a_new_id() {
 }
 
 #[test]
-fn an_error_is_shown_without_any_word_of_a_value() {
-    let case = json!({
-        "type": "any", "planned": { "data": "{\"key\": \"dummy-secret\"}" },
-        "configuration": { "password_wo": "hunter2" }, "provider": { "token": "abc123" },
-        "error": "409:\n\u{1b}refused dummy-secret, hunter2 and abc123",
-    });
-    assert_eq!(fail(case).1, "409: refused *-*, * and *");
+fn only_an_errors_status_and_known_code_are_shown() {
+    let shown = |error| fail(json!({ "type": "any", "planned": {}, "error": error })).1;
+    assert_eq!(
+        shown("409: dummy-secret is taken"),
+        "status 409, with no known sign"
+    );
+    assert_eq!(shown("dummy-secret: SlowDown"), "an error with SlowDown");
+}
+
+#[test]
+fn a_method_from_the_environment_takes_the_proof_away() {
+    let delete = |environment: Value| {
+        let provider = json!({ "environment": environment });
+        let error = "giving up after 1 attempt(s)";
+        fail(json!({ "type": "restapi_object", "prior": {}, "provider": provider, "error": error }))
+            .0
+    };
+    assert_eq!(delete(json!({ "HOME": "/" })), None);
+    assert_eq!(
+        delete(json!({ "REST_API_DESTROY_METHOD": "POST" })),
+        Some(NotResent::NoProof)
+    );
 }

@@ -28,7 +28,6 @@ pub struct Candidate {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     has_live_sharer: bool,
-    is_unrefuted: bool,
     support: usize,
     varies: bool,
     is_named_in_error: bool,
@@ -51,8 +50,9 @@ pub struct Evidence<'a> {
 struct RuleEvidence {
     /// How many failures it would explain.
     support: usize,
-    /// Whether two changes with one such parent have worked side by side.
-    is_refuted: bool,
+    /// How many failures saw two rivals with their parent work side by side. That can happen to a real
+    /// parent too, since a call outlasts its write.
+    doubts: usize,
     distinct_values: usize,
 }
 
@@ -144,12 +144,14 @@ impl<'a> Evidence<'a> {
             let rule = &candidate.rule;
             let evidence = by_rule.entry(rule).or_insert_with(|| RuleEvidence {
                 support: 0,
-                is_refuted: false,
+                doubts: 0,
                 distinct_values: census.distinct_parents(rule),
             });
-            evidence.support += usize::from(candidate.has_live_sharer(history));
-            evidence.is_refuted =
-                evidence.is_refuted || history.count_peaceful(&candidate.sharers) > 0;
+            if history.has_peaceful_pair(&candidate.sharers) {
+                evidence.doubts += 1;
+            } else if candidate.has_live_sharer(history) {
+                evidence.support += 1;
+            }
         }
         Self { history, by_rule }
     }
@@ -167,15 +169,14 @@ impl<'a> Evidence<'a> {
             return true;
         }
         let is_whole_value = candidate.rule.segments.is_none();
-        let is_reference = is_whole_value && candidate.looks_like_a_parent();
-        !evidence.is_refuted && (is_reference || candidate.is_named_in_error)
+        let is_reference = is_whole_value && is_named_like_a_reference(&candidate.rule.path);
+        is_reference && evidence.doubts <= evidence.support
     }
 
     fn rank(&self, candidate: &Candidate) -> Rank {
         let evidence = &self.by_rule[&candidate.rule];
         Rank {
             has_live_sharer: candidate.has_live_sharer(self.history),
-            is_unrefuted: !evidence.is_refuted,
             support: evidence.support,
             varies: evidence.distinct_values > 1,
             is_named_in_error: candidate.is_named_in_error,

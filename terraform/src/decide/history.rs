@@ -84,15 +84,16 @@ impl History {
         ids.iter().any(|id| self[*id].outcome == Outcome::AtWork)
     }
 
-    /// How many of these sendings worked while another of them was at work that also worked.
-    pub fn count_peaceful(&self, ids: &[SendingId]) -> usize {
+    /// Whether two of these sendings have worked side by side.
+    pub fn has_peaceful_pair(&self, ids: &[SendingId]) -> bool {
         let mut worked = ids.to_vec();
         worked.retain(|id| self[*id].outcome == Outcome::Worked);
-        let has_company = |id: &&SendingId| {
-            let mut others = worked.iter().filter(|other| other != id);
-            others.any(|other| self.overlapped(**id, *other))
+        let has_company = |(at, id): (usize, &SendingId)| {
+            worked[..at]
+                .iter()
+                .any(|other| self.overlapped(*id, *other))
         };
-        worked.iter().filter(has_company).count()
+        worked.iter().enumerate().any(has_company)
     }
 
     fn overlapped(&self, one: SendingId, other: SendingId) -> bool {

@@ -7,14 +7,11 @@ use keylatch_config::rules::Attribute;
 use serde::{Deserialize, Serialize};
 
 use super::proofs;
-use super::signs::{Recogniser, Sign};
+use super::signs::{Recogniser, Sign, describe};
 use super::states::{Action, Digest, States, gather_texts, id_of, names_of};
 
 /// An error can quote a whole web page. Its cause is at the start.
 const MOST_BYTES: usize = 16 << 10;
-
-/// A shorter word is no secret.
-const SHORTEST_SECRET: usize = 3;
 
 /// What a provider has made of one sending.
 #[derive(Debug, Clone)]
@@ -38,8 +35,10 @@ pub struct Fault {
     pub sign: Sign,
     /// On one line. It may repeat a secret.
     pub error: String,
-    /// The error without any word of the resource's or the provider's values, so that it can be shown.
+    /// The error's status and code. It has none of the provider's own text, so it can be shown.
     pub shown: String,
+    /// The same for two errors that differ only in their names, IDs and times.
+    pub kind: String,
     /// What forbids a second sending. `None` if there is proof that one is harmless.
     pub bar: Option<NotResent>,
 }
@@ -83,23 +82,13 @@ impl Reply {
             sign: Sign::Unknown,
             error: String::new(),
             shown: String::new(),
+            kind: String::new(),
             bar: Some(NotResent::Crashed),
         };
         Self {
             fault: Some(fault),
             object: None,
         }
-    }
-}
-
-impl Fault {
-    /// The same for two errors that differ only in their names, IDs and times.
-    pub(super) fn kind(&self) -> String {
-        let is_status = |word: &str| word.len() == 3 && word.parse::<u16>().is_ok();
-        let is_fixed = |word: &&str| is_status(word) || !word.contains(char::is_numeric);
-        let words = self.shown.split(|letter: char| !is_in_id(letter));
-        let words = words.filter(|word| !word.is_empty() && !word.contains('*'));
-        Vec::from_iter(words.filter(is_fixed)).join(" ")
     }
 }
 
@@ -110,7 +99,8 @@ impl Judge {
         }
     }
 
-    /// Reads the reply to a change. `provider` is the provider's configuration. `new` is the state in
+    /// Reads the reply to a change. `provider` is the provider's configuration, with its variables
+    /// under `environment`. `new` is the state in
     /// the reply, which is unknown if it cannot be read.
     pub fn change(
         &self,
@@ -132,7 +122,7 @@ impl Judge {
             };
         }
 
-        let mut fault = self.fault(states, provider, errors);
+        let mut fault = self.fault(states, errors);
         let is_new_object = match action {
             Action::Create => is_made,
             Action::Update => is_made && id_of(new) != id_of(&states.prior),
@@ -158,14 +148,14 @@ impl Judge {
     }
 
     /// Reads the errors of a read or a plan. Those may always be sent again.
-    pub fn read(&self, states: &States, provider: &Attribute, errors: &[String]) -> Reply {
+    pub fn read(&self, states: &States, errors: &[String]) -> Reply {
         Reply {
-            fault: Some(self.fault(states, provider, errors)),
+            fault: Some(self.fault(states, errors)),
             object: None,
         }
     }
 
-    fn fault(&self, states: &States, provider: &Attribute, errors: &[String]) -> Fault {
+    fn fault(&self, states: &States, errors: &[String]) -> Fault {
         let mut values = Vec::new();
         for state in [&states.prior, &states.planned, &states.configuration] {
             gather_texts(state, &mut values);
@@ -173,11 +163,11 @@ impl Judge {
         let sign_of = |error: &String| self.recogniser.sign_of(&tidy(error), &values);
         let sign = together(errors.iter().map(sign_of).collect());
 
-        gather_texts(provider, &mut values);
         let error = tidy(&errors.join(" "));
         Fault {
             sign,
-            shown: without_words_of(&values, &error),
+            shown: describe(sign, &error, &values),
+            kind: kind_of(&error, &values),
             error,
             bar: None,
         }
@@ -206,20 +196,18 @@ fn tidy(error: &str) -> String {
     Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ")
 }
 
-/// Puts a star for each word that stands in one of the values. Any of them may be a secret.
-fn without_words_of(values: &[&str], error: &str) -> String {
-    let ends_word = |letter: char| !letter.is_alphanumeric();
-    let words = values.iter().flat_map(|value| value.split(ends_word));
-    let hidden: HashSet<&str> = words.filter(|word| word.len() >= SHORTEST_SECRET).collect();
-    let mut shown = String::new();
-    for piece in error.split_inclusive(ends_word) {
-        let word = piece.trim_end_matches(ends_word);
-        shown += if hidden.contains(word) { "*" } else { word };
-        shown += &piece[word.len()..];
-    }
-    shown
-}
-
-fn is_in_id(letter: char) -> bool {
-    letter.is_alphanumeric() || "-_/*".contains(letter)
+/// The words of an error, without those that have a digit or a part of one of the values.
+fn kind_of(error: &str, values: &[&str]) -> String {
+    let parts_of = |text: &str| {
+        let parts = text.split(|letter: char| !letter.is_alphanumeric());
+        Vec::from_iter(parts.filter(|part| !part.is_empty()).map(String::from))
+    };
+    let own: HashSet<String> = values.iter().flat_map(|value| parts_of(value)).collect();
+    let is_fixed = |word: &&str| {
+        let is_status = word.len() == 3 && word.parse::<u16>().is_ok();
+        let is_own = parts_of(word).iter().any(|part| own.contains(part));
+        is_status || !(is_own || word.is_empty() || word.contains(char::is_numeric))
+    };
+    let words = error.split(|letter: char| !letter.is_alphanumeric() && !"-_/".contains(letter));
+    Vec::from_iter(words.filter(is_fixed)).join(" ")
 }

@@ -71,8 +71,8 @@ enum Cause<'a> {
 #[derive(Default)]
 struct Votes<'a> {
     collided: HashSet<CallId>,
-    /// How many rivals had the same cause, and yet worked side by side.
-    peaceful: usize,
+    /// The changes that saw two rivals with the same cause work side by side.
+    doubted: HashSet<CallId>,
     is_on_trial: bool,
     candidates: Vec<&'a Candidate>,
 }
@@ -132,7 +132,7 @@ impl Learner {
         }
         let clash = Clash {
             call,
-            kind: (history[sending].facts.type_name.clone(), fault.kind()),
+            kind: (history[sending].facts.type_name.clone(), fault.kind.clone()),
             has_sign: matches!(fault.sign, Sign::Conflict(_)),
             candidates: Candidate::all_of(sending, &fault.error, history),
             likely: None,
@@ -215,7 +215,7 @@ impl Learner {
         let mut guess = self.settled.clone();
         for (cause, votes) in self.count_votes(history) {
             let collided = votes.collided.len();
-            if collided < self.collisions_needed(&votes) || collided <= votes.peaceful {
+            if collided < self.collisions_needed(&votes) || collided <= votes.doubted.len() {
                 continue;
             }
             if let Cause::WholeType(type_name) = cause {
@@ -265,8 +265,11 @@ impl Learner {
             rivals.retain(|rival| history[*rival].outcome != Outcome::Failed);
             if !rivals.is_empty() {
                 let votes = by_cause.entry(cause).or_default();
-                votes.collided.insert(clash.call);
-                votes.peaceful += history.count_peaceful(&rivals);
+                if history.has_peaceful_pair(&rivals) {
+                    votes.doubted.insert(clash.call);
+                } else {
+                    votes.collided.insert(clash.call);
+                }
                 votes.is_on_trial |= verdict == Some(Verdict::OnTrial);
                 votes.candidates.extend(explanation);
             }

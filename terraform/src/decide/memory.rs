@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
+use super::facts::Facts;
 use super::parent::ParentRule;
 use super::record::{Batch, Cause, Hash, Record, Suspect};
 use super::states::Digest;
@@ -20,7 +21,10 @@ pub struct Memory {
     refreshed: HashMap<Hash, bool>,
     /// The types that have a suspect which has collided twice.
     whole_types: HashSet<String>,
+    /// The parents that suspects have collided on, by where a type names them.
+    busy_parents: BTreeMap<ParentRule, HashSet<Hash>>,
     came: HashSet<Hash>,
+    newly_failed_together: BTreeMap<Hash, u8>,
     new_suspects: BTreeMap<Hash, Suspect>,
     new_batches: Vec<Batch>,
 }
@@ -31,11 +35,19 @@ impl Memory {
             record,
             refreshed: HashMap::new(),
             whole_types: HashSet::new(),
+            busy_parents: BTreeMap::new(),
             came: HashSet::new(),
+            newly_failed_together: BTreeMap::new(),
             new_suspects: BTreeMap::new(),
             new_batches: Vec::new(),
         };
         memory.list_whole_types();
+        for suspect in memory.record.suspects.values() {
+            if let (Some(rule), Some(parent)) = (suspect.parents.first(), &suspect.collided_on) {
+                let known = memory.busy_parents.entry(rule.clone()).or_default();
+                known.insert(parent.clone());
+            }
+        }
         memory
     }
 
@@ -82,6 +94,31 @@ impl Memory {
         self.record.suspects.get(&self.record.hash(change))
     }
 
+    /// The parents of a change that a suspect has collided on. The change may be one that the last
+    /// apply never reached, or a suspect with a value that is new in each apply.
+    pub fn busy_parents_of<'a>(&self, facts: &'a Facts) -> Vec<&'a str> {
+        let mut found = Vec::new();
+        for (rule, known) in &self.busy_parents {
+            let is_busy = |parent: &&str| known.contains(&self.hash_of_parent(parent));
+            found.extend(rule.parents_in(facts).into_iter().filter(is_busy));
+        }
+        found
+    }
+
+    pub fn hash_of_parent(&self, parent: &str) -> Hash {
+        self.record.hash(Digest::of_parent(parent))
+    }
+
+    /// Notes a change whose siblings have all failed too. Returns whether they did last time as well.
+    pub fn failed_together_again(&mut self, change: Digest) -> bool {
+        let hash = self.record.hash(change);
+        let is_again = self.record.failed_together.contains_key(&hash);
+        if !is_again {
+            self.newly_failed_together.insert(hash, 0);
+        }
+        is_again
+    }
+
     pub fn has_repeat_of(&self, type_name: &str) -> bool {
         self.whole_types.contains(type_name)
     }
@@ -118,16 +155,21 @@ impl Memory {
     pub fn into_record(self, longest: Duration) -> Record {
         let mut record = self.record;
         let has_changed_something = !self.came.is_empty();
-        record.suspects.retain(|hash, suspect| {
-            suspect.age = suspect.age.saturating_add(has_changed_something.into());
-            !self.came.contains(hash) && suspect.age < MOST_AGE
-        });
+        let is_kept = |hash: &Hash, age: &mut u8| {
+            *age = age.saturating_add(has_changed_something.into());
+            !self.came.contains(hash) && *age < MOST_AGE
+        };
+        record
+            .suspects
+            .retain(|hash, suspect| is_kept(hash, &mut suspect.age));
+        record.failed_together.retain(is_kept);
         if record.is_empty() {
             record.longest_seconds = 0;
         }
         let longest_seconds = longest.as_secs().try_into().unwrap_or(u32::MAX);
         record.longest_seconds = record.longest_seconds.max(longest_seconds);
         record.suspects.extend(self.new_suspects);
+        record.failed_together.extend(self.newly_failed_together);
         for new in &self.new_batches {
             for old in &mut record.batches {
                 old.objects
@@ -155,6 +197,7 @@ impl Batch {
             type_name: self.type_name.clone(),
             cause: Cause::Lost,
             parents: self.parents.clone(),
+            collided_on: None,
             is_repeat: self.were_suspects,
             age: 0,
         }

@@ -73,7 +73,8 @@ struct Proof {
     requests: BTreeMap<String, String>,
     /// A regular expression, in which `{request}` stands for that name. Without one, any error will do.
     refusal: Option<String>,
-    /// Attribute paths. One that starts with `provider.` is in the provider's configuration.
+    /// Attribute paths. One that starts with `provider.` is in the provider's configuration, and
+    /// `provider.environment.NAME` is one of its variables.
     #[serde(default)]
     if_set: Vec<String>,
     #[serde(default)]

@@ -23,6 +23,9 @@ pub struct Record {
     salt: String,
     /// By the hash of the configuration or, for a delete, of the object.
     pub(super) suspects: BTreeMap<Hash, Suspect>,
+    /// The changes that failed beside siblings which all failed too, with their ages. Mostly that is
+    /// an outage, so such a change becomes a suspect only if it happens again.
+    pub(super) failed_together: BTreeMap<Hash, u8>,
     pub(super) batches: Vec<Batch>,
     /// The longest time that a change took to work, in the applies that left these.
     pub(super) longest_seconds: u32,
@@ -36,6 +39,8 @@ pub struct Suspect {
     pub cause: Cause,
     /// Where it may name its parent. With none, it takes turns with the other suspects of its type.
     pub parents: Vec<ParentRule>,
+    /// The parent that it has probably collided on. The other children of that take turns too.
+    pub collided_on: Option<Hash>,
     /// Whether it was a suspect before, too. It then takes turns with its whole type.
     pub is_repeat: bool,
     /// How many applies have gone by without it.
@@ -70,6 +75,7 @@ impl Record {
             version: VERSION,
             salt: format!("{salt:032x}"),
             suspects: BTreeMap::new(),
+            failed_together: BTreeMap::new(),
             batches: Vec::new(),
             longest_seconds: 0,
         }
@@ -82,7 +88,7 @@ impl Record {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.suspects.is_empty() && self.batches.is_empty()
+        self.suspects.is_empty() && self.failed_together.is_empty() && self.batches.is_empty()
     }
 
     pub fn has_suspects(&self) -> bool {

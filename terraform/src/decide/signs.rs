@@ -135,6 +135,21 @@ impl Entry {
     }
 }
 
+/// An error in keylatch's own words. The provider's words may repeat a secret, and so are never shown.
+pub(super) fn describe(sign: Sign, error: &str, values: &[&str]) -> String {
+    let mut codes = ENTRIES.iter().flat_map(|entry| &entry.codes);
+    let what = match (codes.find(|code| has_word(error, code, values)), sign) {
+        (Some(code), _) => code,
+        (None, Sign::Conflict(_)) => "the words of a conflict",
+        (None, Sign::Throttled(_)) => "the words of a rate limit",
+        (None, _) => "no known sign",
+    };
+    match (400..600).find(|status| has_word(error, &status.to_string(), values)) {
+        Some(status) => format!("status {status}, with {what}"),
+        None => format!("an error with {what}"),
+    }
+}
+
 fn fits_any(patterns: &[Pattern], error: &str) -> bool {
     patterns.iter().any(|each| each.is_match_in_any_case(error))
 }

@@ -60,6 +60,10 @@ impl States {
 }
 
 impl Digest {
+    pub(super) fn of_parent(parent: &str) -> Self {
+        Self(start_hash("parent", parent).finalize().into())
+    }
+
     /// By the object's ID, or by its whole state if it has none.
     pub fn of_object(type_name: &str, state: &Attribute) -> Self {
         let mut hash = start_hash("object", type_name);

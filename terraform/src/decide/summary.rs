@@ -19,6 +19,8 @@ pub struct Summary {
     pub not_resent: Vec<PassedOn>,
     /// How many changes took turns because of an earlier apply.
     pub suspects_sent: usize,
+    /// How many of those failed alone, and are no suspects any more.
+    pub suspects_failed: usize,
     /// How many changes failed beside a sibling, and will take turns in the next apply.
     pub suspects_left: usize,
     /// The rules that would probably have kept the suspects apart.

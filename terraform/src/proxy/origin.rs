@@ -7,6 +7,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use keylatch_config::rules::Attribute;
+
 use crate::constraints;
 use crate::package::{self, Provider, locked_providers};
 use crate::reattach::REATTACH;
@@ -59,6 +61,15 @@ impl Origin {
             return Some(outer.clone());
         }
         own.installed(&data, &package::platform()).ok()
+    }
+
+    /// The variables that its providers get.
+    pub fn variables(&self) -> Attribute {
+        let all = self.environment.clone();
+        let all = all.unwrap_or_else(|| std::env::vars_os().collect());
+        let as_text = |text: OsString| text.to_string_lossy().into_owned();
+        let member = |(name, value)| (as_text(name), Attribute::Text(as_text(value)));
+        Attribute::Object(all.into_iter().map(member).collect())
     }
 
     fn data_folder(&self) -> PathBuf {

@@ -142,7 +142,7 @@ impl Connection {
         InFlight(self.clone())
     }
 
-    /// The provider's configuration.
+    /// The provider's configuration, with its variables under `environment`.
     pub fn settings(&self) -> Arc<Attribute> {
         match &lock(&self.usage).role {
             Role::Configured { settings, .. } => settings.clone(),
@@ -166,7 +166,11 @@ impl Connection {
         if is_accepted(&reply) {
             // The request has the settings where others have a state.
             let subject = request.message().and_then(subject_of);
-            let settings = Arc::new(subject.map_or(Attribute::Unknown, |(_, state)| state));
+            let mut settings = subject.map_or(Attribute::Unknown, |(_, state)| state);
+            if let Attribute::Object(members) = &mut settings {
+                members.insert("environment".into(), self.pool.client.origin.variables());
+            }
+            let settings = Arc::new(settings);
             lock(&self.usage).role = Role::Configured { request, settings };
         }
         Ok(reply)

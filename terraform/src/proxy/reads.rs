@@ -37,7 +37,7 @@ pub async fn read(connection: &Connection, call: &Call, field: DiagnosticsField)
             configuration: Attribute::Null,
         };
         let judge = &connection.pool.context.judge;
-        judge.read(&states, &connection.settings(), &errors)
+        judge.read(&states, &errors)
     };
     let work = Work::Read(type_name.clone());
     let mut errand = Errand::new(connection, &type_name, Keys::new(), work);

@@ -24,7 +24,7 @@ pub fn of_notice(notice: &Notice) -> (String, String) {
                 "something outside this command is at work on the same thing"
             };
             let subject = format!("{type_name} waits, because {cause}");
-            (subject, format!(": {}", shorten(error)))
+            (subject, format!(": {error}"))
         }
         Notice::FoundLost(lost) => {
             let subject = format!(
@@ -50,6 +50,13 @@ pub fn of_summary(report: &Report) -> Vec<String> {
     }
     lines.extend(of_resends(summary));
     lines.extend(of_failures(summary));
+    if summary.suspects_failed > 0 {
+        lines.push(format!(
+            "{} took turns because of an earlier apply, and failed all the same. The next apply \
+            sends such changes as plain Terraform does",
+            count(summary.suspects_failed, "change")
+        ));
+    }
     if summary.suspects_left > 0 {
         lines.push(format!(
             "{} failed while a sibling was at work. If that was the cause, apply again: the next \
@@ -97,7 +104,7 @@ fn of_resends(summary: &Summary) -> Vec<String> {
             "resent {} for {type_name}, in {} in all, and {worked} then worked. The first error: {}",
             count(calls.len(), "call"),
             count(sendings, "sending"),
-            shorten(&calls[0].first_error)
+            calls[0].first_error
         ));
     }
     lines
@@ -133,13 +140,4 @@ fn reason(why: NotResent) -> &'static str {
 
 fn as_json(rule: &WrittenRule) -> String {
     serde_json::to_string(rule).unwrap_or_default()
-}
-
-/// The start of an error.
-fn shorten(error: &str) -> String {
-    const LONGEST: usize = 300;
-    if error.len() <= LONGEST {
-        return error.into();
-    }
-    format!("{}...", &error[..error.floor_char_boundary(LONGEST)])
 }

@@ -7,7 +7,8 @@ mod service;
 mod world;
 
 use scenario::{
-    BARE_409, BUSY, INVALID, Quirk, REFUSALS, Resource, Scenario, Scope, Symptom, Time, pick,
+    BARE_409, BUSY, INTERNAL, INVALID, Quirk, REFUSALS, Resource, Scenario, Scope, Symptom, Time,
+    pick,
 };
 use world::World;
 
@@ -160,6 +161,35 @@ fn a_collision_on_a_whole_type_is_gone_by_the_third_apply() {
         }
         assert_eq!(world.service.collisions, 0, "{scenario:?}");
         assert_eq!(world.made().len(), scenario.resources.len(), "{scenario:?}");
+    }
+}
+
+#[test]
+fn changes_that_the_first_apply_never_reached_take_turns_in_the_second() {
+    for seed in seeds() {
+        let mut scenario = forty(seed, 2);
+        scenario.scope = Scope::Parent;
+        scenario.symptom = Symptom::Error(INTERNAL);
+        for (index, resource) in scenario.resources.iter_mut().enumerate().skip(8) {
+            resource.depends_on = Some(index - 8);
+        }
+        let mut world = World::wrapped(&scenario);
+        assert!(!world.apply().failed.is_empty());
+        assert!(world.apply().failed.is_empty(), "{scenario:?}");
+    }
+}
+
+#[test]
+fn an_outage_slows_nothing_and_a_collision_that_fails_all_is_gone_by_the_third_apply() {
+    for seed in seeds() {
+        let mut scenario = forty(seed, 1);
+        scenario.resources.truncate(8);
+        scenario.scope = Scope::Parent;
+        scenario.symptom = Symptom::BothFail;
+        let mut world = World::wrapped(&scenario);
+        let first = world.apply();
+        assert_eq!((first.failed.len(), world.apply().took), (8, first.took));
+        assert!(world.apply().failed.is_empty(), "{scenario:?}");
     }
 }
 

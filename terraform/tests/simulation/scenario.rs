@@ -46,6 +46,8 @@ pub enum Symptom {
     /// The create fails, and returns its object for Terraform to taint.
     Tainted,
     Crash,
+    /// Both writes fail.
+    BothFail,
     /// Both writes succeed, and only the one that ends last is kept.
     SilentLoss,
 }

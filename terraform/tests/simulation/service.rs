@@ -104,7 +104,8 @@ impl Service {
                 Scope::Parent => theirs.parent == own.parent,
                 Scope::WholeType => true,
             };
-            let is_writing = other.refusal.is_none() && !other.has_collided;
+            let is_whole = other.refusal.is_none() && !other.has_collided;
+            let is_writing = is_whole || scenario.symptom == Symptom::BothFail;
             is_in_scope && is_writing && !only_polls(theirs.quirk) && !only_polls(own.quirk)
         };
         let Some(other) = self.writes.values_mut().find(is_in_the_way) else {
@@ -115,6 +116,10 @@ impl Service {
         match scenario.symptom {
             Symptom::Error(error) => write.refusal = Some(error),
             Symptom::Tainted => write.has_collided = true,
+            Symptom::BothFail => {
+                other.refusal = Some(INTERNAL);
+                write.refusal = Some(INTERNAL);
+            }
             Symptom::Crash => self.has_crashed = true,
             Symptom::SilentLoss if other.ends > write.ends => write.has_collided = true,
             Symptom::SilentLoss => {

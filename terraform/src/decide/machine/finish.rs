@@ -38,11 +38,14 @@ impl Machine {
             {
                 let earlier = self.memory.suspect(change.digest).cloned();
                 summary.suspects_sent += usize::from(earlier.is_some());
-                let cause = self.suspicion(ending, sending, has_crashed_beside_sibling);
+                let cause = self.suspicion(ending, change, sending, has_crashed_beside_sibling);
                 let suspect = cause.map(|cause| self.suspect(change, sending, cause));
                 is_suspect = suspect.is_some();
                 self.remember(ending, change, sending, suspect.as_ref());
-                suspects.extend(suspect.or(earlier));
+                let has_failed = ending.passed_on.is_some() && !ending.was_cut_short;
+                summary.suspects_failed +=
+                    usize::from(earlier.is_some() && has_failed && !is_suspect);
+                suspects.extend(suspect.or(earlier.filter(|_| !has_failed)));
             }
             summary.suspects_left += usize::from(is_suspect);
             self.count(ending, is_suspect, &mut summary);
@@ -77,8 +80,9 @@ impl Machine {
 
     /// Why a change is to take turns in the next apply, if it is.
     fn suspicion(
-        &self,
+        &mut self,
         ending: &Ending,
+        change: &Change,
         sending: SendingId,
         has_crashed_beside_sibling: bool,
     ) -> Option<Cause> {
@@ -91,8 +95,11 @@ impl Machine {
         if why == NotResent::Crashed && has_crashed_beside_sibling {
             return Some(Cause::Crashed);
         }
-        let has_sibling_worked = self.history.has_rival_that(sending, Outcome::Worked);
-        has_sibling_worked.then_some(Cause::Failed)
+        if self.history.has_rival_that(sending, Outcome::Worked) {
+            return Some(Cause::Failed);
+        }
+        let has_sibling = !self.history[sending].rivals.is_empty();
+        (has_sibling && self.memory.failed_together_again(change.digest)).then_some(Cause::Failed)
     }
 
     fn suspect(&self, change: &Change, sending: SendingId, cause: Cause) -> Suspect {
@@ -101,6 +108,7 @@ impl Machine {
             type_name: change.facts.type_name.clone(),
             cause,
             parents: Vec::from_iter(explanation.map(|likely| likely.rule.clone())),
+            collided_on: explanation.map(|likely| self.memory.hash_of_parent(&likely.parent)),
             is_repeat: self.memory.suspect(change.digest).is_some(),
             age: 0,
         }

@@ -80,6 +80,9 @@ impl Machine {
         if self.memory.has_repeat_of(type_name) {
             keys.private.insert(key_of_type(type_name), SHARED);
         }
+        for parent in self.memory.busy_parents_of(&change.facts) {
+            keys.public.insert(key_of_parent(parent), 1);
+        }
         let Some(suspect) = self.memory.suspect(change.digest) else {
             return;
         };

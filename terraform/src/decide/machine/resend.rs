@@ -314,5 +314,5 @@ impl Machine {
 }
 
 fn kind_of(call: &Call, fault: &Fault) -> ErrorKind {
-    (call.work.type_name().into(), fault.kind())
+    (call.work.type_name().into(), fault.kind.clone())
 }
