@@ -1,5 +1,7 @@
 //! `keys_for` of the Python and Node packages: the keys that an apply in this folder would hold.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::carried::{CarriedError, carried_in};
@@ -23,8 +25,21 @@ pub enum KeysError {
 /// `attributes` is the JSON of an object.
 pub fn keys_here(type_name: &str, attributes: &str) -> Result<Vec<String>, KeysError> {
     let state = attribute(Value::Object(serde_json::from_str(attributes)?));
-    let rules = Config::here()?.rules(carried_in(".".as_ref())?)?;
-    Ok(rules.keys_for(type_name, &state)?)
+    let here = Config::here()?;
+    // In a Terragrunt unit or a CDKTF project, the applies run in other folders, with rules of their own.
+    let mut keys = BTreeSet::new();
+    for folder in here.stack.inner_folders() {
+        let rules = Config::find(&folder, None)?.rules(carried_in(&folder)?)?;
+        match rules.keys_for(type_name, &state) {
+            Err(NoKeys::NoRule(_) | NoKeys::NoParent(_)) => {}
+            found => keys.extend(found?),
+        }
+    }
+    if keys.is_empty() {
+        let rules = here.rules(carried_in(".".as_ref())?)?;
+        keys.extend(rules.keys_for(type_name, &state)?);
+    }
+    Ok(keys.into_iter().collect())
 }
 
 fn attribute(value: Value) -> Attribute {

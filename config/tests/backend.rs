@@ -73,7 +73,7 @@ fn without_a_backend_to_lock_in_it_is_an_error() {
     let refusal = |stack: &Stack| stack.resolve("backend").unwrap_err().to_string();
     let stack = stack_in(folder.path());
     assert_eq!(stack.state(), State::Local);
-    assert!(refusal(&stack).contains("has no backend; run init"));
+    assert!(refusal(&stack).contains("has recorded no backend"));
     assert_eq!(stack.resolve("s3://other").unwrap(), "s3://other");
 
     initialized(folder.path(), "local", json!({}));

@@ -88,3 +88,12 @@ def test_the_values_of_javascript(rig):
     assert.throws(() => keysFor("kid", {{ parent: NaN }}), RangeError);
     assert.throws(() => keysFor("kid", {{ parent: undefined }}), /lack parent/);"""
     rig.run(rig.home, "node", "-e", program)
+
+
+def test_a_cdktf_project_has_the_rules_that_its_stacks_carry(rig, keys_for):
+    (rig.home / "cdktf.json").write_text("{}")
+    for name, rules in ("web", [{"type": "kid", "key": "parent"}]), ("other", []):
+        comment = {"//": {"keylatch": {"version": 1, "rules": json.dumps(rules)}}}
+        (rig.home / "cdktf.out/stacks" / name).mkdir(parents=True)
+        (rig.home / "cdktf.out/stacks" / name / "cdk.tf.json").write_text(json.dumps(comment))
+    assert keys_for(rig.home, "kid", {"parent": "p"}) == ["p"]

@@ -178,6 +178,11 @@ def test_terragrunt_and_a_command_in_its_unit(store, rig, api, downloads):
     assert shown(store) in rig.run(unit, terragrunt, "apply", "-auto-approve", **env)
     assert sees_a_hold(rig, unit, named(store), **env)
 
+    (unit / ".terraform").mkdir()
+    left_over = {"backend": {"type": "pg", "config": {"conn_str": "dbname=old"}}}
+    (unit / ".terraform/terraform.tfstate").write_text(json.dumps(left_over))
+    assert "in different places" in rig.run(unit, KEYLATCH, "status", ok=False, **env)
+
 
 CDKTF_APP = """
 const { App, PgBackend, TerraformResource, TerraformStack } = require("cdktf");
@@ -243,6 +248,6 @@ def test_without_a_backend_nothing_locks_on_the_local_disk(rig, api):
         (sys.executable, "-c", "import keylatch; keylatch.Locks.default()"),
         ("node", "-e", f"require('{NODE_MODULES}/keylatch').Locks.default()"),
     ]:
-        assert "has no backend" in rig.run(stack.path, *command, ok=False)
+        assert "has recorded no backend" in rig.run(stack.path, *command, ok=False)
     assert api.writes == 0 and not (rig.home / ".keylatch/locks").exists()
     stack.run("plan")

@@ -10,7 +10,7 @@ use crate::{cdktf, terragrunt};
 #[derive(Debug, thiserror::Error)]
 pub enum BackendError {
     #[error(
-        "the url is \"backend\", but {0:?} has no backend; run init in a stack with an s3, gcs, \
+        "the url is \"backend\", but init has recorded no backend in {0:?}; run init in a stack with an s3, gcs, \
         azurerm or pg backend, or give a store's URL"
     )]
     Missing(PathBuf),
@@ -46,16 +46,19 @@ impl Stack {
         if let Some(record) = self.saved_plan.as_ref().and_then(in_plan) {
             return Ok(vec![record]);
         }
-        if let Some(record) = recorded_by_init(&self.folder)? {
-            return Ok(vec![record]);
-        }
-        let mut folders = terragrunt::folders_in_copies_of(&self.folder);
-        folders.extend(cdktf::stacks_of(&self.folder));
-        let mut records = Vec::new();
-        for folder in folders {
+        // A unit can have a `.terraform` of its own left over. If that disagrees, neither is trusted.
+        let mut records = Vec::from_iter(recorded_by_init(&self.folder)?);
+        for folder in self.inner_folders() {
             records.extend(recorded_by_init(&folder)?);
         }
         Ok(records)
+    }
+
+    /// The folders in which Terragrunt or CDKTF runs Terraform, if this is a unit or a project.
+    pub(crate) fn inner_folders(&self) -> Vec<PathBuf> {
+        let mut folders = terragrunt::folders_in_copies_of(&self.folder);
+        folders.extend(cdktf::stacks_of(&self.folder));
+        folders
     }
 }
 
