@@ -44,6 +44,12 @@ def test_a_missing_database_or_bucket_is_an_error(store, use):
     assert "cannot lock" in run()
 
 
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_line_break_in_a_credential_is_named(store, use):
+    use({"AWS_SESSION_TOKEN": "dummy\n"})
+    assert "line break" in run()
+
+
 def test_bad_urls(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(keylatch.LockBackendError, match="KEYLATCH_URL"):

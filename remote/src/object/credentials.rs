@@ -37,6 +37,8 @@ pub enum FetchError {
     Unreadable,
     #[error("cannot use {0:?} for the credentials: {1}")]
     File(String, std::io::Error),
+    #[error("the key ID or the session token has a line break or another control character")]
+    LineBreak,
     #[error("cannot log in to AWS")]
     Aws(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]

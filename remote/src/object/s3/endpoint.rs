@@ -83,7 +83,21 @@ fn custom(settings: &Settings, profile: &Profile) -> Result<Option<String>, Sett
         return Err(SettingsError::PlainHttp);
     }
     let scheme = if url.contains("://") { "" } else { "https://" };
-    Ok(Some(format!("{scheme}{}", url.trim_end_matches('/'))))
+    let url = format!("{scheme}{}", url.trim_end_matches('/'));
+    Ok(Some(without_login(url)))
+}
+
+/// A request's signature takes the place of a user and a password. They would only show in errors.
+fn without_login(text: String) -> String {
+    let Some(mut url) = Url::parse(&text)
+        .ok()
+        .filter(|url| url.authority().contains('@'))
+    else {
+        return text;
+    };
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
+    url.as_str().trim_end_matches('/').into()
 }
 
 fn at_aws(variant: &Variant) -> String {

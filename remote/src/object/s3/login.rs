@@ -101,6 +101,11 @@ impl Login {
             secret_key: fetched.secret_access_key().into(),
             token: fetched.session_token().map(String::from),
         };
+        // They go into headers, and the library panics on a value that cannot.
+        let has_control = |text: &str| text.contains(char::is_control);
+        if has_control(&credential.key_id) || credential.token.as_deref().is_some_and(has_control) {
+            return Err(FetchError::LineBreak);
+        }
         let Some(expiry) = fetched.expiry() else {
             return Ok((credential, Duration::MAX));
         };

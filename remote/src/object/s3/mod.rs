@@ -179,6 +179,7 @@ mod tests {
                 "own.test",
             ),
             ("as_backend=true&endpoint=own.test", "", "b.own.test"),
+            ("endpoint=https://me:secret@own.test", "", "own.test"),
             (
                 "as_backend=true&endpoint=own.test&use_path_style=true",
                 "",
