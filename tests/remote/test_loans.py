@@ -187,3 +187,18 @@ def test_a_step_behind_someone_who_waits_for_the_lent_key_is_told(store, start):
     read_until(other, "waiting for")
     assert "deadlock" in lender.communicate("\n")[0]
     assert (lender.returncode, other.wait()) == (2, 0)
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_step_has_the_fence_of_its_lent_keys_only_if_they_have_one(store, start):
+    def fences(*runs):
+        """That of the outermost run, and that of the innermost."""
+        nested = " ".join(f"{KEYLATCH} run {keys} --" for keys in runs[1:])
+        script = f"printenv KEYLATCH_FENCE; {nested} printenv KEYLATCH_FENCE"
+        return start(KEYLATCH, "run", runs[0], "--", "sh", "-c", script).communicate()[0].split()
+
+    assert len(fences("d", "e", "d e")) == 1
+    # Each key has a queue of its own, so the other's fence can be lower or higher.
+    for other in "cfgh":
+        outer, inner = fences("b", f"b {other}")
+        assert inner == outer

@@ -51,9 +51,12 @@ impl Borrower {
         }
     }
 
-    /// The lowest fence among the keys of the last hold that borrowed: that of its oldest lender.
+    /// The fence of the keys that the last hold has borrowed. `None` if they have several, since any
+    /// one of those could be below an earlier holder's for another key.
     pub fn lenders_fence(&self) -> Option<u64> {
-        self.last_sources().fences.into_values().min()
+        let fences = self.last_sources().lent_fences;
+        let first = *fences.first()?;
+        fences.iter().all(|fence| *fence == first).then_some(first)
     }
 
     /// Where the keys of the last hold that borrowed came from.

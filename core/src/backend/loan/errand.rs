@@ -241,6 +241,9 @@ fn add_source(sources: &mut Sources, part: &Part, own_fence: Option<u64>) {
             Some(offer) => offer.lent.sources.fences.get(key).copied(),
             None => own_fence,
         };
+        if part.offer.is_some() {
+            sources.lent_fences.extend(fence);
+        }
         sources
             .fences
             .extend(fence.map(|fence| (key.clone(), fence)));

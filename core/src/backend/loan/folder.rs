@@ -44,6 +44,8 @@ pub fn directory_name(path: &Path) -> String {
 pub(super) struct Sources {
     /// The fence of each key that has one.
     pub fences: HashMap<Key, u64>,
+    /// The fences of the keys that were lent to it.
+    pub lent_fences: Vec<u64>,
     /// The hold is lost with any of these loans.
     pub loans: Vec<Folder>,
 }
