@@ -177,6 +177,9 @@ def differences(case, folder, mirror):
         writes = without_resends(wrapped, plain)
         for method, path in wrapped["writes"] - writes:
             resent += 1
+            # The provider reads an object after each update that fails.
+            if method == "PUT" and wrapped["reads"][path] == plain["reads"][path] + 1:
+                wrapped["reads"][path] -= 1
             assert method != "POST" or "proof" in case.features, path
         wrapped["writes"] = writes
         for name, expected in plain.items():
