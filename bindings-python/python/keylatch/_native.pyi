@@ -18,6 +18,7 @@ __all__ = [
     "Wait",
     "callback_scope",
     "default_url",
+    "keys_for",
     "order",
     "prepare_directory",
     "queue",
