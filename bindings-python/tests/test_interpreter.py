@@ -54,7 +54,9 @@ def test_a_child_forked_during_the_first_contention_can_lock(script):
         signal.alarm(20)
         with locks.lock("other"):
             os._exit(0)
-    print(os.waitpid(child, 0)[1])
+    print(os.waitpid(child, 0)[1], flush=True)
+    # CPython 3.10 itself can crash if it shuts down under threads that run Python code.
+    os._exit(0)
     """
     assert [script(code) for _ in range(5)] == [["0"]] * 5
 
