@@ -158,7 +158,7 @@ def without_resends(wrapped, plain):
     """
     writes = Counter(wrapped["writes"])
     for method, path in wrapped["refused"]:
-        if writes[method, path] == plain["writes"][method, path] + 1:
+        if 0 < plain["writes"][method, path] == writes[method, path] - 1:
             writes[method, path] -= 1
     return writes
 
@@ -180,7 +180,8 @@ def differences(case, folder, mirror):
             # The provider reads an object after each update that fails.
             if method == "PUT" and wrapped["reads"][path] == plain["reads"][path] + 1:
                 wrapped["reads"][path] -= 1
-            assert method != "POST" or "proof" in case.features, path
+            if method == "POST" and "proof" not in case.features:
+                found.append(f"{path} was created again with no proof, after {step}")
         wrapped["writes"] = writes
         for name, expected in plain.items():
             got = wrapped.get(name)
