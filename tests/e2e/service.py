@@ -38,6 +38,8 @@ class Service(ThreadingHTTPServer):
         self.mutex = threading.Lock()
         self.may_finish = threading.Event()
         self.may_finish.set()
+        self.may_refuse = threading.Event()
+        self.may_refuse.set()
         # Each returns a status and an error, or None if all is well.
         self.on_write = self.take_turn
         self.on_read = lambda path: None
@@ -47,16 +49,28 @@ class Service(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
-        self.may_finish.set()
+        self.answer_all()
         self.shutdown()
         self.server_close()
 
+    def answer_none(self):
+        """Holds back refusals too. An early one would make keylatch keep late writes waiting."""
+        self.may_finish.clear()
+        self.may_refuse.clear()
+
+    def answer_all(self):
+        self.may_refuse.set()
+        self.may_finish.set()
+
     def take_turn(self, write):
         with self.mutex:
-            if write.parent in self.busy:
-                self.collisions.append(write)
-                return self.refusal
-            self.busy.add(write.parent)
+            collides = write.parent in self.busy
+            if not collides:
+                self.busy.add(write.parent)
+        if collides:
+            self.collisions.append(write)
+            self.may_refuse.wait()
+            return self.refusal
         self.may_finish.wait()
         self.commit(write)
         self.busy.remove(write.parent)

@@ -102,10 +102,10 @@ def collide(made, count, *args, ok=True):
     """Runs a command on a `Service`, whose writes stay open until `count` have run into them."""
     service = made.api
     expected = len(service.collisions) + count
-    service.may_finish.clear()
+    service.answer_none()
     process = made.start(*args)
     until(lambda: len(service.collisions) >= expected or process.poll() is not None)
-    service.may_finish.set()
+    service.answer_all()
     return made.rig.finish(process, ok)
 
 

@@ -53,10 +53,10 @@ def test_create_update_replace_and_delete_are_cured(proven, service, rig, refusa
 def test_the_printed_rule_gives_the_key_that_was_learned(proven, service):
     made = proven(TWO_PARENTS)
     with made.locks.lock(hashed_key_of("p")):
-        service.may_finish.clear()
+        service.answer_none()
         apply = made.start()
         until(lambda: len(service.collisions) == 4)
-        service.may_finish.set()
+        service.answer_all()
         made.until_waiting(hashed_key_of("p"), apply)
         assert "/parents" not in made.rig.run(made.path, KEYLATCH, "status")
     output = made.rig.finish(apply)
@@ -93,6 +93,7 @@ def test_an_error_that_an_experiment_does_not_cure_gets_no_second_one(proven, se
     def on_write(write):
         if write.parent == "bad":
             service.collisions.append(write)
+            until(lambda: len(service.writes) >= 5)
             return 400, "invalid value"
         return service.take_turn(write)
 
