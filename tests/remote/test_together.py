@@ -86,7 +86,7 @@ def test_an_outage_between_the_halves_of_a_replacement_is_waited_out(store, rela
         relay.refusals = 10**9
         relay.reset()
         api.may_finish.set()
-        read_until(apply, "changes wait until their keys can be held again")
+        read_until(apply, "is waiting for the store to answer")
         assert api.children == {}
         relay.refusals = 0
         stack.rig.finish(apply)
