@@ -20,6 +20,12 @@ def test_scenario(scenario, loop):
     loop.run_until_complete(play(scenario))
 
 
+def with_sorted_holders(table):
+    """In a store, readers that are let in together get their grants in any order."""
+    rows = {key: row.split("|") for key, row in table.items()}
+    return {key: (sorted(holders.split()), waiters) for key, (holders, waiters) in rows.items()}
+
+
 async def play(scenario, shared_table=None):
     locks = shared_table or keylatch.Locks(max_waiters=scenario.get("maxWaiters"))
     requests = {}
@@ -68,5 +74,8 @@ async def play(scenario, shared_table=None):
                     assert entry.key in (await requests[holder]).keys
                 assert not any(requests[waiter].done() for waiter in waiters)
                 assert locks.locked(entry.key) == bool(holders)
-            assert table == step["expect"]
+            if shared_table:
+                assert with_sorted_holders(table) == with_sorted_holders(step["expect"])
+            else:
+                assert table == step["expect"]
     assert locks.snapshot() == []

@@ -97,6 +97,17 @@ impl Place {
     }
 }
 
+/// In a store, readers that are let in together get their grants in any order.
+fn with_sorted_holders(mut table: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    for row in table.values_mut() {
+        let (holders, waiters) = row.split_once('|').unwrap();
+        let mut holders = Vec::from_iter(holders.split_whitespace());
+        holders.sort_unstable();
+        *row = format!("{} |{waiters}", holders.join(" "));
+    }
+    table
+}
+
 fn query(client: &dyn Backend) -> Vec<KeyInfo> {
     let (sender, reply) = channel();
     client.query(Box::new(move |keys| sender.send(keys).unwrap()));
@@ -176,8 +187,8 @@ fn the_shared_scenarios_hold_between_clients() {
                 continue;
             };
             assert_eq!(
-                serde_json::to_value(place.table()).unwrap(),
-                *expected,
+                with_sorted_holders(place.table()),
+                with_sorted_holders(serde_json::from_value(expected.clone()).unwrap()),
                 "{}",
                 scenario["name"]
             );

@@ -12,6 +12,12 @@ export function same(actual, expected) {
   if (a !== b) throw new Error(`expected ${b}, got ${a}`);
 }
 
+/** In a store, readers that are let in together get their grants in any order. */
+function withSortedHolders([key, row]) {
+  const [holders, waiters] = row.split("|");
+  return [key, holders.split(" ").sort(), waiters];
+}
+
 /** Lets promises that are already settled reach their handlers, and no timer fire. */
 export async function settle() {
   for (let turn = 0; turn < 20; turn++) await undefined;
@@ -64,10 +70,9 @@ export async function play({ Locks }, scenario, sharedTable, { untilListed } = {
         if (!untilListed) same(locks.locked(key), holding.length > 0);
         return [key, [...holding, "|", ...waiting].join(" ")];
       });
-      same(
-        table,
-        Object.entries(step.expect).sort(([a], [b]) => (a < b ? -1 : 1)),
-      );
+      const expected = Object.entries(step.expect).sort(([a], [b]) => (a < b ? -1 : 1));
+      if (sharedTable) same(table.map(withSortedHolders), expected.map(withSortedHolders));
+      else same(table, expected);
     }
   }
   same(await locks.snapshotAsync(), []);
