@@ -48,7 +48,9 @@ export async function play({ Locks }, scenario, sharedTable, { untilListed } = {
       requests.set(label, request);
       await settle();
       if (sharedTable && step.fails) await request.done;
-      same(request.failure, step.fails);
+      // On a busy machine, a short timeout can have passed already. Its own step checks it.
+      const timesOutLater = scenario.steps.some(({ timesOut }) => timesOut === label);
+      if (!timesOutLater) same(request.failure, step.fails);
     }
     if (step.release && sharedTable) await requests.get(step.release).done;
     if (step.release) requests.get(step.release).guard.release();
