@@ -28,6 +28,7 @@ export const BATCH_OPTIONS = [
   "within",
   "reentrant",
 ];
+export const MAP_OPTIONS = [...BATCH_OPTIONS, "settled", "onProgress"];
 
 export type Body<Item> = (item: Item, index: number, guard: Guard) => unknown;
 

@@ -1,4 +1,4 @@
-import { BATCH_OPTIONS, Batch, type Body } from "./batch.js";
+import { Batch, type Body, MAP_OPTIONS } from "./batch.js";
 import { checkFlag, checkFunction, checkOptions, wrongType } from "./check.js";
 import { releases } from "./errand.js";
 import type { Table } from "./table.js";
@@ -15,7 +15,7 @@ export async function map<Item>(
     throw wrongType("items", "iterable", iterable);
   }
   checkFunction("body", body);
-  checkOptions(options, [...BATCH_OPTIONS, "settled", "onProgress"]);
+  checkOptions(options, MAP_OPTIONS);
   const { onProgress } = options;
   if (onProgress !== undefined) checkFunction("onProgress", onProgress);
   const settled = checkFlag("settled", options.settled);

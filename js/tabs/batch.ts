@@ -2,6 +2,7 @@
 // an ordinary request.
 
 import { offAbort, onAbort } from "../abort.js";
+import { BATCH_OPTIONS, type Body, MAP_OPTIONS } from "../batch.js";
 import {
   checkFlag,
   checkFunction,
@@ -14,20 +15,6 @@ import {
 import type { Guard, Locks, MapOptions, StreamOptions } from "../types.js";
 import { checkWithin } from "./guard.js";
 import type { TabLocks } from "./types.js";
-
-export type Body<Item> = (item: Item, index: number, guard: Guard) => unknown;
-
-const STREAM_OPTIONS = [
-  "key",
-  "limit",
-  "concurrency",
-  "timeoutMs",
-  "label",
-  "signal",
-  "within",
-  "reentrant",
-];
-const MAP_OPTIONS = [...STREAM_OPTIONS, "settled", "onProgress"];
 
 /** The requests of one batch's items. */
 class Items<Item> {
@@ -137,7 +124,7 @@ export async function* stream<Item>(
   body: Body<Item>,
   options: StreamOptions<Item>,
 ): AsyncGenerator<unknown, void, undefined> {
-  checkOptions(options, STREAM_OPTIONS);
+  checkOptions(options, BATCH_OPTIONS);
   const items = new Items(tabs, body, options);
   const outcomes = scheduler.stream(input, items.run, forScheduler(options));
   try {

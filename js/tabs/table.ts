@@ -1,6 +1,7 @@
 // A table for all tabs and workers of an origin. Each key is a Web Lock of its own, so a tab that stands
 // still holds up only the keys that it has asked for.
 
+import type { Body } from "../batch.js";
 import {
   asList,
   checkFunction,
@@ -13,7 +14,7 @@ import {
 import { KeylatchError } from "../errors.js";
 import { asReport, quoted, timedOut } from "../report.js";
 import type * as api from "../types.js";
-import { type Body, map, stream } from "./batch.js";
+import { map, stream } from "./batch.js";
 import { checkWithin, type TabGuard } from "./guard.js";
 import { Origin } from "./origin.js";
 import { Request, type Settings, type Table } from "./request.js";
