@@ -5,9 +5,9 @@ use keylatch_terraform::store::{Listed, Store};
 
 use crate::args::{Action, Cache};
 use crate::locks::acquire;
-use crate::output::{Failure, print};
+use crate::output::{CommandFailure, print};
 
-pub fn main(args: Cache) -> Result<i32, Failure> {
+pub fn main(args: Cache) -> Result<i32, CommandFailure> {
     let cdktf_default = || {
         let home = std::env::home_dir()?;
         Some(home.join(".terraform.d").join("plugin-cache"))

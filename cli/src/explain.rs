@@ -9,9 +9,9 @@ use keylatch_terraform::plan::{Explanation, explain};
 
 use crate::args::Explain;
 use crate::locks::config_here;
-use crate::output::{FAILED, Failure, note, print};
+use crate::output::{CommandFailure, FAILED, note, print};
 
-pub fn main(args: &Explain) -> Result<i32, Failure> {
+pub fn main(args: &Explain) -> Result<i32, CommandFailure> {
     let rules = if let Some(path) = &args.rules {
         Config::from_file(path)?.rules(Default::default())?
     } else {
@@ -43,7 +43,7 @@ pub fn main(args: &Explain) -> Result<i32, Failure> {
     Ok(i32::from(args.strict && !explanation.warnings.is_empty()))
 }
 
-fn read_plan(path: &Path) -> Result<String, Failure> {
+fn read_plan(path: &Path) -> Result<String, CommandFailure> {
     let text = if path == Path::new("-") {
         read_stream(std::io::stdin(), path)
     } else {
@@ -62,7 +62,7 @@ fn read_plan(path: &Path) -> Result<String, Failure> {
     Err(format!("{path:?} {cause}").into())
 }
 
-fn print_keys(explanation: &Explanation) -> Result<(), Failure> {
+fn print_keys(explanation: &Explanation) -> Result<(), CommandFailure> {
     for (key, sharers) in &explanation.keys {
         print(format_args!("{key:?}, {} at a time", sharers.limit))?;
         print_resources(&sharers.resources)?;
@@ -76,7 +76,7 @@ fn print_keys(explanation: &Explanation) -> Result<(), Failure> {
     Ok(())
 }
 
-fn print_resources(addresses: &[String]) -> Result<(), Failure> {
+fn print_resources(addresses: &[String]) -> Result<(), CommandFailure> {
     for address in addresses {
         print(format_args!("  {}", printable(address)))?;
     }

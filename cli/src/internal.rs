@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::io;
 
-use crate::output::{Failure, print};
+use crate::output::{CommandFailure, print};
 
 pub fn is_command(name: &str) -> bool {
     ["helper", "adapter", "proxy", "tied"].contains(&name)
 }
 
 #[cfg_attr(not(unix), allow(unused_variables))]
-pub fn main(name: &str, args: &[OsString]) -> Result<i32, Failure> {
+pub fn main(name: &str, args: &[OsString]) -> Result<i32, CommandFailure> {
     match name {
         "helper" => {
             let on_loss = crate::child::prepare_helper();

@@ -25,7 +25,7 @@ use std::io::Write;
 
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
-use output::{FAILED, Failure, note};
+use output::{CommandFailure, FAILED, note};
 
 /// Runs the command that the arguments name, and returns its exit code.
 pub fn main(args: Vec<OsString>) -> i32 {
@@ -45,7 +45,7 @@ pub fn main(args: Vec<OsString>) -> i32 {
     }
 }
 
-fn dispatch(args: &[OsString]) -> Result<i32, Failure> {
+fn dispatch(args: &[OsString]) -> Result<i32, CommandFailure> {
     match args.first().and_then(|first| first.to_str()) {
         Some("terraform") => terraform::main(&args[1..]),
         Some(name) if internal::is_command(name) => internal::main(name, &args[1..]),
@@ -53,7 +53,7 @@ fn dispatch(args: &[OsString]) -> Result<i32, Failure> {
     }
 }
 
-fn keylatch(args: &[OsString]) -> Result<i32, Failure> {
+fn keylatch(args: &[OsString]) -> Result<i32, CommandFailure> {
     let program = OsString::from("keylatch");
     let words = std::iter::once(&program).chain(args);
     let command = match Cli::try_parse_from(words) {

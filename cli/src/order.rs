@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::args::{Format, Order};
 use crate::chains::{as_mermaid, as_text};
-use crate::output::{FAILED, Failure, note, print};
+use crate::output::{CommandFailure, FAILED, note, print};
 
 /// One file, ordered.
 struct Ordered {
@@ -24,7 +24,7 @@ struct Ordered {
     rewritten: Option<String>,
 }
 
-pub fn main(args: &Order) -> Result<i32, Failure> {
+pub fn main(args: &Order) -> Result<i32, CommandFailure> {
     let config = match &args.rules {
         Some(path) => Config::from_file(path)?,
         None => Config::default(),
@@ -81,7 +81,7 @@ fn order_all(
     files: &[PathBuf],
     rules: &Rules,
     args: &Order,
-) -> Result<Option<Vec<Ordered>>, Failure> {
+) -> Result<Option<Vec<Ordered>>, CommandFailure> {
     let mut all = Vec::new();
     for file in files {
         match order(file, rules, args.allow_deferred_reads)? {
@@ -115,7 +115,7 @@ fn unused_in_every_file(all: &[Ordered]) -> Vec<Diagnostic> {
 }
 
 /// The file itself, or the stacks in a `cdktf.out` folder.
-fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, Failure> {
+fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, CommandFailure> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -137,7 +137,11 @@ fn stacks_in(path: &Path) -> Result<Vec<PathBuf>, Failure> {
 /// The ordered file, or all that stands in the way of that.
 type Outcome = Result<Ordered, Vec<Diagnostic>>;
 
-fn order(file: &Path, rules: &Rules, allow_deferred_reads: bool) -> Result<Outcome, Failure> {
+fn order(
+    file: &Path,
+    rules: &Rules,
+    allow_deferred_reads: bool,
+) -> Result<Outcome, CommandFailure> {
     let whole = read_text(file)?;
     let text = whole.strip_prefix(BOM).unwrap_or(&whole);
     let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
@@ -216,7 +220,7 @@ fn order_json(file: &Path, text: &str, rules: &Rules, allow_deferred_reads: bool
 
 /// Fails if two files of one configuration would change. Each was ordered without the edges that the
 /// other is about to get, and together they could make a cycle.
-fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), Failure> {
+fn check_one_chain_file_for_each_folder(all: &[Ordered]) -> Result<(), CommandFailure> {
     let mut by_folder = std::collections::HashMap::new();
     for ordered in all {
         let file = &ordered.file;

@@ -9,12 +9,12 @@ pub use keylatch_terraform::note;
 pub const FAILED: i32 = 2;
 
 /// Why a command of keylatch's own has failed, and its exit code.
-pub struct Failure {
+pub struct CommandFailure {
     pub code: i32,
     pub message: String,
 }
 
-impl<T: Display> From<T> for Failure {
+impl<T: Display> From<T> for CommandFailure {
     fn from(why: T) -> Self {
         Self {
             code: FAILED,
@@ -24,7 +24,7 @@ impl<T: Display> From<T> for Failure {
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub fn print(text: impl Display) -> Result<(), Failure> {
+pub fn print(text: impl Display) -> Result<(), CommandFailure> {
     let mut stdout = std::io::stdout().lock();
     match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use crate::args::ListRules;
 use crate::locks::config_here;
-use crate::output::{Failure, note, print};
+use crate::output::{CommandFailure, note, print};
 
 /// A type, its key, and notes.
 type Row = [String; 3];
 
-pub fn main(args: &ListRules) -> Result<i32, Failure> {
+pub fn main(args: &ListRules) -> Result<i32, CommandFailure> {
     let at_apply = config_here()?.rules(carried_in(".".as_ref())?)?;
     let rules = at_apply.at_synth();
     let pattern = args.type_name.as_deref().unwrap_or("*");
@@ -45,7 +45,7 @@ fn choose<'a>(rules: &'a Rules, pattern: &str) -> Vec<&'a Rule> {
 }
 
 /// Each rule of the user's, and one row for the built-in rules of each provider.
-fn print_overview(rules: &Rules) -> Result<(), Failure> {
+fn print_overview(rules: &Rules) -> Result<(), CommandFailure> {
     let mut counts = BTreeMap::<&str, usize>::new();
     for rule in rules.of_keylatch() {
         let prefix = rule.type_name.split_inclusive(['_', ':']).next();
@@ -70,7 +70,7 @@ fn row(rule: &Rule) -> Row {
     [type_name, key, notes(rule).join("; ")]
 }
 
-fn print_table(mut rows: Vec<Row>) -> Result<(), Failure> {
+fn print_table(mut rows: Vec<Row>) -> Result<(), CommandFailure> {
     // Two rules may differ only in how they find the same key.
     rows.dedup();
     rows.insert(0, ["TYPE", "KEY", "NOTES"].map(String::from));
@@ -117,7 +117,7 @@ fn notes(rule: &Rule) -> Vec<String> {
     notes
 }
 
-fn print_reasons(rules: &[&Rule]) -> Result<(), Failure> {
+fn print_reasons(rules: &[&Rule]) -> Result<(), CommandFailure> {
     let mut built_in = rules.to_vec();
     built_in.retain(|rule| !rule.from_user);
     built_in.dedup_by_key(|rule| &rule.family);

@@ -18,7 +18,7 @@ use keylatch_terraform::LOST;
 use crate::args::Run;
 use crate::child::{self, Hold, Listener, OnLoss};
 use crate::locks::with_notice;
-use crate::output::{Failure, note};
+use crate::output::{CommandFailure, note};
 
 /// `EX_TEMPFAIL`: trying again later may work.
 const TIMED_OUT: i32 = 75;
@@ -32,13 +32,13 @@ struct Opened {
     loan_parent: PathBuf,
 }
 
-pub fn main(args: &Run) -> Result<i32, Failure> {
+pub fn main(args: &Run) -> Result<i32, CommandFailure> {
     // Mirroring a signal ends this process at once, so the keys must be released first.
     let status = run(args)?;
     Ok(child::mirror(status))
 }
 
-fn run(args: &Run) -> Result<ExitStatus, Failure> {
+fn run(args: &Run) -> Result<ExitStatus, CommandFailure> {
     let mut listener = Listener::start()?;
     // The command keeps the keys if this process is killed. In a store, a helper renews them for it.
     share_claims_with_children();
@@ -75,7 +75,7 @@ fn run(args: &Run) -> Result<ExitStatus, Failure> {
     Ok(status)
 }
 
-fn open(args: &Run) -> Result<Opened, Failure> {
+fn open(args: &Run) -> Result<Opened, CommandFailure> {
     let mut helper = None;
     let (place, place_name, loan_parent): (Arc<dyn Backend>, _, _) = match args.place.resolve()? {
         Place::Directory(path) => {
@@ -115,13 +115,13 @@ fn request<'a, 'k>(locks: &'a Locks, args: &'k Run, label: &'k str) -> Request<'
     with_notice(request)
 }
 
-fn explain(error: Error) -> Failure {
+fn explain(error: Error) -> CommandFailure {
     match error {
-        Error::Timeout { .. } => Failure {
+        Error::Timeout { .. } => CommandFailure {
             code: TIMED_OUT,
             message: format!("{error}; try again, or raise --timeout"),
         },
-        Error::Lost(_) => Failure {
+        Error::Lost(_) => CommandFailure {
             code: LOST,
             message: error.to_string(),
         },

@@ -9,9 +9,9 @@ use keylatch_config::Place;
 use serde_json::{Value, json};
 
 use crate::args::Status;
-use crate::output::{Failure, note, print};
+use crate::output::{CommandFailure, note, print};
 
-pub fn main(args: &Status) -> Result<i32, Failure> {
+pub fn main(args: &Status) -> Result<i32, CommandFailure> {
     let keys = match args.place.resolve()? {
         Place::Directory(path) => in_directory(path.as_deref())?,
         Place::Store(url) => in_store(&url)?,
@@ -36,7 +36,7 @@ pub fn main(args: &Status) -> Result<i32, Failure> {
     Ok(0)
 }
 
-fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, Failure> {
+fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, CommandFailure> {
     let (path, _) = find_directory(path)?;
     let path = std::path::absolute(path)?;
     let keys = Locks::with_backend(Arc::new(Directory::new(&path))).try_snapshot()?;
@@ -49,7 +49,7 @@ fn in_directory(path: Option<&Path>) -> Result<Vec<KeyInfo>, Failure> {
     Ok(keys)
 }
 
-fn in_store(url: &str) -> Result<Vec<KeyInfo>, Failure> {
+fn in_store(url: &str) -> Result<Vec<KeyInfo>, CommandFailure> {
     let contents = keylatch_remote::inspect(url)?;
     note(format_args!("looked in {}", keylatch_remote::describe(url)));
     if !contents.pause.is_zero() {

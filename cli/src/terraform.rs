@@ -9,14 +9,14 @@ use keylatch_terraform::{Invocation, LOST};
 
 use crate::child;
 use crate::locks::acquire;
-use crate::output::Failure;
+use crate::output::CommandFailure;
 
 /// The exit code of the wrapper's own failures. To `plan -detailed-exitcode`, a 2 is a success.
 const FAILED: i32 = 1;
 
-pub fn main(args: &[OsString]) -> Result<i32, Failure> {
+pub fn main(args: &[OsString]) -> Result<i32, CommandFailure> {
     match std::panic::catch_unwind(|| wrap(args)) {
-        Ok(outcome) => outcome.map_err(|failure| Failure {
+        Ok(outcome) => outcome.map_err(|failure| CommandFailure {
             code: FAILED,
             ..failure
         }),
@@ -24,7 +24,7 @@ pub fn main(args: &[OsString]) -> Result<i32, Failure> {
     }
 }
 
-fn wrap(args: &[OsString]) -> Result<i32, Failure> {
+fn wrap(args: &[OsString]) -> Result<i32, CommandFailure> {
     let program = Program::find()?;
     match Invocation::read(args) {
         None => child::exec(&mut program.command(args)),
@@ -36,7 +36,7 @@ fn wrap(args: &[OsString]) -> Result<i32, Failure> {
     }
 }
 
-fn run(mut launch: Launch) -> Result<i32, Failure> {
+fn run(mut launch: Launch) -> Result<i32, CommandFailure> {
     let Some(sidecar) = launch.sidecar else {
         return child::exec(&mut launch.terraform);
     };
@@ -55,7 +55,7 @@ fn run(mut launch: Launch) -> Result<i32, Failure> {
     }
 }
 
-fn init(program: &Program, invocation: &Invocation) -> Result<i32, Failure> {
+fn init(program: &Program, invocation: &Invocation) -> Result<i32, CommandFailure> {
     let Some(cache) = program.unguarded_cache(invocation) else {
         return child::exec(&mut program.command(invocation.args()));
     };

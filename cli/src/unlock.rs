@@ -6,9 +6,9 @@ use keylatch::Key;
 use keylatch_config::Place;
 
 use crate::args::Unlock;
-use crate::output::{Failure, note, print};
+use crate::output::{CommandFailure, note, print};
 
-pub fn main(args: &Unlock) -> Result<i32, Failure> {
+pub fn main(args: &Unlock) -> Result<i32, CommandFailure> {
     let Place::Store(url) = args.place.resolve()? else {
         return Err(
             "a hold in a lock directory ends with its process, which keylatch status names".into(),
@@ -45,7 +45,7 @@ pub fn main(args: &Unlock) -> Result<i32, Failure> {
     Ok(0)
 }
 
-fn confirm() -> Result<(), Failure> {
+fn confirm() -> Result<(), CommandFailure> {
     if !stdin().is_terminal() {
         return Err("nothing was unlocked; pass --yes to end these holds".into());
     }

@@ -9,7 +9,7 @@ use keylatch::{Key, KeyInfo};
 
 use crate::backend::new_runtime;
 use crate::origin::Origin;
-use crate::retry::{Failure, Retries, patiently};
+use crate::retry::{Retries, StoreFailure, patiently};
 use crate::store::{Inspect, replay};
 
 /// What a store holds at one moment.
@@ -69,7 +69,7 @@ pub fn end_holds(mut store: impl Inspect, fences: &[u64]) -> Result<(), BackendE
 }
 
 /// Makes a call under the retry policy, for as long as a try would wait.
-fn block_on<T>(call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, BackendError> {
+fn block_on<T>(call: impl AsyncFnMut() -> Result<T, StoreFailure>) -> Result<T, BackendError> {
     let runtime = new_runtime()?;
     let retries = Retries::new(Duration::MAX);
     let outcome = runtime.block_on(patiently(retries, answer_time(Duration::ZERO), call));

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
 use crate::engine::{Clock, Engine, LONGEST_SLEEP, Message, Wiring};
-use crate::retry::{Failure, Retries, Verdict, time_limit};
+use crate::retry::{Retries, StoreFailure, Verdict, time_limit};
 use crate::session::Session;
 use crate::store::{Store, replay};
 
@@ -187,9 +187,9 @@ impl<S: Store> Driver<S> {
     /// Applies the retry policy to a call's outcome. `None` is a call that took too long.
     fn settle<T>(
         &mut self,
-        outcome: Option<Result<T, Failure>>,
+        outcome: Option<Result<T, StoreFailure>>,
         sent: Duration,
-    ) -> Result<T, (Failure, Verdict)> {
+    ) -> Result<T, (StoreFailure, Verdict)> {
         let failure = match outcome {
             Some(Ok(reply)) => {
                 self.retries.succeeded();
@@ -199,7 +199,7 @@ impl<S: Store> Driver<S> {
             None => {
                 self.store.reset();
                 // A pooler refuses once and is then silent. What it said is the better cause to report.
-                let mut silence = Failure::silence();
+                let mut silence = StoreFailure::silence();
                 if let Some(earlier) = self.state.session.last_error() {
                     silence.error = earlier.clone();
                 }

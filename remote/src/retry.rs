@@ -54,12 +54,12 @@ impl Cause {
 
 /// A call that has failed.
 #[derive(Debug, Clone)]
-pub struct Failure {
+pub struct StoreFailure {
     pub cause: Cause,
     pub error: BackendError,
 }
 
-impl Failure {
+impl StoreFailure {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         let kind = match cause {
             Cause::Refusal => BackendErrorKind::Refused,
@@ -76,7 +76,7 @@ impl Failure {
     }
 }
 
-impl From<BackendError> for Failure {
+impl From<BackendError> for StoreFailure {
     fn from(error: BackendError) -> Self {
         Self {
             cause: Cause::Refusal,
@@ -176,10 +176,10 @@ pub fn time_limit(ttl: Duration, has_reached_store: bool) -> Duration {
 pub async fn patiently<T>(
     mut retries: Retries,
     patience: Duration,
-    mut call: impl AsyncFnMut() -> Result<T, Failure>,
+    mut call: impl AsyncFnMut() -> Result<T, StoreFailure>,
 ) -> Result<T, BackendError> {
     let start = Instant::now();
-    let mut last_error = Failure::silence().error;
+    let mut last_error = StoreFailure::silence().error;
     let attempts = async {
         loop {
             let sent = start.elapsed();

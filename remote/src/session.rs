@@ -11,8 +11,10 @@ use keylatch::raw::answer_time;
 
 use crate::engine::Publish;
 use crate::lease::{Lease, why_lapsed};
-use crate::retry::{Failure, Verdict};
-use crate::store::{Call, Record, Reply, StoredClaim, check_size, full, new_session_id, why_gone};
+use crate::retry::{StoreFailure, Verdict};
+use crate::store::{
+    Record, Reply, SessionCall, StoredClaim, check_size, full, new_session_id, why_gone,
+};
 
 /// The claims of one table, and what the store is known to have of them.
 pub struct Session {
@@ -165,7 +167,7 @@ impl Session {
         times.into_iter().min()
     }
 
-    pub fn next_call(&mut self, now: Duration) -> Call {
+    pub fn next_call(&mut self, now: Duration) -> SessionCall {
         self.sequence += 1;
         let mut add = Vec::new();
         let mut shrink = Vec::new();
@@ -183,7 +185,7 @@ impl Session {
             }
         }
         let heartbeat_is_due = self.lease.heartbeat_at().is_none_or(|due| now >= due);
-        Call {
+        SessionCall {
             session: self.id.clone(),
             sequence: self.sequence,
             expected_claims: self.claims.len(),
@@ -199,7 +201,7 @@ impl Session {
     }
 
     /// Takes the reply to a write that went out at `sent`.
-    pub fn written(&mut self, call: &Call, sent: Duration, reply: &Reply, now: Duration) {
+    pub fn written(&mut self, call: &SessionCall, sent: Duration, reply: &Reply, now: Duration) {
         // The reply may have taken so long that the holds have been reported lost.
         self.check_deadlines(now);
         if call.session != self.id {
@@ -217,7 +219,7 @@ impl Session {
         self.read(reply, now);
     }
 
-    fn note_stored(&mut self, call: &Call, reply: &Reply) {
+    fn note_stored(&mut self, call: &SessionCall, reply: &Reply) {
         for id in &call.release {
             self.released.remove(id);
             self.stored.remove(id);
@@ -355,7 +357,7 @@ impl Session {
             self.is_silent = self.last_error.is_none();
             let error = match &self.last_error {
                 Some(error) => error.clone(),
-                None => Failure::silence().error,
+                None => StoreFailure::silence().error,
             };
             self.end(id, BackendEvent::Failed(error));
         }

@@ -10,7 +10,7 @@ use keylatch::backend::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::retry::Failure;
+use crate::retry::StoreFailure;
 
 /// The most claims in a database, or in one object of a bucket.
 pub const MAX_CLAIMS: usize = 16_384;
@@ -21,24 +21,28 @@ const MAX_REQUEST: usize = 1 << 20;
 /// What can be done to a database or a bucket with no session.
 pub trait Inspect {
     /// A reply with the claims of every live session.
-    fn read_all(&mut self) -> impl Future<Output = Result<Reply, Failure>>;
+    fn read_all(&mut self) -> impl Future<Output = Result<Reply, StoreFailure>>;
 
     /// Removes the claims with these tickets, whoever made them. Their holders hear that it was `by`.
-    fn remove(&mut self, tickets: &[u64], by: &str) -> impl Future<Output = Result<(), Failure>>;
+    fn remove(
+        &mut self,
+        tickets: &[u64],
+        by: &str,
+    ) -> impl Future<Output = Result<(), StoreFailure>>;
 }
 
 /// A store that has all claims in one list. Its caller makes one call at a time, and may drop any of them
 /// halfway.
 pub trait Store: Inspect + Send + 'static {
     /// Applies `call` as one step, after all that came before it, and removes expired sessions.
-    fn write(&mut self, call: &Call) -> impl Future<Output = Result<Reply, Failure>>;
+    fn write(&mut self, call: &SessionCall) -> impl Future<Output = Result<Reply, StoreFailure>>;
 
     /// What `write` would reply, without changing anything.
     fn read(
         &mut self,
         session: &str,
         watched: &[u64],
-    ) -> impl Future<Output = Result<Reply, Failure>>;
+    ) -> impl Future<Output = Result<Reply, StoreFailure>>;
 
     /// Returns when a waiter's claims may have changed. The oldest waiter has `waited` so long.
     fn changed(&mut self, waited: Duration, ttl: Duration) -> impl Future<Output = ()>;
@@ -49,7 +53,7 @@ pub trait Store: Inspect + Send + 'static {
 
 /// One write of a session. Each part can be repeated, so a lost reply is harmless.
 #[derive(Clone, Serialize)]
-pub struct Call {
+pub struct SessionCall {
     pub session: String,
     /// The store ignores a call that is not the session's latest, so a late request is harmless too.
     pub sequence: u64,

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::output::Failure;
+use crate::output::CommandFailure;
 
 /// The codes that a shell uses.
 const NOT_FOUND: i32 = 127;
@@ -27,14 +27,14 @@ pub fn find_program(name: &OsStr) -> PathBuf {
     name.into()
 }
 
-pub(super) fn not_started(command: &Command, error: &io::Error) -> Failure {
+pub(super) fn not_started(command: &Command, error: &io::Error) -> CommandFailure {
     let code = if error.kind() == ErrorKind::NotFound {
         NOT_FOUND
     } else {
         CANNOT_RUN
     };
     let program = command.get_program();
-    Failure {
+    CommandFailure {
         code,
         message: format!("cannot run {program:?}: {error}; check the name and PATH"),
     }

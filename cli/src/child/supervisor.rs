@@ -23,7 +23,7 @@ use super::family::{Family, Stop, adopt_orphans};
 use super::hold::{Hold, OnLoss};
 use super::listener::{Listener, SEE_THAT_IT_STOPS, wake};
 use super::witness::{PASSED_ON, Witness};
-use crate::output::{Failure, note};
+use crate::output::{CommandFailure, note};
 
 /// The signals that ask a command to stop.
 pub const STOPS: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -42,7 +42,7 @@ const REPORT_THE_REST_AFTER: Duration = Duration::from_secs(2);
 pub fn supervise(
     command: &mut Command,
     hold: Option<(Hold, Listener)>,
-) -> Result<ExitStatus, Failure> {
+) -> Result<ExitStatus, CommandFailure> {
     let (hold, listener) = match hold {
         Some((hold, listener)) => {
             adopt_orphans();

@@ -13,7 +13,7 @@ use nix::unistd::{Pid, getpid, getppid, getsid};
 use super::basics::not_started;
 use super::family::Family;
 use super::supervisor::STOPS;
-use crate::output::Failure;
+use crate::output::CommandFailure;
 
 /// Unlike ignoring the signal, this is not inherited.
 fn survive(signal: Signal) {
@@ -47,13 +47,13 @@ pub fn prepare_helper() -> impl Fn(Ward) + Send + Sync {
 }
 
 /// Replaces this process with the command.
-pub fn exec(command: &mut Command) -> Result<i32, Failure> {
+pub fn exec(command: &mut Command) -> Result<i32, CommandFailure> {
     let error = command.exec();
     Err(not_started(command, &error))
 }
 
 /// Replaces this process with a program which, on Linux, is killed when our parent ends.
-pub fn exec_tied(words: &[OsString]) -> Result<i32, Failure> {
+pub fn exec_tied(words: &[OsString]) -> Result<i32, CommandFailure> {
     let (program, args) = words.split_first().ok_or("name a program")?;
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);

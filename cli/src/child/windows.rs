@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::basics::not_started;
 use super::hold::{Hold, OnLoss};
-use crate::output::{FAILED, Failure};
+use crate::output::{CommandFailure, FAILED};
 
 const CHECK_EVERY: Duration = Duration::from_millis(20);
 
@@ -16,7 +16,7 @@ pub fn prepare_helper() -> impl Fn(keylatch::raw::Ward) + Send + Sync {
     |_| ()
 }
 
-pub fn exec(command: &mut Command) -> Result<i32, Failure> {
+pub fn exec(command: &mut Command) -> Result<i32, CommandFailure> {
     supervise(command, None).map(mirror)
 }
 
@@ -37,7 +37,7 @@ impl Listener {
 pub fn supervise(
     command: &mut Command,
     hold: Option<(Hold, Listener)>,
-) -> Result<ExitStatus, Failure> {
+) -> Result<ExitStatus, CommandFailure> {
     // The console sends Ctrl-C to the command too; this process only has to outlive it.
     let _ = ctrlc::set_handler(|| ());
     let mut child = command

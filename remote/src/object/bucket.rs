@@ -13,7 +13,7 @@ use super::layout::{Name, QUEUES, STEM, Shard};
 use super::settings::{Client, Settings, SettingsError};
 use super::storage::{Content, Objects, Tag};
 use super::{azure, google, s3};
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 use crate::store::{refused, unsupported, with_causes};
 
 /// The place of the objects, and the client that reaches them.
@@ -55,7 +55,7 @@ fn path_of(prefix: &Path, name: &str) -> Path {
 }
 
 impl Objects for Bucket {
-    async fn get(&self, name: Name) -> Result<Option<Content>, Failure> {
+    async fn get(&self, name: Name) -> Result<Option<Content>, StoreFailure> {
         let path = path_of(&self.prefix, &name.to_string());
         let get = async |store: Arc<dyn ObjectStore>| {
             let result = store.get(&path).await?;
@@ -77,7 +77,7 @@ impl Objects for Bucket {
         name: Name,
         body: Vec<u8>,
         over: Option<Tag>,
-    ) -> Result<Option<Tag>, Failure> {
+    ) -> Result<Option<Tag>, StoreFailure> {
         let path = path_of(&self.prefix, &name.to_string());
         let body = PutPayload::from(body);
         let mode = over.map_or(PutMode::Create, PutMode::Update);
@@ -89,7 +89,7 @@ impl Objects for Bucket {
         self.request(put).await
     }
 
-    async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, Failure> {
+    async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, StoreFailure> {
         let folder = path_of(&self.prefix, QUEUES);
         let list = async |store: Arc<dyn ObjectStore>| {
             Ok(store.list_with_delimiter(Some(&folder)).await?.objects)
@@ -140,7 +140,7 @@ impl Bucket {
     async fn request<T>(
         &self,
         send: impl AsyncFn(Arc<dyn ObjectStore>) -> Result<T, Error>,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, StoreFailure> {
         let mut is_second_try = false;
         loop {
             let store = lock(&self.reach).client.store.clone();
@@ -185,7 +185,7 @@ impl Bucket {
         }
     }
 
-    fn explain(&self, refusal: &Refusal) -> Failure {
+    fn explain(&self, refusal: &Refusal) -> StoreFailure {
         const NOT_IMPLEMENTED: u16 = 501;
         let cause = Cause::of_http_status(refusal.status, &refusal.code);
         let mut why = format!("{} {}: {}", refusal.status, refusal.code, refusal.message);
@@ -212,7 +212,7 @@ impl Bucket {
     }
 
     /// A URL in the message loses its query, which can hold a signature.
-    fn failure(&self, cause: Cause, why: &str) -> Failure {
+    fn failure(&self, cause: Cause, why: &str) -> StoreFailure {
         let name = describe(&self.url, &self.prefix, STEM);
         let mut message = format!("cannot lock in {name}:");
         for word in why.split_whitespace() {
@@ -223,6 +223,6 @@ impl Bucket {
             message.push(' ');
             message.extend(shown.chars().filter(|letter| !letter.is_control()));
         }
-        Failure::new(cause, message)
+        StoreFailure::new(cause, message)
     }
 }

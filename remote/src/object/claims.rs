@@ -13,7 +13,7 @@ use keylatch::raw::answer_time;
 use super::claim::{Claim, LastWrite, Site, Stage};
 use super::layout::Shard;
 use super::queue::{Queue, Shape, Standing};
-use crate::retry::{Failure, Verdict};
+use crate::retry::{StoreFailure, Verdict};
 use crate::store::check_size;
 
 /// The claims of one table, by id.
@@ -320,7 +320,7 @@ impl Claims {
         let late = Vec::from_iter(self.answer_by.extract_if(.., |_, by| *by <= now));
         for (id, _) in late {
             let trouble = self.waiter(id).and_then(|claim| claim.trouble.take());
-            let error = trouble.unwrap_or_else(|| Failure::silence().error);
+            let error = trouble.unwrap_or_else(|| StoreFailure::silence().error);
             self.end(id, BackendEvent::Failed(error));
         }
         self.answer_by.values().copied().min()

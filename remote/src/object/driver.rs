@@ -20,7 +20,7 @@ use super::storage::{Objects, Storage};
 use super::visit::Visitor;
 use crate::engine::{LONGEST_SLEEP, Message, Wiring};
 use crate::lease::why_lapsed;
-use crate::retry::{Failure, Retries, Verdict};
+use crate::retry::{Retries, StoreFailure, Verdict};
 
 /// Runs one table against one bucket.
 struct Driver<'a, O> {
@@ -59,8 +59,8 @@ enum Gate {
 /// A job that has ended.
 enum Done {
     /// With the time at which it began.
-    Renewal(Result<Renewal, Failure>, Duration),
-    Opening(Result<u64, Failure>),
+    Renewal(Result<Renewal, StoreFailure>, Duration),
+    Opening(Result<u64, StoreFailure>),
     Visit(Box<Visitor>, Option<Verdict>),
 }
 
@@ -266,7 +266,7 @@ impl<O: Objects> Driver<'_, O> {
 
     fn finish_renewal(
         &mut self,
-        outcome: Result<Renewal, Failure>,
+        outcome: Result<Renewal, StoreFailure>,
         began: Duration,
     ) -> Option<Verdict> {
         self.work.is_renewing = false;

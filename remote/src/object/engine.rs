@@ -10,7 +10,7 @@ use super::bucket::Bucket;
 use super::storage::{Objects, Storage};
 use super::{driver, survey};
 use crate::engine::{Engine, Wiring};
-use crate::retry::Failure;
+use crate::retry::StoreFailure;
 use crate::store::{Inspect, Reply};
 
 /// The claims in a bucket.
@@ -44,14 +44,14 @@ impl<O: Objects + Clone> Object<O> {
 }
 
 impl<O: Objects + Clone> Inspect for Object<O> {
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
+    async fn read_all(&mut self) -> Result<Reply, StoreFailure> {
         Ok(Reply {
             claims: survey::read_all(&self.storage()).await?,
             ..Reply::default()
         })
     }
 
-    async fn remove(&mut self, tickets: &[u64], by: &str) -> Result<(), Failure> {
+    async fn remove(&mut self, tickets: &[u64], by: &str) -> Result<(), StoreFailure> {
         survey::remove(&self.storage(), tickets, by).await
     }
 }

@@ -11,7 +11,7 @@ use super::layout::Name;
 use super::leases::Heartbeat;
 use super::queue::calendar_ms;
 use super::storage::{Objects, Storage, Version};
-use crate::retry::Failure;
+use crate::retry::StoreFailure;
 use crate::store::{Record, StoredClaim};
 
 pub const FIRST_VERSION: u64 = 1;
@@ -52,7 +52,7 @@ struct Claim {
     record: Record,
 }
 
-pub async fn read(storage: &Storage<impl Objects>) -> Result<Found, Failure> {
+pub async fn read(storage: &Storage<impl Objects>) -> Result<Found, StoreFailure> {
     let Some(content) = storage.get(Name::Marker).await? else {
         return Ok(Found::List(Version::default()));
     };

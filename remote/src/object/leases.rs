@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::layout::Name;
 use super::storage::{Document, Objects, PRECISION_MS, Storage};
-use crate::retry::Failure;
+use crate::retry::StoreFailure;
 
 /// A lease is nine tenths of the `ttl`. With this many looks in it, a death is seen within the `ttl`.
 const LOOKS_PER_LEASE: u32 = 24;
@@ -105,7 +105,7 @@ impl Lookout {
         &self,
         storage: &Storage<impl Objects>,
         session: &str,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, StoreFailure> {
         let watch = self.watch(session, storage.now());
         let mut watch = watch.lock().await;
         if watch.is_dead || storage.now() < watch.next_look {

@@ -17,7 +17,7 @@ use super::layout::Name;
 use super::leases::{Asked, Leases, Sighting};
 use super::session::{Session, Table};
 use super::storage::{Objects, PRECISION_MS, Race, Tag, Version};
-use crate::retry::{Failure, Retries, Verdict};
+use crate::retry::{Retries, StoreFailure, Verdict};
 use crate::store::unsupported;
 
 const OLDER_CLIENT: &str = "an older keylatch: the bucket changes format once none has a claim";
@@ -33,7 +33,7 @@ struct Opening<'a, O> {
 }
 
 /// Returns the number that all tickets must be above. It fails only if the store refuses.
-pub async fn open<O: Objects>(table: &Table<O>, session: &Session) -> Result<u64, Failure> {
+pub async fn open<O: Objects>(table: &Table<O>, session: &Session) -> Result<u64, StoreFailure> {
     let storage = &table.storage;
     let mut retries = Retries::after_answer(storage.ttl);
     let mut opening = Opening {
@@ -64,7 +64,7 @@ pub async fn open<O: Objects>(table: &Table<O>, session: &Session) -> Result<u64
 
 impl<O: Objects> Opening<'_, O> {
     /// `None` if the marker was not there yet.
-    async fn step(&mut self) -> Result<Option<u64>, Failure> {
+    async fn step(&mut self) -> Result<Option<u64>, StoreFailure> {
         let storage = &self.table.storage;
         if self.knows_server_time {
             let asked = Asked::now(storage);
@@ -87,7 +87,7 @@ impl<O: Objects> Opening<'_, O> {
     }
 
     /// Fails if a write on a false condition succeeds. Some stores ignore the condition.
-    async fn check_conditions(&self) -> Result<(), Failure> {
+    async fn check_conditions(&self) -> Result<(), StoreFailure> {
         if self.table.honours_conditions.get() {
             return Ok(());
         }
@@ -114,7 +114,7 @@ impl<O: Objects> Opening<'_, O> {
     }
 
     /// Replaces the list with the marker or, if it has a live claim, says so and waits a while.
-    async fn retire(&mut self, mut list: Version<List>, asked: Asked) -> Result<(), Failure> {
+    async fn retire(&mut self, mut list: Version<List>, asked: Asked) -> Result<(), StoreFailure> {
         let storage = &self.table.storage;
         list.document.sessions.retain(|id, session| {
             let sighting = self.sightings.entry(id.clone()).or_default();

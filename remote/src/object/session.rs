@@ -10,7 +10,7 @@ use super::layout::Name;
 use super::leases::{Heartbeat, Leases, Lookout};
 use super::storage::{Objects, Race, Storage, Version};
 use crate::lease::Lease;
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 use crate::store::new_session_id;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
@@ -44,9 +44,9 @@ impl<O: Objects> Table<O> {
     }
 
     /// What to tell a waiter whose time runs out while others keep writing first.
-    pub fn keeps_changing(&self, name: Name) -> Failure {
+    pub fn keeps_changing(&self, name: Name) -> StoreFailure {
         let name = self.storage.objects.describe(name);
-        Failure::new(Cause::Busy, format!("others keep writing {name} first"))
+        StoreFailure::new(Cause::Busy, format!("others keep writing {name} first"))
     }
 }
 
@@ -86,7 +86,7 @@ impl Session {
     }
 
     /// Writes a heartbeat. Few sessions share an object, so it seldom has to try again.
-    pub async fn renew(&self, storage: &Storage<impl Objects>) -> Result<Renewal, Failure> {
+    pub async fn renew(&self, storage: &Storage<impl Objects>) -> Result<Renewal, StoreFailure> {
         loop {
             let began = storage.now();
             let mut version = self.read_lease(storage).await?;
@@ -117,7 +117,7 @@ impl Session {
     pub async fn read_lease(
         &self,
         storage: &Storage<impl Objects>,
-    ) -> Result<Version<Leases>, Failure> {
+    ) -> Result<Version<Leases>, StoreFailure> {
         let version: Version<Leases> = storage.read(Name::lease_of(&self.id)).await?;
         if let Some((sequence, acknowledged)) = self.acknowledged.get()
             && let Some(own) = version.document.sessions.get(&self.id)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Name, Shard, VERSION};
 use crate::engine::Clock;
-use crate::retry::{Failure, time_limit};
+use crate::retry::{StoreFailure, time_limit};
 use crate::store::{check_version, refused, unsupported};
 
 /// The server gives times in whole seconds, so an event may be this much later than its time says.
@@ -25,7 +25,7 @@ pub type Tag = UpdateVersion;
 /// A bucket. Its caller makes many requests at once, and may drop any of them halfway.
 pub trait Objects: Send + 'static {
     /// `None` if there is no such object.
-    fn get(&self, name: Name) -> impl Future<Output = Result<Option<Content>, Failure>>;
+    fn get(&self, name: Name) -> impl Future<Output = Result<Option<Content>, StoreFailure>>;
 
     /// Writes an object if it has the tag `over` or, with none, if it is missing. Returns its new tag,
     /// or `None` if the condition did not hold.
@@ -34,10 +34,10 @@ pub trait Objects: Send + 'static {
         name: Name,
         body: Vec<u8>,
         over: Option<Tag>,
-    ) -> impl Future<Output = Result<Option<Tag>, Failure>>;
+    ) -> impl Future<Output = Result<Option<Tag>, StoreFailure>>;
 
     /// The queues that exist, each with its size in bytes.
-    fn list_queues(&self) -> impl Future<Output = Result<Vec<(Shard, u64)>, Failure>>;
+    fn list_queues(&self) -> impl Future<Output = Result<Vec<(Shard, u64)>, StoreFailure>>;
 
     /// What to call an object in a message.
     fn describe(&self, name: Name) -> String;
@@ -115,16 +115,16 @@ impl<O: Objects> Storage<O> {
         self.server_time.set(Some((server_ms, seen)));
     }
 
-    pub async fn get(&self, name: Name) -> Result<Option<Content>, Failure> {
+    pub async fn get(&self, name: Name) -> Result<Option<Content>, StoreFailure> {
         self.in_time(self.objects.get(name)).await
     }
 
-    pub async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, Failure> {
+    pub async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, StoreFailure> {
         // A listing takes far longer than a read, and no lease waits for it.
         within(time_limit(Duration::MAX, true), self.objects.list_queues()).await
     }
 
-    pub async fn read<T: Document>(&self, name: Name) -> Result<Version<T>, Failure> {
+    pub async fn read<T: Document>(&self, name: Name) -> Result<Version<T>, StoreFailure> {
         let Some(content) = self.get(name).await? else {
             return Ok(Version::default());
         };
@@ -142,7 +142,7 @@ impl<O: Objects> Storage<O> {
         &self,
         name: Name,
         version: &mut Version<T>,
-    ) -> Result<Race, Failure> {
+    ) -> Result<Race, StoreFailure> {
         self.write_as(VERSION, name, version).await
     }
 
@@ -152,7 +152,7 @@ impl<O: Objects> Storage<O> {
         format: u64,
         name: Name,
         version: &mut Version<T>,
-    ) -> Result<Race, Failure> {
+    ) -> Result<Race, StoreFailure> {
         #[derive(Serialize)]
         struct Envelope<'a, T> {
             version: u64,
@@ -211,8 +211,8 @@ impl<O: Objects> Storage<O> {
     /// The limit is for one request. So a lost race is an answer, and never counts as silence.
     async fn in_time<T>(
         &self,
-        request: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        request: impl Future<Output = Result<T, StoreFailure>>,
+    ) -> Result<T, StoreFailure> {
         let answer = within(time_limit(self.ttl, self.has_answered()), request).await?;
         self.has_answered.set(true);
         Ok(answer)
@@ -221,8 +221,8 @@ impl<O: Objects> Storage<O> {
 
 async fn within<T>(
     limit: Duration,
-    request: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
+    request: impl Future<Output = Result<T, StoreFailure>>,
+) -> Result<T, StoreFailure> {
     let outcome = tokio::time::timeout(limit, request).await;
-    outcome.unwrap_or_else(|_| Err(Failure::silence()))
+    outcome.unwrap_or_else(|_| Err(StoreFailure::silence()))
 }

@@ -10,7 +10,7 @@ use super::layout::Name;
 use super::leases::Leases;
 use super::queue::{LARGEST_EMPTY, Queue, Standing, calendar_ms};
 use super::storage::{Document, MOST_AT_ONCE, Objects, Race, Storage, Version};
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 use crate::store::StoredClaim;
 
 /// The objects that have claims.
@@ -26,7 +26,7 @@ struct Whole {
 }
 
 /// The claims of every live session, in an order in which a replay shows who holds.
-pub async fn read_all(storage: &Storage<impl Objects>) -> Result<Vec<StoredClaim>, Failure> {
+pub async fn read_all(storage: &Storage<impl Objects>) -> Result<Vec<StoredClaim>, StoreFailure> {
     // Nobody may have written since a holder died, so this goes by this machine's clock.
     let now_ms = calendar_ms();
     let mut queues = match occupied(storage).await? {
@@ -75,12 +75,12 @@ pub async fn remove(
     storage: &Storage<impl Objects>,
     tickets: &[u64],
     by: &str,
-) -> Result<(), Failure> {
+) -> Result<(), StoreFailure> {
     let must_win = |name, race| match race {
         Race::Won => Ok(()),
         Race::Lost => {
             let why = format!("{} keeps changing", storage.objects.describe(name));
-            Err(Failure::new(Cause::Busy, why))
+            Err(StoreFailure::new(Cause::Busy, why))
         }
     };
     let queues = match occupied(storage).await? {
@@ -102,7 +102,7 @@ pub async fn remove(
     ending.buffer_unordered(MOST_AT_ONCE).try_collect().await
 }
 
-async fn occupied(storage: &Storage<impl Objects>) -> Result<Occupied, Failure> {
+async fn occupied(storage: &Storage<impl Objects>) -> Result<Occupied, StoreFailure> {
     let (found, listing) = join(first_version::read(storage), storage.list_queues()).await;
     if let Found::List(list) = found?
         && list.tag.is_some()
@@ -120,7 +120,7 @@ async fn live_sessions(
     storage: &Storage<impl Objects>,
     sessions: BTreeSet<String>,
     now_ms: u64,
-) -> Result<BTreeSet<String>, Failure> {
+) -> Result<BTreeSet<String>, StoreFailure> {
     let names = BTreeSet::from_iter(sessions.iter().map(|session| Name::lease_of(session)));
     let mut live = BTreeSet::new();
     for (_, version) in read_each::<Leases>(storage, names).await? {
@@ -136,7 +136,7 @@ async fn live_sessions(
 async fn read_each<T: Document>(
     storage: &Storage<impl Objects>,
     names: impl IntoIterator<Item = Name>,
-) -> Result<Vec<(Name, Version<T>)>, Failure> {
+) -> Result<Vec<(Name, Version<T>)>, StoreFailure> {
     let read = async |name| Ok((name, storage.read(name).await?));
     let reading = stream::iter(names).map(read);
     reading.buffer_unordered(MOST_AT_ONCE).try_collect().await

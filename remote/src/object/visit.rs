@@ -10,7 +10,7 @@ use super::layout::{Name, Shard};
 use super::queue::Queue;
 use super::session::{Session, Table};
 use super::storage::{MOST_AT_ONCE, Objects, Race, Version};
-use crate::retry::{Cause, Failure, Retries, Verdict};
+use crate::retry::{Cause, Retries, StoreFailure, Verdict};
 
 /// An entry of this age gets its session checked even if it is in nobody's way, so that none stays for ever.
 const OLD_MS: u64 = 3_600_000;
@@ -86,7 +86,7 @@ impl Visitor {
         table: &Table<O>,
         session: &Session,
         site: Site<'_>,
-    ) -> Result<Race, Failure> {
+    ) -> Result<Race, StoreFailure> {
         let mut version = self.current(table, site).await?;
         loop {
             let edit = table.claims.borrow_mut().edit(&mut version.document, site);
@@ -119,7 +119,7 @@ impl Visitor {
         &mut self,
         table: &Table<O>,
         site: Site<'_>,
-    ) -> Result<Version<Queue>, Failure> {
+    ) -> Result<Version<Queue>, StoreFailure> {
         if let Some(known) = self.known.take()
             && table.claims.borrow().only_amends(self.shard)
         {
@@ -136,7 +136,7 @@ impl Visitor {
         &mut self,
         table: &Table<O>,
         version: &mut Version<Queue>,
-    ) -> Result<Race, Failure> {
+    ) -> Result<Race, StoreFailure> {
         let is_changed = std::mem::take(&mut version.document.is_changed);
         if !is_changed && self.last_write == LastWrite::Known {
             return Ok(Race::Won);
@@ -155,10 +155,10 @@ async fn remove_the_dead<O: Objects>(
     table: &Table<O>,
     queue: &mut Queue,
     suspects: BTreeSet<String>,
-) -> Result<(), Failure> {
+) -> Result<(), StoreFailure> {
     let if_dead = async |session: String| {
         let is_dead = table.lookout.is_dead(&table.storage, &session).await?;
-        Ok::<_, Failure>(is_dead.then_some(session))
+        Ok::<_, StoreFailure>(is_dead.then_some(session))
     };
     let mut findings = stream::iter(suspects)
         .map(if_dead)

@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 use tokio_postgres::{AsyncMessage, Client};
 
 use super::settings::{Server, Settings};
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 use crate::store::with_causes;
 
 /// An open connection. Dropping it closes the connection.
@@ -34,8 +34,11 @@ impl Drop for Connection {
 impl Connection {
     /// Tries the servers in turn. `next_server` moves on before each try, so that a server which keeps
     /// this call waiting until it is given up does not come first again.
-    pub async fn open(settings: &Arc<Settings>, next_server: &mut usize) -> Result<Self, Failure> {
-        let mut failure = Failure::silence();
+    pub async fn open(
+        settings: &Arc<Settings>,
+        next_server: &mut usize,
+    ) -> Result<Self, StoreFailure> {
+        let mut failure = StoreFailure::silence();
         for _ in 0..settings.servers.len() {
             let index = *next_server;
             *next_server = (index + 1) % settings.servers.len();
@@ -55,7 +58,7 @@ impl Connection {
         Err(failure)
     }
 
-    async fn open_one(settings: &Arc<Settings>, index: usize) -> Result<Self, Failure> {
+    async fn open_one(settings: &Arc<Settings>, index: usize) -> Result<Self, StoreFailure> {
         let failed = |error| explain(settings, &error);
         let Server { config, tls, .. } = &settings.servers[index];
         let (client, mut socket) = config.connect(tls.clone()).await.map_err(failed)?;
@@ -80,7 +83,7 @@ impl Connection {
         let has_other_servers = settings.servers.len() > 1;
         if has_other_servers && connection.is_read_only().await.map_err(failed)? {
             let why = format!("cannot lock on {}: the server is read-only", settings.name);
-            return Err(Failure::new(Cause::NoConnection, why));
+            return Err(StoreFailure::new(Cause::NoConnection, why));
         }
         // Through a pooler it fails or does nothing, and waiters poll.
         let _ = connection.client.batch_execute("LISTEN keylatch").await;
@@ -128,7 +131,7 @@ impl Connection {
     }
 }
 
-pub fn explain(settings: &Settings, error: &tokio_postgres::Error) -> Failure {
+pub fn explain(settings: &Settings, error: &tokio_postgres::Error) -> StoreFailure {
     let (cause, why) = match error.as_db_error() {
         Some(error) => (
             Cause::of_sql_state(error.code().code()),
@@ -136,5 +139,5 @@ pub fn explain(settings: &Settings, error: &tokio_postgres::Error) -> Failure {
         ),
         None => (Cause::NoConnection, with_causes(error)),
     };
-    Failure::new(cause, format!("cannot lock on {}: {why}", settings.name))
+    StoreFailure::new(cause, format!("cannot lock on {}: {why}", settings.name))
 }

@@ -15,8 +15,8 @@ use super::connection::{Connection, explain};
 use super::schema::{REVISION, VERSION, migration};
 use super::settings::Settings;
 use super::waiters::Waiters;
-use crate::retry::{Cause, Failure};
-use crate::store::{Call, Inspect, Reply, Store, check_version, refused, unsupported};
+use crate::retry::{Cause, StoreFailure};
+use crate::store::{Inspect, Reply, SessionCall, Store, check_version, refused, unsupported};
 
 /// The shortest and the longest time between two reads: without notifications, and with them.
 const POLLS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
@@ -70,7 +70,7 @@ impl Postgres {
         format!("the schema keylatch on {}", self.settings.name)
     }
 
-    async fn connect(&mut self) -> Result<&mut Connection, Failure> {
+    async fn connect(&mut self) -> Result<&mut Connection, StoreFailure> {
         let connection = match self.connection.take() {
             Some(connection) if !connection.client.is_closed() => connection,
             _ => {
@@ -84,7 +84,7 @@ impl Postgres {
 
     /// Explains an error. It drops a connection to a node that has turned read-only, so that the next
     /// connection finds the new primary.
-    fn failure(&mut self, error: &Error) -> Failure {
+    fn failure(&mut self, error: &Error) -> StoreFailure {
         let failure = explain(&self.settings, error);
         if failure.cause == Cause::NoConnection {
             self.connection = None;
@@ -97,7 +97,7 @@ impl Postgres {
         &mut self,
         sql: &str,
         arguments: Arguments<'_>,
-    ) -> Result<Option<Vec<Row>>, Failure> {
+    ) -> Result<Option<Vec<Row>>, StoreFailure> {
         let missing = [
             SqlState::INVALID_SCHEMA_NAME,
             SqlState::UNDEFINED_FUNCTION,
@@ -116,7 +116,7 @@ impl Postgres {
         &mut self,
         sql: &str,
         arguments: Arguments<'_>,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, StoreFailure> {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
@@ -135,7 +135,7 @@ impl Postgres {
     }
 
     /// The schema's revision, or zero if there is no schema. It fails on a schema of a newer version.
-    async fn revision(&mut self) -> Result<u64, Failure> {
+    async fn revision(&mut self) -> Result<u64, StoreFailure> {
         #[derive(Deserialize)]
         struct State {
             revision: Option<u64>,
@@ -147,7 +147,7 @@ impl Postgres {
 
     /// Creates the schema, or brings it up to date. A user who may not do that goes on with the schema
     /// as it is, if that is safe.
-    async fn prepare(&mut self) -> Result<(), Failure> {
+    async fn prepare(&mut self) -> Result<(), StoreFailure> {
         if self.is_prepared {
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl Postgres {
         Ok(())
     }
 
-    async fn migrate_from(&mut self, revision: u64) -> Result<(), Failure> {
+    async fn migrate_from(&mut self, revision: u64) -> Result<(), StoreFailure> {
         let connection = self.connect().await?;
         let Err(error) = connection.client.batch_execute(&migration()).await else {
             return Ok(());
@@ -179,17 +179,17 @@ impl Postgres {
     }
 
     /// Why a write found nothing to call.
-    async fn explain_missing_schema(&mut self) -> Failure {
+    async fn explain_missing_schema(&mut self) -> StoreFailure {
         self.is_prepared = false;
         let schema = self.schema_name();
         match self.revision().await {
-            Ok(0) => Failure::new(Cause::Busy, format!("{schema} was dropped")),
+            Ok(0) => StoreFailure::new(Cause::Busy, format!("{schema} was dropped")),
             Ok(_) => unsupported(format!("{schema} is incomplete; drop it")).into(),
             Err(failure) => failure,
         }
     }
 
-    fn needs_owner(&self, problem: &str) -> Failure {
+    fn needs_owner(&self, problem: &str) -> StoreFailure {
         let cure = "run `keylatch run KEY -- true` once as the schema's owner";
         let schema = self.schema_name();
         refused(format!("{schema} is out of date, and {problem}; {cure}")).into()
@@ -211,7 +211,7 @@ impl Postgres {
     }
 
     /// Whether a write can leave the older waiters out, so that its cost does not grow with them.
-    fn may_skip_waiters(&self, call: &Call) -> bool {
+    fn may_skip_waiters(&self, call: &SessionCall) -> bool {
         let has_changes = !call.add.is_empty() || !call.release.is_empty();
         has_changes
             && call.watched.len() > call.add.len() + FEW_WAITERS
@@ -238,14 +238,14 @@ impl Postgres {
 }
 
 impl Inspect for Postgres {
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
+    async fn read_all(&mut self) -> Result<Reply, StoreFailure> {
         match self.ask("SELECT keylatch.read_all()::text", &[]).await? {
             Some(reply) => Ok(reply),
             None => self.revision().await.map(|_| Reply::default()),
         }
     }
 
-    async fn remove(&mut self, tickets: &[u64], by: &str) -> Result<(), Failure> {
+    async fn remove(&mut self, tickets: &[u64], by: &str) -> Result<(), StoreFailure> {
         self.prepare().await?;
         let tickets = Vec::from_iter(tickets.iter().map(|ticket| *ticket as i64));
         let arguments: Arguments = &[(&tickets, Type::INT8_ARRAY), (&by, Type::TEXT)];
@@ -263,13 +263,13 @@ impl Inspect for Postgres {
 }
 
 impl Store for Postgres {
-    async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
+    async fn write(&mut self, call: &SessionCall) -> Result<Reply, StoreFailure> {
         self.prepare().await?;
         self.read_notifications();
         let is_partial = self.may_skip_waiters(call);
         let text = if is_partial {
             let watched = call.add.iter().map(|(id, _)| *id).collect();
-            serde_json::to_string(&Call {
+            serde_json::to_string(&SessionCall {
                 watched,
                 ..call.clone()
             })
@@ -294,7 +294,7 @@ impl Store for Postgres {
         })
     }
 
-    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, Failure> {
+    async fn read(&mut self, session: &str, watched: &[u64]) -> Result<Reply, StoreFailure> {
         let watched = Vec::from_iter(watched.iter().map(|id| *id as i64));
         self.read_notifications();
         let asked = Instant::now();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::network::{Network, now};
 use crate::object::{Content, Name, Objects, Shard, Tag};
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 
 /// The server's time when a run begins, in seconds.
 const EPOCH: u64 = 1_800_000_000;
@@ -30,13 +30,16 @@ impl Bucket {
         name: Name,
         bytes: &[u8],
         over: Option<&Tag>,
-    ) -> Result<Option<Tag>, Failure> {
+    ) -> Result<Option<Tag>, StoreFailure> {
         let current = self.objects.get(&name);
         if current.map(|(content, _)| &content.tag) != over {
             return Ok(None);
         }
         if current.is_some_and(|(_, written)| now() < *written + self.least_write_interval) {
-            return Err(Failure::new(Cause::of_http_status(429, "SlowDown"), "429"));
+            return Err(StoreFailure::new(
+                Cause::of_http_status(429, "SlowDown"),
+                "429",
+            ));
         }
         self.generation += 1;
         let tag = Tag {
@@ -64,7 +67,7 @@ impl Bucket {
 }
 
 impl Objects for Network<Bucket> {
-    async fn get(&self, name: Name) -> Result<Option<Content>, Failure> {
+    async fn get(&self, name: Name) -> Result<Option<Content>, StoreFailure> {
         self.call(move |bucket| bucket.get(name)).await
     }
 
@@ -73,12 +76,12 @@ impl Objects for Network<Bucket> {
         name: Name,
         body: Vec<u8>,
         over: Option<Tag>,
-    ) -> Result<Option<Tag>, Failure> {
+    ) -> Result<Option<Tag>, StoreFailure> {
         let put = move |bucket: &mut Bucket| bucket.put(name, &body, over.as_ref());
         self.call(put).await?
     }
 
-    async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, Failure> {
+    async fn list_queues(&self) -> Result<Vec<(Shard, u64)>, StoreFailure> {
         self.call(|bucket| bucket.queues()).await
     }
 

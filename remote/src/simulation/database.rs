@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::network::{Network, TTL, now, up_to};
-use crate::retry::Failure;
-use crate::store::{Call, Inspect, Record, Reply, Store, StoredClaim};
+use crate::retry::StoreFailure;
+use crate::store::{Inspect, Record, Reply, SessionCall, Store, StoredClaim};
 
 /// One client's row in the database.
 #[derive(Clone, Default)]
@@ -44,7 +44,7 @@ impl Server {
         self.crash();
     }
 
-    fn write(&mut self, call: &Call) -> Reply {
+    fn write(&mut self, call: &SessionCall) -> Reply {
         self.sessions.retain(|_, session| session.expires >= now());
         if call.is_first {
             self.sessions.entry(call.session.clone()).or_default();
@@ -108,22 +108,22 @@ impl Server {
 }
 
 impl Inspect for Network<Server> {
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
+    async fn read_all(&mut self) -> Result<Reply, StoreFailure> {
         self.read("", &[]).await
     }
 
-    async fn remove(&mut self, _: &[u64], _: &str) -> Result<(), Failure> {
+    async fn remove(&mut self, _: &[u64], _: &str) -> Result<(), StoreFailure> {
         unreachable!("a driver never removes the claims of others")
     }
 }
 
 impl Store for Network<Server> {
-    async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
+    async fn write(&mut self, call: &SessionCall) -> Result<Reply, StoreFailure> {
         let call = call.clone();
         self.call(move |server| server.write(&call)).await
     }
 
-    async fn read(&mut self, session: &str, _: &[u64]) -> Result<Reply, Failure> {
+    async fn read(&mut self, session: &str, _: &[u64]) -> Result<Reply, StoreFailure> {
         let session = session.to_owned();
         self.call(move |server| server.read(&session)).await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use keylatch::raw::lock;
 use tokio::time::{Instant, sleep};
 
-use crate::retry::{Cause, Failure};
+use crate::retry::{Cause, StoreFailure};
 
 pub const TTL: Duration = Duration::from_secs(60);
 
@@ -60,7 +60,10 @@ impl Fault {
 }
 
 impl<S: Send + 'static> Network<S> {
-    pub async fn call<T>(&self, run: impl Fn(&mut S) -> T + Send + 'static) -> Result<T, Failure> {
+    pub async fn call<T>(
+        &self,
+        run: impl Fn(&mut S) -> T + Send + 'static,
+    ) -> Result<T, StoreFailure> {
         // The first calls work, since a store that has never answered is given up.
         let is_reliable = now() < TTL / 10 || now() > self.is_bad_until;
         let fault = if is_reliable {
@@ -68,10 +71,10 @@ impl<S: Send + 'static> Network<S> {
         } else {
             Fault::random()
         };
-        let busy = Failure::new(Cause::of_http_status(503, "SlowDown"), "503");
+        let busy = StoreFailure::new(Cause::of_http_status(503, "SlowDown"), "503");
         sleep(up_to(0.001)).await;
         if !is_reliable && now() < *lock(&self.is_cut_until) {
-            return Err(Failure::new(Cause::NoConnection, "cut off"));
+            return Err(StoreFailure::new(Cause::NoConnection, "cut off"));
         }
         let reply = match fault {
             Fault::RequestLost => std::future::pending().await,

@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use super::bucket::Bucket;
 use super::network::{Network, up_to};
 use crate::object::{Name, Objects, Tag};
-use crate::retry::Failure;
-use crate::store::{Call, Inspect, Record, Reply, Store, StoredClaim, check_version};
+use crate::retry::StoreFailure;
+use crate::store::{Inspect, Record, Reply, SessionCall, Store, StoredClaim, check_version};
 
 /// Its tickets are far ahead of the clock, so later fences rise only if they take account of them.
 const FIRST_TICKET: u64 = 8_000_000_000_000_000;
@@ -44,7 +44,7 @@ struct Claim {
 
 impl OldClient {
     /// The object, without the sessions that had expired when it was last written.
-    async fn get(&self) -> Result<(Document, Option<Tag>), Failure> {
+    async fn get(&self) -> Result<(Document, Option<Tag>), StoreFailure> {
         let Some(content) = self.0.get(Name::Marker).await? else {
             let empty = Document {
                 version: 1,
@@ -66,7 +66,7 @@ impl OldClient {
 }
 
 impl Document {
-    fn apply(&mut self, call: &Call) {
+    fn apply(&mut self, call: &SessionCall) {
         self.nonce = format!("{}-{}", call.session, call.sequence);
         if call.is_first {
             self.sessions.entry(call.session.clone()).or_default();
@@ -109,17 +109,17 @@ impl Document {
 }
 
 impl Inspect for OldClient {
-    async fn read_all(&mut self) -> Result<Reply, Failure> {
+    async fn read_all(&mut self) -> Result<Reply, StoreFailure> {
         self.read("", &[]).await
     }
 
-    async fn remove(&mut self, _: &[u64], _: &str) -> Result<(), Failure> {
+    async fn remove(&mut self, _: &[u64], _: &str) -> Result<(), StoreFailure> {
         unreachable!("a driver never removes the claims of others")
     }
 }
 
 impl Store for OldClient {
-    async fn write(&mut self, call: &Call) -> Result<Reply, Failure> {
+    async fn write(&mut self, call: &SessionCall) -> Result<Reply, StoreFailure> {
         loop {
             let (mut document, tag) = self.get().await?;
             document.apply(call);
@@ -130,7 +130,7 @@ impl Store for OldClient {
         }
     }
 
-    async fn read(&mut self, session: &str, _: &[u64]) -> Result<Reply, Failure> {
+    async fn read(&mut self, session: &str, _: &[u64]) -> Result<Reply, StoreFailure> {
         let (document, _) = self.get().await?;
         Ok(document.reply(session))
     }

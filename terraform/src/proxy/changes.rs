@@ -5,11 +5,11 @@ use std::sync::Arc;
 use keylatch_config::rules::Attribute;
 
 use super::errand::{Errand, Response, Turn};
-use super::failure::Failure;
-use super::grpc::{self, Call, Reply, WholeReply};
+use super::grpc::{self, Reply, WholeCall, WholeReply};
 use super::messages::{
     Diagnostic, DiagnosticsField, action_failed, state_in, states_of_action, states_of_change,
 };
+use super::no_reply::NoReply;
 use super::pool::{Connection, InFlight};
 use super::turns::Ticket;
 use crate::decide::{self, Change, Event, Keys, States, Work};
@@ -17,12 +17,12 @@ use crate::decide::{self, Change, Event, Keys, States, Work};
 /// Applies one change to one resource.
 pub async fn apply(
     connection: Arc<Connection>,
-    call: Call,
+    call: WholeCall,
     _in_flight: InFlight,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, NoReply> {
     match try_apply(&connection, call).await {
         Ok(reply) => Ok(reply.into_reply()),
-        Err(crash @ Failure::Provider(_)) => Err(crash),
+        Err(crash @ NoReply::Provider(_)) => Err(crash),
         // A reply with no new state leaves the old one whole.
         Err(own) => {
             let response = DiagnosticsField::APPLY.with(&not_started(&own));
@@ -34,12 +34,12 @@ pub async fn apply(
 /// Runs one action, whose events stream through while its keys are held. It is never sent again.
 pub async fn invoke(
     connection: &Connection,
-    call: Call,
+    call: WholeCall,
     in_flight: InFlight,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, NoReply> {
     match try_invoke(connection, call, in_flight).await {
         Ok(reply) => Ok(reply),
-        Err(crash @ Failure::Provider(_)) => Err(crash),
+        Err(crash @ NoReply::Provider(_)) => Err(crash),
         Err(own) => Ok(grpc::success(&action_failed(not_started(&own)))),
     }
 }
@@ -56,11 +56,11 @@ impl Drop for RunningAction {
 
 async fn try_invoke(
     connection: &Connection,
-    call: Call,
+    call: WholeCall,
     in_flight: InFlight,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, NoReply> {
     let states = call.message().and_then(states_of_action);
-    let states = states.ok_or(Failure::Unreadable)?;
+    let states = states.ok_or(NoReply::Unreadable)?;
     let keys = begin(connection, &states)?;
     let work = Work::Action(keys.clone());
     let mut errand = Errand::new(connection, &states.type_name, keys, work);
@@ -74,9 +74,9 @@ async fn try_invoke(
     Ok(grpc::stream(response, (hold, running, in_flight)))
 }
 
-async fn try_apply(connection: &Connection, call: Call) -> Response {
+async fn try_apply(connection: &Connection, call: WholeCall) -> Response {
     let states = call.message().and_then(states_of_change);
-    let states = states.ok_or(Failure::Unreadable)?;
+    let states = states.ok_or(NoReply::Unreadable)?;
     let keys = begin(connection, &states)?;
     let pool = &connection.pool;
     let shape = pool
@@ -114,10 +114,10 @@ fn judge(connection: &Connection, states: &States, reply: &WholeReply) -> decide
 }
 
 /// Notes that changes have begun, and returns the keys that the written rules give this one.
-fn begin(connection: &Connection, states: &States) -> Result<Keys, Failure> {
+fn begin(connection: &Connection, states: &States) -> Result<Keys, NoReply> {
     let context = &connection.pool.context;
     context.tally.saw_type(&states.type_name);
-    context.begin_change().map_err(Failure::Misfit)?;
+    context.begin_change().map_err(NoReply::Misfit)?;
     Ok(context.keys_of(states))
 }
 
@@ -126,7 +126,7 @@ fn count(connection: &Connection, errand: &Errand) {
     tally.record(|report| report.changes_locked += usize::from(errand.was_locked));
 }
 
-fn not_started(failure: &Failure) -> Diagnostic {
+fn not_started(failure: &NoReply) -> Diagnostic {
     Diagnostic::error(
         "keylatch did not start this change",
         format!("The cause: {failure}."),

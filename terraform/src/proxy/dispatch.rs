@@ -5,9 +5,9 @@ use std::sync::Arc;
 use hyper::Request;
 use hyper::body::Incoming;
 
-use super::failure::Failure;
-use super::grpc::{self, Call, Reply, WholeReply};
+use super::grpc::{self, Reply, WholeCall, WholeReply};
 use super::messages::{DiagnosticsField, type_in};
+use super::no_reply::NoReply;
 use super::pool::Connection;
 use super::schema::Schema;
 use super::{changes, reads};
@@ -32,8 +32,8 @@ pub async fn handle(connection: Arc<Connection>, request: Request<Incoming>) -> 
     }
 }
 
-async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Result<Reply, Failure> {
-    let call = Call::read(request).await?;
+async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Result<Reply, NoReply> {
+    let call = WholeCall::read(request).await?;
     let in_flight = connection.begin(call.method());
     if NAME_A_RESOURCE_TYPE.contains(&call.method())
         && let Some(type_name) = call.message().and_then(type_in)
@@ -68,7 +68,7 @@ async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Resu
 
 /// Terraform stops its providers one after another. Every wait ends with the first, so that no new
 /// change starts in between.
-async fn stop(connection: &Connection, call: Call) -> Result<Reply, Failure> {
+async fn stop(connection: &Connection, call: WholeCall) -> Result<Reply, NoReply> {
     connection.pool.client.turns.tell(Event::Interrupted);
     match connection.stop(call).await {
         Some(reply) => Ok(reply?.into_reply()),
@@ -76,7 +76,7 @@ async fn stop(connection: &Connection, call: Call) -> Result<Reply, Failure> {
     }
 }
 
-async fn get_schema(connection: &Connection, call: Call) -> Result<WholeReply, Failure> {
+async fn get_schema(connection: &Connection, call: WholeCall) -> Result<WholeReply, NoReply> {
     let reply = connection.ask(call).await?;
     let known = &connection.pool.schema;
     if known.get().is_none()

@@ -1,16 +1,16 @@
 //! Carrying out the machine's orders for one call. Nothing is decided here.
 
 use super::context::Context;
-use super::failure::Failure;
-use super::grpc::{Call, WholeReply};
+use super::grpc::{WholeCall, WholeReply};
 use super::holds::Guards;
 use super::messages::{Diagnostic, DiagnosticsField};
+use super::no_reply::NoReply;
 use super::pool::Connection;
 use super::turns::Ticket;
 use crate::decide::{Answer, Event, Keys, Order, Reply, Work};
 
 /// What a provider has answered, or why it has not.
-pub type Response = Result<WholeReply, Failure>;
+pub type Response = Result<WholeReply, NoReply>;
 
 /// One call in the machine.
 pub struct Errand<'a> {
@@ -56,7 +56,7 @@ impl<'a> Errand<'a> {
     /// `field` is where a reply has its errors, and `judge` says what a reply means.
     pub async fn run(
         &mut self,
-        call: &Call,
+        call: &WholeCall,
         field: DiagnosticsField,
         judge: impl Fn(&WholeReply) -> Reply,
     ) -> Response {
@@ -109,10 +109,10 @@ impl<'a> Errand<'a> {
     }
 
     /// The failure for a call that was never sent.
-    pub fn never_sent(&self, answer: Answer) -> Failure {
+    pub fn never_sent(&self, answer: Answer) -> NoReply {
         match answer {
-            Answer::CannotHold => Failure::CannotHold(self.context().holds.refusal().into()),
-            _ => Failure::Interrupted,
+            Answer::CannotHold => NoReply::CannotHold(self.context().holds.refusal().into()),
+            _ => NoReply::Interrupted,
         }
     }
 

@@ -13,8 +13,8 @@ use hyper::http::uri::PathAndQuery;
 use hyper::{HeaderMap, Request, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::failure::Failure;
 use super::messages::DiagnosticsField;
+use super::no_reply::NoReply;
 
 /// What goes back to Terraform.
 pub type Reply = Response<BoxBody<Bytes, hyper::Error>>;
@@ -33,21 +33,21 @@ const FRAME_HEADER: usize = 5;
 
 /// A call that has been read whole, so that it can be inspected, and sent again.
 #[derive(Clone)]
-pub struct Call {
+pub struct WholeCall {
     path: PathAndQuery,
     headers: HeaderMap,
     body: Bytes,
 }
 
-impl Call {
-    pub async fn read(request: Request<Incoming>) -> Result<Self, Failure> {
+impl WholeCall {
+    pub async fn read(request: Request<Incoming>) -> Result<Self, NoReply> {
         let (parts, body) = request.into_parts();
         let path = parts
             .uri
             .path_and_query()
             .cloned()
-            .ok_or(Failure::Unreadable)?;
-        let body = body.collect().await.map_err(|_| Failure::Unreadable)?;
+            .ok_or(NoReply::Unreadable)?;
+        let body = body.collect().await.map_err(|_| NoReply::Unreadable)?;
         Ok(Self {
             path,
             headers: parts.headers,
@@ -184,9 +184,9 @@ pub fn success(message: &[u8]) -> Reply {
     own_reply(frame(message), OK, "")
 }
 
-pub fn failure(failure: &Failure) -> Reply {
+pub fn failure(failure: &NoReply) -> Reply {
     match failure {
-        Failure::Provider(error) => own_reply(Bytes::new(), UNAVAILABLE, &error.to_string()),
+        NoReply::Provider(error) => own_reply(Bytes::new(), UNAVAILABLE, &error.to_string()),
         own => {
             let why = format!("keylatch: {own}");
             own_reply(Bytes::new(), FAILED_PRECONDITION, &why)

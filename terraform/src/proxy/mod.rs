@@ -3,8 +3,8 @@
 
 // Each group imports only from the groups above it.
 mod crash;
-mod failure;
 mod messages;
+mod no_reply;
 mod origin;
 mod schema;
 mod words;

@@ -20,9 +20,9 @@ use keylatch::raw::lock;
 use keylatch_config::rules::Attribute;
 
 use super::context::Context;
-use super::failure::Failure;
-use super::grpc::{Call, WholeReply};
+use super::grpc::{WholeCall, WholeReply};
 use super::messages::{DiagnosticsField, subject_of};
+use super::no_reply::NoReply;
 use super::origin::Origin;
 use super::process::Process;
 use super::schema::Schema;
@@ -75,7 +75,7 @@ struct Usage {
     process: Option<Arc<Process>>,
     role: Role,
     /// The calls that a new process for it would need before it is configured.
-    set_up: Vec<Call>,
+    set_up: Vec<WholeCall>,
     calls_in_flight: usize,
     /// Ephemeral resources and state stores live in the process, which must then stay.
     open_resources: usize,
@@ -88,7 +88,7 @@ enum Role {
     SettingUp,
     Validating,
     Configured {
-        request: Call,
+        request: WholeCall,
         settings: Arc<Attribute>,
     },
 }
@@ -151,16 +151,16 @@ impl Connection {
     }
 
     /// Sends a call, and returns once its reply has begun.
-    pub async fn send(&self, call: Call) -> Result<Response<Incoming>, Failure> {
+    pub async fn send(&self, call: WholeCall) -> Result<Response<Incoming>, NoReply> {
         self.process_for(&call).await?.send(call).await
     }
 
     /// Sends a call, and reads its reply to the end.
-    pub async fn ask(&self, call: Call) -> Result<WholeReply, Failure> {
+    pub async fn ask(&self, call: WholeCall) -> Result<WholeReply, NoReply> {
         self.process_for(&call).await?.ask(call).await
     }
 
-    pub async fn configure(&self, request: Call) -> Result<WholeReply, Failure> {
+    pub async fn configure(&self, request: WholeCall) -> Result<WholeReply, NoReply> {
         self.stop_older(|role| matches!(role, Role::Validating));
         let reply = self.ask(request.clone()).await?;
         if is_accepted(&reply) {
@@ -178,7 +178,7 @@ impl Connection {
 
     /// Tells the process to stop its work, without waiting for any other call. `None` if there is no
     /// process. One that is starting gets the call when it is up.
-    pub async fn stop(&self, call: Call) -> Option<Result<WholeReply, Failure>> {
+    pub async fn stop(&self, call: WholeCall) -> Option<Result<WholeReply, NoReply>> {
         let process = {
             let mut usage = lock(&self.usage);
             usage.set_up.push(call.clone());
@@ -188,7 +188,7 @@ impl Connection {
     }
 
     /// The process for a call, which is started if need be. The call is noted if it sets the process up.
-    async fn process_for(&self, call: &Call) -> Result<Arc<Process>, Failure> {
+    async fn process_for(&self, call: &WholeCall) -> Result<Arc<Process>, NoReply> {
         let _starting = self.starting.lock().await;
         let running = lock(&self.usage).process.clone();
         let process = match running {
@@ -201,7 +201,7 @@ impl Connection {
         Ok(process)
     }
 
-    async fn start(&self) -> Result<Arc<Process>, Failure> {
+    async fn start(&self) -> Result<Arc<Process>, NoReply> {
         let pool = &self.pool;
         let launcher = &pool.context.launcher;
         let spare = lock(&pool.spare).take();
@@ -218,7 +218,7 @@ impl Connection {
     }
 
     /// Brings a new process to where the connection's last one was.
-    async fn catch_up(&self, process: &Process) -> Result<(), Failure> {
+    async fn catch_up(&self, process: &Process) -> Result<(), NoReply> {
         let set_up = lock(&self.usage).set_up.clone();
         for call in set_up {
             process.ask(call).await?;
@@ -228,7 +228,7 @@ impl Connection {
             Role::SettingUp | Role::Validating => return Ok(()),
         };
         if !is_accepted(&process.ask(configuration).await?) {
-            return Err(Failure::ConfigurationRefused);
+            return Err(NoReply::ConfigurationRefused);
         }
         Ok(())
     }

@@ -19,10 +19,10 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::failure::{Failure, StartFailure};
-use super::grpc::{self, Call, WholeReply};
+use super::grpc::{self, WholeCall, WholeReply};
 use super::logs::Log;
 use super::messages::StdioData;
+use super::no_reply::{NoReply, StartFailure};
 use super::origin::Origin;
 use super::transport::{Handshake, Stream};
 use crate::package::{Provider, type_of};
@@ -71,11 +71,11 @@ impl Launcher {
         }
     }
 
-    pub async fn start(&self, provider: &Provider, origin: &Origin) -> Result<Process, Failure> {
+    pub async fn start(&self, provider: &Provider, origin: &Origin) -> Result<Process, NoReply> {
         debug(format_args!("starting {}", provider.source));
         let started = timeout(START_TIME, self.try_start(provider, origin)).await;
         let started = started.unwrap_or(Err(StartFailure::Silent));
-        started.map_err(|cause| Failure::Start(provider.program.clone(), cause))
+        started.map_err(|cause| NoReply::Start(provider.program.clone(), cause))
     }
 
     /// Shuts every provider down, and waits until they have ended.
@@ -147,7 +147,7 @@ impl Launcher {
 
 impl Process {
     /// Sends a call, and returns once its reply has begun.
-    pub async fn send(&self, call: Call) -> Result<Response<Incoming>, Failure> {
+    pub async fn send(&self, call: WholeCall) -> Result<Response<Incoming>, NoReply> {
         match self.sender.clone().send_request(call.into_request()).await {
             Ok(response) => Ok(response),
             Err(error) => Err(self.broke_off(error).await),
@@ -155,7 +155,7 @@ impl Process {
     }
 
     /// Sends a call, and reads its reply to the end.
-    pub async fn ask(&self, call: Call) -> Result<WholeReply, Failure> {
+    pub async fn ask(&self, call: WholeCall) -> Result<WholeReply, NoReply> {
         match WholeReply::read(self.send(call).await?).await {
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.broke_off(error).await),
@@ -164,12 +164,12 @@ impl Process {
 
     /// The failure for a broken call. It waits for any trace of a crash to be printed, since Terraform
     /// may exit as soon as it hears of the failure.
-    async fn broke_off(&self, error: hyper::Error) -> Failure {
+    async fn broke_off(&self, error: hyper::Error) -> NoReply {
         let mut stderr = self.stderr.lock().await;
         if let Some(relay) = stderr.take() {
             let _ = timeout(EXIT_TIME, relay).await;
         }
-        Failure::Provider(error)
+        NoReply::Provider(error)
     }
 }
 
@@ -195,7 +195,7 @@ async fn keep(
         _ = is_dropped => {}
         _ = is_closing.wait_for(|is_closing| *is_closing) => {}
     }
-    let shutdown = Call::empty("/plugin.GRPCController/Shutdown").into_request();
+    let shutdown = WholeCall::empty("/plugin.GRPCController/Shutdown").into_request();
     let exits = async {
         let _ = sender.send_request(shutdown).await;
         child.wait().await
@@ -207,7 +207,7 @@ async fn keep(
 
 /// Logs what a provider prints once it serves. The provider would block if nobody read that stream.
 async fn relay_stdio(mut sender: Sender, log: Log) {
-    let request = Call::empty("/plugin.GRPCStdio/StreamStdio").into_request();
+    let request = WholeCall::empty("/plugin.GRPCStdio/StreamStdio").into_request();
     let Ok(response) = sender.send_request(request).await else {
         return;
     };

@@ -3,7 +3,7 @@
 use keylatch_config::rules::Attribute;
 
 use super::errand::{Errand, Response, Turn};
-use super::grpc::{Call, WholeReply};
+use super::grpc::{WholeCall, WholeReply};
 use super::messages::{
     Diagnostic, DiagnosticsField, state_in, states_of_action, states_of_change, subject_of, type_in,
 };
@@ -11,7 +11,7 @@ use super::pool::Connection;
 use crate::decide::{Digest, Event, Keys, Reply, States, Work};
 
 /// Configures a provider, once there is a slot. A login is never sent again.
-pub async fn configure(connection: &Connection, call: Call) -> Response {
+pub async fn configure(connection: &Connection, call: WholeCall) -> Response {
     let mut errand = Errand::new(connection, "", Keys::new(), Work::Read(String::new()));
     match errand.next_turn().await {
         Turn::Send(_) => connection.configure(call).await,
@@ -21,7 +21,7 @@ pub async fn configure(connection: &Connection, call: Call) -> Response {
 
 /// Sends a call when it has a slot, and again if it is throttled. `field` is where its reply has the
 /// errors.
-pub async fn read(connection: &Connection, call: &Call, field: DiagnosticsField) -> Response {
+pub async fn read(connection: &Connection, call: &WholeCall, field: DiagnosticsField) -> Response {
     let type_name = call.message().and_then(type_in).unwrap_or_default();
     let judge = |reply: &WholeReply| {
         let errors = reply.errors(field).unwrap_or_default();
@@ -45,7 +45,7 @@ pub async fn read(connection: &Connection, call: &Call, field: DiagnosticsField)
 }
 
 /// Reads a resource, and tells the machine whether its object is still there.
-pub async fn refresh(connection: &Connection, call: &Call) -> Response {
+pub async fn refresh(connection: &Connection, call: &WholeCall) -> Response {
     let reply = read(connection, call, DiagnosticsField::READ).await?;
     let turns = &connection.pool.client.turns;
     if turns.is_watching()
@@ -62,7 +62,7 @@ pub async fn refresh(connection: &Connection, call: &Call) -> Response {
 }
 
 /// Plans a change to a resource, and fails the plan if a rule of the user's does not fit the result.
-pub async fn plan(connection: &Connection, call: &Call) -> Response {
+pub async fn plan(connection: &Connection, call: &WholeCall) -> Response {
     let mut reply = read(connection, call, DiagnosticsField::PLAN).await?;
     if !is_under_users_rule(connection, call) {
         return Ok(reply);
@@ -79,7 +79,7 @@ pub async fn plan(connection: &Connection, call: &Call) -> Response {
 }
 
 /// Plans an action, and fails the plan if a rule of the user's does not fit it.
-pub async fn plan_action(connection: &Connection, call: &Call) -> Response {
+pub async fn plan_action(connection: &Connection, call: &WholeCall) -> Response {
     let field = DiagnosticsField::PLAN_ACTION;
     let mut reply = read(connection, call, field).await?;
     if let Some(states) = call.message().and_then(states_of_action) {
@@ -89,7 +89,7 @@ pub async fn plan_action(connection: &Connection, call: &Call) -> Response {
     Ok(reply)
 }
 
-fn is_under_users_rule(connection: &Connection, call: &Call) -> bool {
+fn is_under_users_rule(connection: &Connection, call: &WholeCall) -> bool {
     let Some(type_name) = call.message().and_then(type_in) else {
         return false;
     };

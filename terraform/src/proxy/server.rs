@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 
 use super::context::Context;
-use super::failure::Failure;
+use super::no_reply::NoReply;
 use super::origin::Origin;
 use super::pool::{Client, Connection, Pool};
 use super::process::{Process, WINDOW};
@@ -173,7 +173,7 @@ async fn serve(stream: UnixStream, connection: Option<Arc<Connection>>) {
         async move {
             Ok::<_, Infallible>(match connection {
                 Some(connection) => dispatch::handle(connection, request).await,
-                None => grpc::failure(&Failure::Nested),
+                None => grpc::failure(&NoReply::Nested),
             })
         }
     });

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::context::Context;
-use super::failure::Failure;
+use super::no_reply::NoReply;
 use super::origin::Origin;
 use super::place::{OpenPlace, OpenStore};
 use super::pool::Client;
@@ -47,7 +47,7 @@ enum NotReady {
     #[error(transparent)]
     Place(#[from] keylatch::Error),
     #[error(transparent)]
-    Provider(#[from] Failure),
+    Provider(#[from] NoReply),
 }
 
 /// Serves one command, and returns the exit code. `keylatch` is the executable.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::files::{self, DirectoryLock, OwnClaim, invalid};
 use super::record::{Name, SEVERAL};
-use super::watch::{Change, Changes};
+use super::watch::{Changes, FileChange};
 use crate::backend::interface::ClaimRecord;
 use crate::backend::replay::Replay;
 use crate::key::Key;
@@ -131,15 +131,17 @@ impl Claims {
         let Some(changes) = &self.changes else { return };
         for change in changes.take() {
             match change {
-                Change::Created(name) => self.learn(name),
-                Change::Deleted(name) => self.remove(&name),
-                Change::Written(name) if name.tag == SEVERAL && self.foreign.contains(&name) => {
+                FileChange::Created(name) => self.learn(name),
+                FileChange::Deleted(name) => self.remove(&name),
+                FileChange::Written(name)
+                    if name.tag == SEVERAL && self.foreign.contains(&name) =>
+                {
                     self.check(&name)
                 }
-                Change::Closed(name) if self.foreign.contains(&name) => {
+                FileChange::Closed(name) if self.foreign.contains(&name) => {
                     self.news.expects_release = true
                 }
-                Change::Unknown => {
+                FileChange::Unknown => {
                     self.changes = None;
                     self.is_complete = false;
                     self.news.expects_release = true;

@@ -7,7 +7,7 @@ use super::record::Name;
 
 /// What the operating system says has happened to a claim file.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(super) enum Change {
+pub(super) enum FileChange {
     Created(Name),
     Deleted(Name),
     Written(Name),
@@ -30,7 +30,7 @@ mod os {
     use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-    use super::{Change, Name};
+    use super::{FileChange, Name};
 
     pub struct Waker(OwnedFd);
 
@@ -67,7 +67,7 @@ mod os {
         }
 
         /// A change is reported within the call that makes it, so this has all that are complete.
-        pub fn take(&self) -> Vec<Change> {
+        pub fn take(&self) -> Vec<FileChange> {
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(&self.0, &mut buffer);
             let mut changes = Vec::new();
@@ -75,7 +75,7 @@ mod os {
                 let event = match reader.next() {
                     Ok(event) => event,
                     Err(rustix::io::Errno::AGAIN) => return changes,
-                    Err(_) => return vec![Change::Unknown],
+                    Err(_) => return vec![FileChange::Unknown],
                 };
                 changes.extend(change_in(&event));
             }
@@ -83,20 +83,20 @@ mod os {
     }
 
     /// `None` if the event is about a file that is no claim.
-    fn change_in(event: &inotify::Event) -> Option<Change> {
+    fn change_in(event: &inotify::Event) -> Option<FileChange> {
         let is = |flags| event.events().intersects(flags);
         if is(ReadFlags::QUEUE_OVERFLOW | ReadFlags::IGNORED | ReadFlags::MOVE_SELF) {
-            return Some(Change::Unknown);
+            return Some(FileChange::Unknown);
         }
         let name = Name::parse(event.file_name()?.to_str().ok()?)?;
         if is(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
-            Some(Change::Created(name))
+            Some(FileChange::Created(name))
         } else if is(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
-            Some(Change::Deleted(name))
+            Some(FileChange::Deleted(name))
         } else if is(ReadFlags::MODIFY) {
-            Some(Change::Written(name))
+            Some(FileChange::Written(name))
         } else {
-            Some(Change::Closed(name))
+            Some(FileChange::Closed(name))
         }
     }
 }
@@ -108,7 +108,7 @@ mod os {
     use std::sync::{Condvar, Mutex, PoisonError};
     use std::time::Duration;
 
-    use super::Change;
+    use super::FileChange;
     use crate::platform::lock;
 
     #[derive(Default)]
@@ -140,7 +140,7 @@ mod os {
             None
         }
 
-        pub fn take(&self) -> Vec<Change> {
+        pub fn take(&self) -> Vec<FileChange> {
             match *self {}
         }
     }

@@ -7,7 +7,7 @@ use keylatch_config::rules::Misfit;
 
 /// Why a call was not answered by its provider.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum NoReply {
     /// The provider itself broke off, as in a crash. Every other failure is keylatch's own.
     #[error("{0}")]
     Provider(#[from] hyper::Error),
