@@ -78,11 +78,14 @@ pub fn default_url(py: Python) -> PyResult<(Option<String>, Vec<String>)> {
     py.detach(Config::url_here).map_err(|why| refusal(py, &why))
 }
 
-/// The store that a URL means in this folder. Only `backend` depends on that.
+/// The store that a URL means in a folder, by default this one. Only `backend` depends on that.
 #[pyfunction]
-pub fn resolve_url(py: Python, url: &str) -> PyResult<String> {
-    py.detach(|| keylatch_config::resolve_url(url))
-        .map_err(|why| refusal(py, &why))
+pub fn resolve_url(py: Python, url: &str, folder: Option<PathBuf>) -> PyResult<String> {
+    let resolve = || match folder {
+        Some(folder) => keylatch_config::resolve_url_in(url, folder),
+        None => keylatch_config::resolve_url(url),
+    };
+    py.detach(resolve).map_err(|why| refusal(py, &why))
 }
 
 fn refusal(py: Python, why: &keylatch_config::Error) -> PyErr {

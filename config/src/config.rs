@@ -41,8 +41,13 @@ pub fn resolve_url(url: &str) -> Result<String, Error> {
     if url.trim() != backend::WORD {
         return Ok(url.into());
     }
+    resolve_url_in(url, working_folder()?)
+}
+
+/// `url` itself or, for `backend`, the URL of the backend of the stack in `folder`.
+pub fn resolve_url_in(url: &str, folder: PathBuf) -> Result<String, Error> {
     let stack = Stack {
-        folder: working_folder()?,
+        folder,
         saved_plan: None,
     };
     Ok(stack.resolve(url)?)
@@ -99,10 +104,9 @@ impl Config {
 
     /// Where to lock when no flag says so.
     pub fn place(&self) -> Result<Place, Error> {
-        match (self.url()?, &self.project_with_url) {
-            (Some(url), _) => Ok(Place::Store(self.stack.resolve(&url)?)),
-            (None, Some(project)) => Err(Error::LostUrl(project.clone())),
-            (None, None) => Ok(Place::Directory(None)),
+        match self.url()? {
+            Some(url) => Ok(Place::Store(self.stack.resolve(&url)?)),
+            None => Ok(Place::Directory(None)),
         }
     }
 
@@ -112,7 +116,11 @@ impl Config {
             let url = variables::URL.text().filter(|url| !url.is_empty());
             return url.map(Some).ok_or(Error::EmptyUrl);
         }
-        Ok(self.files.iter().find_map(|file| file.url.clone()))
+        let url = self.files.iter().find_map(|file| file.url.clone());
+        match (url, &self.project_with_url) {
+            (None, Some(project)) => Err(Error::LostUrl(project.clone())),
+            (url, _) => Ok(url),
+        }
     }
 
     /// Where the stack has its state.
@@ -120,14 +128,11 @@ impl Config {
         self.stack.state()
     }
 
-    /// What a library needs to lock where the commands would: the store's URL, if there is one, and
-    /// the warnings for the user.
+    /// What a library needs to lock where the commands would: the URL as the user wrote it, if there
+    /// is one, and the warnings for the user.
     pub fn url_here() -> Result<(Option<String>, Vec<String>), Error> {
         let config = Self::here()?;
-        let url = match config.place()? {
-            Place::Store(url) => Some(url),
-            Place::Directory(_) => None,
-        };
+        let url = config.url()?;
         Ok((url, config.skipped.iter().map(Skipped::to_string).collect()))
     }
 

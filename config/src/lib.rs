@@ -31,7 +31,7 @@ mod script_keys;
 
 pub use backend::{BackendError, Stack, State};
 pub use carried::{CarriedError, carried_by, carried_in};
-pub use config::{Config, Place, resolve_url};
+pub use config::{Config, Place, resolve_url, resolve_url_in};
 pub use error::{Error, FileError, RuleError};
 pub use file::{File, Signs};
 pub use pattern::{Pattern, fold_azure_id};

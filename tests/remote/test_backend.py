@@ -1,6 +1,7 @@
 """`"url": "backend"`. No runner has a variable for the store, and each has a home of its own."""
 
 import json
+import pickle
 import sys
 from urllib.parse import urlsplit
 
@@ -132,6 +133,20 @@ def test_commands_and_libraries_lock_there_and_no_secret_is_shown(store, rig, ap
             assert ask("node", "-e", node % call).endswith("held\n")
     assert f"not held in {shown(store)}" in ask(KEYLATCH, "unlock", "k")
     assert PASSWORD not in "".join(said)
+
+
+@on_both
+def test_a_pickled_table_has_no_secret_and_opens_in_any_folder(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(initialized(tmp_path / "stack", *settings_of(store, "web")))
+    with monkeypatch.context() as without_url:
+        without_url.delenv("KEYLATCH_URL")
+        pickles = [pickle.dumps(keylatch.Locks.default())]
+    pickles.append(pickle.dumps(keylatch.Locks.connect("backend")))
+    monkeypatch.chdir(tmp_path)
+    with keylatch.Locks.connect(named(store)).lock("k"):
+        for pickled in pickles:
+            assert PASSWORD.encode() not in pickled
+            assert pickle.loads(pickled).locked("k")
 
 
 @on_s3

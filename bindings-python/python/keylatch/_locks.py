@@ -59,7 +59,8 @@ class Locks(Table):
     __module__ = "keylatch"
     _name: str | None = None
     _path: str | None = None
-    _store: tuple[str, float] | None = None
+    # The first arguments of `_connect`.
+    _store: tuple[str, str | None, float] | None = None
 
     @staticmethod
     def named(name: str, **settings: Unpack[Settings]) -> Locks:
@@ -119,13 +120,9 @@ class Locks(Table):
             url = os.environ.get("KEYLATCH_URL")
         if not url:
             raise LockBackendError("there is no store to lock in; pass a URL, or set KEYLATCH_URL")
-        url = resolve_url(url)
-        shared = find_executable(), url, ttl
-        locks = Locks(
-            warn_after=warn_after, on_event=on_event, call_sites=call_sites, _shared=shared
+        return _connect(
+            url, None, ttl, warn_after=warn_after, on_event=on_event, call_sites=call_sites
         )
-        locks._store = url, ttl
-        return locks
 
     @staticmethod
     def default(
@@ -333,8 +330,7 @@ class Locks(Table):
         if self._path is not None:
             return partial(Locks.in_directory, **settings), (self._path,)
         if self._store is not None:
-            url, ttl = self._store
-            return partial(Locks.connect, ttl=ttl, **settings), (url,)
+            return partial(_connect, **settings), self._store
         what = "pickle or copy a private" if self._name is None else "pickle a named"
         raise TypeError(
             f"cannot {what} Locks: the copy would not exclude the original. "
@@ -358,3 +354,16 @@ class Locks(Table):
             # The URL may hold a password.
             return "keylatch.Locks.connect(...)"
         return "keylatch.Locks()" if self._name is None else f"keylatch.Locks.named({self._name!r})"
+
+
+def _connect(url: str, folder: str | None, ttl: float, **settings: Unpack[Settings]) -> Locks:
+    """Opens a store. `folder` is the stack that the URL `backend` means, by default this one.
+
+    The table remembers the stack and not its backend, so a pickle has none of the backend's secrets.
+    """
+    store = resolve_url(url, folder)
+    if folder is None and store != url:
+        folder = os.getcwd()
+    locks = Locks(**settings, _shared=(find_executable(), store, ttl))
+    locks._store = url, folder, ttl
+    return locks
