@@ -234,6 +234,19 @@ fn a_proof_can_depend_on_the_resource_and_on_its_provider() {
 }
 
 #[test]
+fn not_found_may_come_from_a_redirect_to_the_new_object() {
+    for setting in ["write_returns_object", "create_returns_object"] {
+        let bar = |status: u16| {
+            let error = format!("unexpected response code '{status}': {{}}");
+            let provider = json!({ setting: true });
+            fail(json!({ "type": "restapi_object", "planned": {}, "provider": provider, "error": error })).0
+        };
+        assert_eq!([404, 410].map(bar), [Some(NotResent::NoProof); 2]);
+        assert_eq!([400, 403, 409, 412, 429].map(bar), [None; 5]);
+    }
+}
+
+#[test]
 fn terraform_must_record_a_new_object_or_a_new_id() {
     let database = |prior: Value, new: Value| {
         let case = json!({
