@@ -40,9 +40,18 @@ pub struct Holds {
     tally: Tally,
     /// Why the place will grant nothing more.
     refusal: OnceLock<String>,
-    /// When the user was last told of a wait for each key.
-    said: Mutex<HashMap<String, Instant>>,
+    /// When the user was last told of each cause of a wait.
+    said: Mutex<HashMap<Notice, Instant>>,
     releases: Mutex<Vec<Release>>,
+}
+
+/// What the user is told of at most once a minute.
+#[derive(PartialEq, Eq, Hash)]
+enum Notice {
+    BusyKey(String),
+    /// The store has failed, and has given a cause.
+    Outage,
+    NoAnswer,
 }
 
 /// A release that the store may not have answered yet.
@@ -143,12 +152,14 @@ impl Holds {
         let _ = tokio::task::spawn_blocking(check_all).await;
     }
 
-    /// Whether it is time to speak of a key again. No key is empty, so that stands for the place itself.
-    fn is_due(&self, key: &str) -> bool {
+    /// Whether it is time to give this notice again.
+    fn is_due(&self, notice: Notice) -> bool {
         let mut said = lock(&self.said);
-        let is_due = said.get(key).is_none_or(|last| last.elapsed() >= SAY_EVERY);
+        let is_due = said
+            .get(&notice)
+            .is_none_or(|last| last.elapsed() >= SAY_EVERY);
         if is_due {
-            said.insert(key.into(), Instant::now());
+            said.insert(notice, Instant::now());
         }
         is_due
     }
@@ -159,7 +170,7 @@ impl Asking<'_> {
         loop {
             match self.hold_all(keys).await {
                 Err(Error::Backend(error)) if error.kind() == BackendErrorKind::Unreachable => {
-                    if self.holds.is_due("") {
+                    if self.holds.is_due(Notice::Outage) {
                         note(format_args!(
                             "changes wait until their keys can be held again: {error}"
                         ));
@@ -177,8 +188,11 @@ impl Asking<'_> {
         loop {
             sleep(LONG_WAIT).await;
             let obstacle = lock(&self.obstacle).clone();
-            let key = obstacle.as_ref().map(|entry| entry.key.to_string());
-            if !self.holds.is_due(key.as_deref().unwrap_or_default()) {
+            let notice = match &obstacle {
+                Some(entry) => Notice::BusyKey(entry.key.to_string()),
+                None => Notice::NoAnswer,
+            };
+            if !self.holds.is_due(notice) {
                 continue;
             }
             let type_name = self.type_name;
