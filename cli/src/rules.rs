@@ -1,9 +1,9 @@
 //! `keylatch rules`: the rules in force in this folder, and where each comes from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use keylatch_config::rules::Rule;
-use keylatch_config::{Rules, carried_in};
+use keylatch_config::{Rules, carried_in, inner_rules};
 use serde_json::{Value, json};
 
 use crate::args::ListRules;
@@ -14,15 +14,17 @@ use crate::output::{CommandFailure, note, print};
 type Row = [String; 3];
 
 pub fn main(args: &ListRules) -> Result<i32, CommandFailure> {
-    let at_apply = config_here()?.rules(carried_in(".".as_ref())?)?;
-    let rules = at_apply.at_synth();
+    let here = config_here()?;
+    let mut at_apply = vec![here.rules(carried_in(".".as_ref())?)?];
+    at_apply.extend(inner_rules(&here)?);
+    let of_stacks: Vec<Rules> = at_apply.into_iter().map(Rules::at_synth).collect();
     let pattern = args.type_name.as_deref().unwrap_or("*");
-    let chosen = choose(&rules, pattern);
+    let chosen = choose_in_all(&of_stacks, pattern);
     if args.json {
         let listed: Value = chosen.iter().copied().map(as_json).collect();
         print(format_args!("{listed:#}"))?;
     } else if args.type_name.is_none() {
-        print_overview(&rules)?;
+        print_overview(&chosen)?;
     } else if !chosen.is_empty() {
         print_table(chosen.iter().copied().map(row).collect())?;
         if !pattern.ends_with('*') {
@@ -36,6 +38,20 @@ pub fn main(args: &ListRules) -> Result<i32, CommandFailure> {
     Ok(0)
 }
 
+/// A rule that several stacks have is listed once.
+fn choose_in_all<'a>(of_stacks: &'a [Rules], pattern: &str) -> Vec<&'a Rule> {
+    let mut chosen = Vec::new();
+    let mut seen = HashSet::new();
+    for rules in of_stacks {
+        for rule in choose(rules, pattern) {
+            if seen.insert((&rule.id, as_written(rule).to_string())) {
+                chosen.push(rule);
+            }
+        }
+    }
+    chosen
+}
+
 fn choose<'a>(rules: &'a Rules, pattern: &str) -> Vec<&'a Rule> {
     if !pattern.ends_with('*') {
         return rules.for_type(pattern);
@@ -45,13 +61,14 @@ fn choose<'a>(rules: &'a Rules, pattern: &str) -> Vec<&'a Rule> {
 }
 
 /// Each rule of the user's, and one row for the built-in rules of each provider.
-fn print_overview(rules: &Rules) -> Result<(), CommandFailure> {
+fn print_overview(rules: &[&Rule]) -> Result<(), CommandFailure> {
+    let (of_user, built_in): (Vec<&Rule>, Vec<&Rule>) = rules.iter().partition(|rule| rule.from_user);
     let mut counts = BTreeMap::<&str, usize>::new();
-    for rule in rules.of_keylatch() {
+    for rule in built_in {
         let prefix = rule.type_name.split_inclusive(['_', ':']).next();
         *counts.entry(prefix.unwrap_or_default()).or_default() += 1;
     }
-    let mut rows: Vec<Row> = rules.of_user().map(row).collect();
+    let mut rows: Vec<Row> = of_user.into_iter().map(row).collect();
     for (prefix, count) in counts {
         rows.push([
             format!("{prefix}*"),

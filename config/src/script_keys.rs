@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::carried::{CarriedError, carried_in};
 use crate::config::Config;
 use crate::error::Error;
-use crate::rules::{Attribute, NoKeys};
+use crate::rules::{Attribute, NoKeys, Rules};
 
 /// Why a script gets no keys.
 #[derive(Debug, thiserror::Error)]
@@ -26,10 +26,8 @@ pub enum KeysError {
 pub fn keys_here(type_name: &str, attributes: &str) -> Result<Vec<String>, KeysError> {
     let state = attribute(Value::Object(serde_json::from_str(attributes)?));
     let here = Config::here()?;
-    // In a Terragrunt unit or a CDKTF project, the applies run in other folders, with rules of their own.
     let mut keys = BTreeSet::new();
-    for folder in here.stack.inner_folders() {
-        let rules = Config::find(&folder, None)?.rules(carried_in(&folder)?)?;
+    for rules in inner_rules(&here)? {
         match rules.keys_for(type_name, &state) {
             Err(NoKeys::NoRule(_) | NoKeys::NoParent(_)) => {}
             found => keys.extend(found?),
@@ -40,6 +38,15 @@ pub fn keys_here(type_name: &str, attributes: &str) -> Result<Vec<String>, KeysE
         keys.extend(rules.keys_for(type_name, &state)?);
     }
     Ok(keys.into_iter().collect())
+}
+
+/// The applies of a Terragrunt unit or a CDKTF project run in other folders, each with its own rules.
+pub fn inner_rules(here: &Config) -> Result<Vec<Rules>, KeysError> {
+    let mut all = Vec::new();
+    for folder in here.stack.inner_folders() {
+        all.push(Config::find(&folder, None)?.rules(carried_in(&folder)?)?);
+    }
+    Ok(all)
 }
 
 fn attribute(value: Value) -> Attribute {

@@ -79,3 +79,15 @@ def test_strict_fails_on_an_idle_rule_only_if_it_is_the_stacks_own(keylatch, tmp
 def test_explain_names_what_it_was_given(keylatch, given, cause):
     done = keylatch("explain", "-", given=given)
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_a_cdktf_project_lists_the_rules_that_its_stacks_carry(keylatch, tmp_path):
+    project = tmp_path / "stack"
+    (project / "cdktf.json").write_text("{}")
+    for name, key in ("web", "group"), ("api", "group"), ("db", "network"):
+        carried = {"version": 1, "rules": json.dumps([{"type": "member", "key": key}])}
+        (project / "cdktf.out/stacks" / name).mkdir(parents=True)
+        stack = json.dumps({"//": {"keylatch": carried}})
+        (project / "cdktf.out/stacks" / name / "cdk.tf.json").write_text(stack)
+    table = "TYPE    KEY        NOTES\nmember  {group}    in the stack\nmember  {network}  in the stack\n"
+    assert printed(keylatch("rules", "member")) == (0, table, "")
