@@ -1,4 +1,8 @@
 //! The rules that `serialize(at="apply")` writes into a stack, in a comment of its JSON.
+//!
+//! This is a stored format. The top-level `"//"` has `"keylatch": {"version": 1, "rules": TEXT}`, where
+//! `TEXT` is a rules file as a string. The stack also declares the variable `keylatch_wrapper`, whose
+//! validation fails unless the wrapper sets it. A stack without that variable is read all the same.
 
 use std::fs;
 use std::path::Path;

@@ -1,5 +1,9 @@
 // The Web Locks of one table: their names, and who has them. Every version of keylatch on an origin
-// must agree on these names, so docs/formats.md pins them.
+// must agree on these names, so they are a stored format. Each is `keylatch/2`, a space, and a JSON array:
+//
+//   [TABLE,KEY]                     Held by every holder: exclusively if its limit is 1, or else shared.
+//   [TABLE,KEY,"seat",LIMIT,NONCE]  Held by a holder with any other limit.
+//   [TABLE,KEY,"line"]              Held by the first of those who wait for a seat.
 
 import type { WebLocks } from "./web-lock.js";
 

@@ -5,6 +5,10 @@
 //! grant a request for several keys, or has to look for a deadlock.
 //!
 //! None of the host's code runs under a shard lock: callbacks are run and dropped after it is released.
+//!
+//! When a holder leaves, `Table::leave` removes its claim and promotes the head of the queue in one step.
+//! So the key is never free in between. A waiter that has given up passes its ticket to the same function,
+//! and the grant moves on. With a backend, the grant first goes to `BackendLink`, which submits a claim.
 
 mod acquire;
 mod errand;

@@ -4,7 +4,16 @@
 //! changes, and Terraform destroys what used to depend on it before it changes it, so the removal
 //! cannot overlap with a member that is being added.
 //!
-//! Gate names, gate inputs and chain order end up in users' state. They are a stored format.
+//! Gate names, gate inputs and chain order end up in users' state. They are a stored format:
+//!
+//! - The order is one topological order of the whole stack. What creates before it destroys comes
+//!   first. Otherwise members are in address order, where references allow.
+//! - With a limit of n, the first n members depend on the gate.
+//! - A gate's name is `keylatch_` and the first 16 hex digits of the SHA-256 of the key, as
+//!   `keylatch order` prints it.
+//! - Its `input` is the SHA-256 of the limit and the members' addresses, joined by newlines.
+//!
+//! So when a key or an order changes, the next plan changes gates and nothing else.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -1,4 +1,17 @@
 //! Which objects there are, and which one has a key or a lease. This is a stored format.
+//!
+//! | Object, under the URL's prefix | Content |
+//! |---|---|
+//! | `keylatch.locks.json` | The marker: `"last_ticket": 7`, the last one of version 1 |
+//! | `keylatch.locks/leases/N.json` | `"sessions": {"ID": {"sequence": 3, "lease_ms": 54000, "renewed": null}}` |
+//! | `keylatch.locks/keys/N.json` | A queue: `"last_ticket": 9, "sessions": {"ID": {"1": {"ticket": 9, "since": null, "record": {...}}}}` |
+//!
+//! `N` is the 64-bit FNV-1a hash of the session's id or of the key, modulo 1,021.
+//!
+//! Each object is JSON, and is made when first needed. It is replaced with `If-Match`, or on Google on its
+//! generation. Each has `"version": 2`, and a `nonce` that keeps its ETag from repeating. Times are the
+//! server's, in milliseconds. A writer leaves its own as `null`, and the next fills them in from
+//! `Last-Modified`.
 
 use std::fmt;
 

@@ -3,6 +3,10 @@
 //! Leases have objects of their own. So a heartbeat is one write however many keys are held, and it does
 //! not compete with those who wait for them. A session's id is never used again once its own deadline has
 //! passed, so a session that is found dead stays dead.
+//!
+//! A lease is written before its session's first claim. A session is dead when its lease is missing, when
+//! the server's clock is past it, or when a reader has seen its sequence number stand still for that long.
+//! Whoever finds a dead session in its way removes it from that queue.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};

@@ -3,7 +3,7 @@
 //! That heartbeat has proved that the objects of this version can be written. Next the store must show that
 //! it honours conditions. Then the object of version 1 must be retired: once it has no live claim, a
 //! conditional write puts a marker in its place. Older clients refuse the marker, so no key is ever held
-//! in both versions.
+//! in both versions. Until then, `keylatch status` and `unlock` work on the old object.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -1,4 +1,16 @@
-//! The claims on the keys of one shard. This is a stored format, which `docs/formats.md` describes.
+//! The claims on the keys of one shard. This is a stored format.
+//!
+//! A claim has an entry in the queue of each of its keys. The entry's record is as in PostgreSQL, with that
+//! queue's keys only. While a claim with several entries waits, they have `"waits": true`, and nobody
+//! passes them. `keylatch unlock` adds `"ended_by"`, and the entry then counts only as a note to its session.
+//!
+//! A queue's tickets equal its shard's number modulo 1,021, so no two claims have the same. When an entry
+//! moves back to another queue's ticket, `last_ticket` rises to that.
+//!
+//! A ticket is at least the server's time in microseconds, so fences rise even after the objects are
+//! deleted. That clock has whole seconds. So tickets start with the second after the marker was made, and a
+//! client waits until that has begun. If only one queue is deleted, its fences rise past those that are two
+//! seconds old.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;

@@ -1,7 +1,8 @@
 //! Creating the schema, and bringing it up to date.
 //!
 //! The schema has two numbers. Its *revision* counts the migrations that it has had. Its *version* rises
-//! only with a migration that older clients cannot work with, and they then refuse it.
+//! only with a migration that older clients cannot work with, and they then refuse it. All missing
+//! migrations run in one transaction.
 
 use std::fmt::Write;
 

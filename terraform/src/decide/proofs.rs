@@ -3,6 +3,10 @@
 //! `proofs/` has a data file for each provider, and each entry has its source. An entry either says
 //! that its types are *repeatable*, or gives the form of a *refusal*: an error that shows that the
 //! change's own first request got a 4xx.
+//!
+//! A script followed each create, update and delete to the requests that it sends, and a model read what
+//! the script flagged. Of 30 more types, picked at random among those listed, all 30 were safe on a model's
+//! reading.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;

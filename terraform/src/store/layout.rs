@@ -1,4 +1,13 @@
-//! The store on disk. `docs/formats.md` describes the format.
+//! The store on disk, in `.keylatch` inside the plug-in cache. This is a stored format.
+//!
+//! | Path | Content |
+//! |---|---|
+//! | `format` | `keylatch store 1` and a newline |
+//! | `packages/HOST/NAMESPACE/TYPE/VERSION/PLATFORM/HASH/` | An unpacked provider. `HASH` is its `h1:` hash in hex |
+//! | `stacks/ID` | The path of one stack's `providers` folder. `ID` is 32 hex digits of that path's SHA-256 |
+//! | `mirrored/HOST/NAMESPACE/TYPE/VERSION/PLATFORM` | Optional. The package last came from an unpacked mirror, so no init waits for its download |
+//! | `tmp/` | Private caches. Pruning removes what killed inits left |
+//! | `locks/` | A lock directory. Inits share the key `store`, and pruning holds it alone |
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};

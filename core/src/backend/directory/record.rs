@@ -1,4 +1,20 @@
 //! The name and the content of a claim file. Keys never appear in a name, so any key is safe.
+//!
+//! The name is `NUMBER-TAG-NONCE.claim`, with 16 hex digits in each part. `NUMBER` is one more than the
+//! highest present. `TAG` is the 64-bit FNV-1a hash of the key, or zero for several keys. `NONCE` is random.
+//!
+//! A claim has these lines, and unknown ones are ignored:
+//!
+//! ```text
+//! pid 4242
+//! limit 1            4294967295 if shared
+//! label 6869         optional; UTF-8 in hex
+//! site 612e70793a37  optional; the call site, in hex
+//! key 73672d31       one for each key, in hex
+//! end
+//! ```
+//!
+//! A holder gives up some of its keys by overwriting the `k` of their lines with `#`.
 
 use std::hash::{BuildHasher, RandomState};
 

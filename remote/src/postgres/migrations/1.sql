@@ -1,4 +1,4 @@
--- Revision 1: the tables. docs/formats.md describes them.
+-- Revision 1: the tables. ../mod.rs describes them.
 
 CREATE TABLE keylatch.state (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
