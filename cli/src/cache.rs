@@ -5,7 +5,7 @@ use keylatch_terraform::store::{Listed, Store};
 
 use crate::args::{Action, Cache};
 use crate::locks::acquire;
-use crate::output::{CommandFailure, print};
+use crate::output::{CommandFailure, count, print};
 
 pub fn main(args: Cache) -> Result<i32, CommandFailure> {
     let cdktf_default = || {
@@ -38,13 +38,13 @@ pub fn main(args: Cache) -> Result<i32, CommandFailure> {
         let stack_count = package.stacks.len();
         print(format_args!("{name}  {size}  stacks: {stack_count}"))?;
     }
-    let count = packages.len();
+    let number = count(packages.len(), "package");
     let size = megabytes(packages.iter().map(|package| package.bytes).sum());
     let verb = match args.action {
         Action::List => "in",
         Action::Prune => "removed from",
     };
-    print(format_args!("{count} packages, {size}, {verb} {cache:?}"))?;
+    print(format_args!("{number}, {size}, {verb} {cache:?}"))?;
     Ok(0)
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-pub use keylatch_terraform::note;
+pub use keylatch_terraform::{count, note};
 
 /// Bad usage or bad input, or something that could not be done.
 pub const FAILED: i32 = 2;

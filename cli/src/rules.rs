@@ -62,7 +62,8 @@ fn choose<'a>(rules: &'a Rules, pattern: &str) -> Vec<&'a Rule> {
 
 /// Each rule of the user's, and one row for the built-in rules of each provider.
 fn print_overview(rules: &[&Rule]) -> Result<(), CommandFailure> {
-    let (of_user, built_in): (Vec<&Rule>, Vec<&Rule>) = rules.iter().partition(|rule| rule.from_user);
+    let (of_user, built_in): (Vec<&Rule>, Vec<&Rule>) =
+        rules.iter().partition(|rule| rule.from_user);
     let mut counts = BTreeMap::<&str, usize>::new();
     for rule in built_in {
         let prefix = rule.type_name.split_inclusive(['_', ':']).next();

@@ -28,6 +28,6 @@ pub mod proxy;
 pub mod start;
 
 pub use invocation::Invocation;
-pub use say::note;
+pub use say::{count, note};
 pub use settings::Settings;
 pub use setup::LOST;

@@ -24,7 +24,7 @@ pub(crate) fn debug(message: impl Display) {
 }
 
 /// A number with its noun, as in "1 rule" and "2 rules".
-pub(crate) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     let ending = if number == 1 { "" } else { "s" };
     format!("{number} {noun}{ending}")
 }
