@@ -245,7 +245,7 @@ $(patsubst %,%/keylatch,$(VENV) .tools/venv-demo .tools/venv3.10 .tools/venv3.14
 	$(@D)/bin/pip install --quiet --force-reinstall --no-index build/wheel3.14t/*.whl
 	touch $@
 
-$(VENV)/ready: GROUPS := test lint demo cdk recipes remote providers parallel
+$(VENV)/ready: GROUPS := test lint demo cdk recipes remote providers e2e
 .tools/venv-build/ready: GROUPS := build
 .tools/venv-demo/ready: GROUPS := demo
 $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
