@@ -1,13 +1,10 @@
 """Follows each guide in an empty folder, and compares what its commands print."""
 
 import os
-import re
 
+import manual
 import pytest
 from rig import NODE_MODULES, ROOT, TOOLS
-
-FILE = re.compile(r"(?ms)^```\w+\n((?:#|//) ([\w./]+)\n.*?)^```")
-SESSION = re.compile(r"(?ms)^```console\n(.*?)^```")
 
 
 @pytest.mark.parametrize("guide", ["terraform", "cdktf", "script", "terragrunt-and-ci"])
@@ -15,12 +12,8 @@ def test_a_guide_works_as_written(rig, guide):
     text = (ROOT / f"docs/guides/{guide}.md").read_text()
     (rig.home / "package.json").write_text("{}")
     (rig.home / "node_modules").symlink_to(NODE_MODULES)
-    for content, name in FILE.findall(text):
-        (rig.home / name).parent.mkdir(exist_ok=True)
-        (rig.home / name).write_text(content)
-    steps = "".join(SESSION.findall(text)).split("$ ")[1:]
-    assert steps
+    manual.write_files(text, rig.home)
     rig.env["PATH"] += f"{os.pathsep}{TOOLS / 'terragrunt/bin'}"
-    for step in steps:
-        command, _, shown = step.partition("\n")
-        assert shown.strip() in rig.run(rig.home, "bash", "-o", "pipefail", "-c", command)
+    assert manual.commands(text)
+    for command, shown in manual.commands(text):
+        manual.assert_prints(shown, rig.run(rig.home, "bash", "-o", "pipefail", "-c", command))

@@ -1,4 +1,7 @@
-"""Runs the examples in the README and the reference. Those in Rust are doctests."""
+"""Runs the examples in the README and the reference, and compares what they print.
+
+Those in Rust are doctests.
+"""
 
 import os
 import re
@@ -7,38 +10,42 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES_WITH_COMMANDS = [page for page in PAGES if manual.commands(page.read_text())]
 
 
 def examples(language):
     return {
         f"{page.stem}-{number}": code
         for page in PAGES
-        for number, code in enumerate(
-            re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text()), 1
-        )
+        for number, code in enumerate(manual.blocks(page.read_text(), language), 1)
     }
 
 
 def run(cwd, *command):
+    """Returns what it prints, on both streams."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = {
         **os.environ,
         "PATH": path,
         "KEYLATCH_DIR": str(cwd / "locks"),
-        "TF_PLUGIN_CACHE_DIR": str(cwd),
+        "TQDM_DISABLE": "1",
     }
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, cwd=cwd, env=env, text=True, **pipes)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 @pytest.mark.parametrize("name", examples("python"))
 def test_python(tmp_path, name):
-    (tmp_path / "example.py").write_text(examples("python")[name])
-    run(tmp_path, sys.executable, "example.py")
+    code = examples("python")[name]
+    (tmp_path / "example.py").write_text(code)
+    manual.assert_prints(manual.shown_by(code), run(tmp_path, sys.executable, "example.py"))
 
 
 def test_typescript(tmp_path):
@@ -48,30 +55,37 @@ def test_typescript(tmp_path):
     for name, code in examples("ts").items():
         (tmp_path / f"{name}.ts").write_text(code)
     run(tmp_path, "node_modules/.bin/tsc", "--types", "node", "--skipLibCheck")
-    for name in examples("ts"):
-        run(tmp_path, "node", f"{name}.js")
+    for name, code in examples("ts").items():
+        manual.assert_prints(manual.shown_by(code), run(tmp_path, "node", f"{name}.js"))
 
 
-def test_commands(tmp_path):
-    """With the files that the pages show, and each rules file in turn."""
+@pytest.mark.parametrize("page", PAGES_WITH_COMMANDS, ids=lambda page: page.stem)
+def test_commands(tmp_path, page):
     (tmp_path / "node_modules").symlink_to(ROOT / "tests/node_modules")
     (tmp_path / "package.json").write_text("{}")
-    (tmp_path / "main.tf.json").write_text('{"resource": {"null_resource": {"x": {}}}}')
-    (tmp_path / "plan.json").write_text('{"planned_values": {}}')
-    for code in examples("js").values():
-        (tmp_path / code.splitlines()[0].removeprefix("// ")).write_text(code)
-    for rules in examples("json").values():
-        (tmp_path / "rules.json").write_text(rules)
-        run(tmp_path, "keylatch", "order", "main.tf.json", "--rules", "rules.json")
-    lines = [
-        line
-        for code in examples("sh").values()
-        for line in code.splitlines()
-        if line.startswith(("keylatch ", "npx ", "node "))
-    ]
-    assert len(lines) > 10
-    for line in lines:
-        run(tmp_path, "sh", "-c", line)
+    manual.write_files(page.read_text(), tmp_path)
+    for command, shown in manual.commands(page.read_text()):
+        manual.assert_prints(shown, run(tmp_path, "sh", "-c", command))
+
+
+@pytest.mark.parametrize("name", examples("json"))
+def test_settings_and_rules(tmp_path, name):
+    (tmp_path / "keylatch.json").write_text(examples("json")[name])
+    run(tmp_path, "keylatch", "rules")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, text in examples("text").items() if "keylatch:" in text]
+)
+def test_the_wrappers_lines_are_those_of_a_snapshot(name):
+    """Counts and places are the page's own."""
+
+    def shape(line):
+        return tuple(re.sub(r'"(/|<home>)[^"]*"|<\w+>|[\d.]+|s\b', "", line).split())
+
+    snapshots = (ROOT / "tests/e2e/__snapshots__/test_snapshots.ambr").read_text()
+    known = {shape(line) for line in snapshots.splitlines()}
+    assert [line for line in examples("text")[name].splitlines() if shape(line) not in known] == []
 
 
 def test_links_lead_somewhere():
