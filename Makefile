@@ -92,8 +92,7 @@ fmt: $(VENV)/ready node_modules/.ready
 	npx biome check --write
 
 test-rust:
-	cargo test --package keylatch --package keylatch-config --package keylatch-order --package keylatch-terraform \
-		--package keylatch-remote --all-features
+	cargo test --all-features
 
 test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --package keylatch --test loom --test loom_backend \

@@ -9,9 +9,9 @@ const WASM = "wasm32-unknown-unknown";
 /** The Makefile sets this for the tests, which need no optimised build. */
 const IS_FOR_TESTS = process.env.KEYLATCH_PROFILE === "dev";
 
-/** Builds one package, and returns the path of its library or program. */
-function build(name, args, env = process.env) {
-  const all = ["build", "--package", name, "--message-format=json-render-diagnostics", ...args];
+/** Runs a build, and returns what it has made, in order. */
+function cargo(args, env = process.env) {
+  const all = [...args, "--message-format=json-render-diagnostics"];
   const { stdout, status, error } = spawnSync("cargo", all, {
     env,
     encoding: "utf8",
@@ -21,12 +21,17 @@ function build(name, args, env = process.env) {
   if (error) {
     throw new Error(`building keylatch needs Rust, from https://rustup.rs: ${error.message}`);
   }
-  if (status !== 0) throw new Error(`cargo could not build ${name}`);
+  if (status !== 0) throw new Error(`cargo ${args.join(" ")} failed`);
   const messages = stdout
     .trim()
     .split("\n")
     .map((line) => JSON.parse(line));
-  const last = messages.findLast((message) => message.reason === "compiler-artifact");
+  return messages.filter((message) => message.reason === "compiler-artifact");
+}
+
+/** Builds one package, and returns the path of its library or program. */
+function build(name, args, env) {
+  const last = cargo(["build", "--package", name, ...args], env).at(-1);
   return last.executable ?? last.filenames.find((file) => /\.(so|dylib|dll|wasm)$/.test(file));
 }
 
@@ -35,8 +40,9 @@ export function buildAddon() {
 }
 
 export function buildExecutable() {
-  const profile = IS_FOR_TESTS ? "dev" : "command";
-  return build("keylatch-cli", ["--profile", profile, "--bin", "keylatch"]);
+  if (!IS_FOR_TESTS) return build("keylatch-cli", ["--profile", "command", "--bin", "keylatch"]);
+  const made = cargo(["build-for-tests"]);
+  return made.find(({ target, executable }) => executable && target.name === "keylatch").executable;
 }
 
 export function buildWasm(outDir) {

@@ -35,8 +35,10 @@ def stage() -> None:
     if not shutil.which("cargo"):
         raise SystemExit("building keylatch needs Rust, from https://rustup.rs")
     # The Makefile sets this for the tests, which need no optimised build.
-    profile = "dev" if os.environ.get("KEYLATCH_PROFILE") == "dev" else "command"
-    build = ["cargo", "build", "--package", "keylatch-cli", "--profile", profile]
+    if os.environ.get("KEYLATCH_PROFILE") == "dev":
+        build = ["cargo", "build-for-tests"]
+    else:
+        build = ["cargo", "build", "--package", "keylatch-cli", "--profile", "command"]
     report = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
     for folder in ("scripts", "platlib/keylatch"):
         (DATA / folder).mkdir(parents=True, exist_ok=True)
@@ -44,7 +46,7 @@ def stage() -> None:
         shutil.copy(hook, DATA / "platlib/keylatch")
     shutil.copy("config/keylatch.schema.json", DATA / "platlib/keylatch")
     for message in map(json.loads, report.splitlines()):
-        if message.get("executable"):
+        if message.get("executable") and message["target"]["kind"] == ["bin"]:
             shutil.copy(message["executable"], DATA / "scripts")
 
 

@@ -46,7 +46,7 @@ jobs:
       - uses: actions/setup-node@v4
         with: { node-version: 24 }
       - run: rustup default 1.95.0
-      - run: cargo test --package keylatch --package=keylatch-{config,order,remote,terraform} --all-features
+      - run: cargo test --all-features
       - run: python -m pip install --upgrade pip && python -m pip install --group test .
       - run: python -m pytest bindings-python/tests
       - run: npm ci && node --test bindings-node/tests/*.test.mjs

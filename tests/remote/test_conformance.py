@@ -12,13 +12,7 @@ from test_scenarios import SCENARIOS, play
 @pytest.mark.timeout(1200)
 def test_the_backend_conforms(store, use):
     use({"KEYLATCH_CONFORMANCE": 1})
-    # The same packages as in `make test-rust`, so that nothing is built twice.
-    packages = [
-        f"--package=keylatch{name}" for name in ("", "-config", "-order", "-terraform", "-remote")
-    ]
-    subprocess.run(
-        ["cargo", "test", *packages, "--all-features", "--test=conformance"], cwd=ROOT, check=True
-    )
+    subprocess.run(["cargo", "test", "--all-features", "--test=conformance"], cwd=ROOT, check=True)
 
 
 def test_the_scenarios_in_python(store):
