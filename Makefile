@@ -5,7 +5,8 @@ BIN := $(VENV)/bin
 BUILD_BIN := .tools/venv-build/bin
 DEMO_BIN := .tools/venv-demo/bin
 PYTHONS := 3.10 3.14
-RUST := Cargo.toml Cargo.lock $(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
+RUST := Cargo.toml Cargo.lock .cargo/config.toml \
+	$(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py $(wildcard js/cdk/*.cjs) config/keylatch.schema.json \
 	$(shell find bindings-python -type f -not -path '*/tests/*' -not -name '*.pyc')
 JS_SOURCES := package.json config/keylatch.schema.json tsconfig.json $(wildcard scripts/*.mjs) \
@@ -41,14 +42,18 @@ export DO_NOT_TRACK := 1
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
-.PHONY: test-setup lint-platforms test-free-threaded
+.PHONY: test-setup test-compiled system-tools lint-platforms test-free-threaded
 .DELETE_ON_ERROR:
 
-# The set-up runs in parallel, so that downloads overlap with compiling.
+# Downloads overlap with compiling, and the suites that mostly wait run beside those that compute.
 test:
 	@$(MAKE) --jobs=3 --no-print-directory test-setup
-	@$(MAKE) --no-print-directory lint test-rust test-loom test-python test-node test-runtimes \
-		test-terraform test-remote test-packages
+	@$(MAKE) --jobs=2 --no-print-directory --output-sync=target test-remote test-compiled test-terraform \
+		test-runtimes test-packages test-python test-node
+
+# The compiler gives way to the suite beside it, whose leases run on a real clock.
+test-compiled:
+	@nice $(MAKE) --jobs=1 --no-print-directory test-rust lint test-loom
 
 # Adds what is slow and seldom finds anything, and tests the optimised packages.
 test-all: export EVERY_VERSION := 1
@@ -57,8 +62,12 @@ test-all:
 	@$(MAKE) --no-print-directory lint-platforms test-free-threaded test-memcheck test-soak
 
 test-setup: $(VENV)/keylatch $(TERRAFORMS) $(TESTS_JS) build/examples/ready .tools/actionlint/.complete \
-		$(PYTHONS:%=.tools/venv%/keylatch) .tools/minio/.complete
+		$(PYTHONS:%=.tools/venv%/keylatch) system-tools
 	@:
+
+# One at a time, since apt has one lock.
+system-tools:
+	for tool in postgresql pgbouncer chromium minio node20 node24; do scripts/tool.sh $$tool || exit; done
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -129,7 +138,7 @@ demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.com
 
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS)
 	node --test tests/cdktf/*.test.mjs
-	$(BIN)/pytest -n 3 tests/e2e tests/differential
+	$(BIN)/pytest -n 3 --dist worksteal tests/e2e tests/differential
 
 # Compares the wrapper with plain Terraform and OpenTofu, on stacks that are made up from seeds.
 SEED ?= 0
@@ -139,7 +148,7 @@ differential: $(VENV)/keylatch $(TERRAFORMS)
 
 test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
 	for tool in postgresql pgbouncer minio; do scripts/tool.sh $$tool || exit; done
-	$(BIN)/pytest -n 3 tests/remote
+	$(BIN)/pytest -n 3 --dist worksteal tests/remote
 
 soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.complete
 	STACK_ROUNDS=20 $(BIN)/pytest tests/remote -k three_stacks
