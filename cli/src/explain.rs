@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use keylatch_config::Config;
-use keylatch_config::carried_in;
 use keylatch_config::text::{ReadError, read_stream, read_text};
+use keylatch_config::{Config, Rules, carried_in, rules_in_each};
 use keylatch_terraform::plan::{Explanation, explain};
 
 use crate::args::Explain;
@@ -12,14 +11,13 @@ use crate::locks::config_here;
 use crate::output::{CommandFailure, FAILED, note, print};
 
 pub fn main(args: &Explain) -> Result<i32, CommandFailure> {
-    let rules = if let Some(path) = &args.rules {
-        Config::from_file(path)?.rules(Default::default())?
-    } else {
-        let carried = carried_in(".".as_ref())?;
-        config_here()?.rules(carried)?
+    let of_stacks = match &args.rules {
+        Some(path) => vec![Config::from_file(path)?.rules(Default::default())?],
+        None => rules_of_stacks_here()?,
     };
     let text = read_plan(&args.plan)?;
-    let explanation = explain(&text, &rules).map_err(|why| format!("{:?}: {why}", args.plan))?;
+    let explanation =
+        explain_for_all(&text, &of_stacks).map_err(|why| format!("{:?}: {why}", args.plan))?;
 
     if args.json {
         print(serde_json::to_string_pretty(&explanation)?)?;
@@ -41,6 +39,32 @@ pub fn main(args: &Explain) -> Result<i32, CommandFailure> {
         return Ok(FAILED);
     }
     Ok(i32::from(args.strict && !explanation.warnings.is_empty()))
+}
+
+/// The rules of each stack that may have made the plan. There is at least one.
+fn rules_of_stacks_here() -> Result<Vec<Rules>, CommandFailure> {
+    let here = config_here()?;
+    let inner = here.stack.initialized_inner_folders();
+    if inner.is_empty() {
+        return Ok(vec![here.rules(carried_in(".".as_ref())?)?]);
+    }
+    Ok(rules_in_each(&inner)?)
+}
+
+/// A plan does not say which stack has made it. So the rules of all must give the same keys.
+fn explain_for_all(plan: &str, of_stacks: &[Rules]) -> Result<Explanation, String> {
+    let explain_by = |rules: &Rules| explain(plan, rules).map_err(|why| why.to_string());
+    let first = explain_by(&of_stacks[0])?;
+    for rules in &of_stacks[1..] {
+        let other = explain_by(rules)?;
+        if other.keys != first.keys || other.unknown != first.unknown {
+            let cause = "the stacks here have different rules for this plan";
+            return Err(format!(
+                "{cause}; run this in the folder of the stack that made it"
+            ));
+        }
+    }
+    Ok(first)
 }
 
 fn read_plan(path: &Path) -> Result<String, CommandFailure> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use keylatch_config::rules::Rule;
-use keylatch_config::{Rules, carried_in, inner_rules};
+use keylatch_config::{Rules, carried_in, rules_in_each};
 use serde_json::{Value, json};
 
 use crate::args::ListRules;
@@ -16,7 +16,7 @@ type Row = [String; 3];
 pub fn main(args: &ListRules) -> Result<i32, CommandFailure> {
     let here = config_here()?;
     let mut at_apply = vec![here.rules(carried_in(".".as_ref())?)?];
-    at_apply.extend(inner_rules(&here)?);
+    at_apply.extend(rules_in_each(&here.stack.inner_folders())?);
     let of_stacks: Vec<Rules> = at_apply.into_iter().map(Rules::at_synth).collect();
     let pattern = args.type_name.as_deref().unwrap_or("*");
     let chosen = choose_in_all(&of_stacks, pattern);

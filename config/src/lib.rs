@@ -36,5 +36,5 @@ pub use error::{Error, FileError, RuleError};
 pub use file::{File, Signs};
 pub use pattern::{Pattern, fold_azure_id};
 pub use rules::Rules;
-pub use script_keys::{KeysError, inner_rules, keys_here};
+pub use script_keys::{KeysError, keys_here, rules_in_each};
 pub use search::{Skipped, link_to_project};

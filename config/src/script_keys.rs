@@ -1,6 +1,7 @@
 //! `keys_for` of the Python and Node packages: the keys that an apply in this folder would hold.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -27,7 +28,7 @@ pub fn keys_here(type_name: &str, attributes: &str) -> Result<Vec<String>, KeysE
     let state = attribute(Value::Object(serde_json::from_str(attributes)?));
     let here = Config::here()?;
     let mut keys = BTreeSet::new();
-    for rules in inner_rules(&here)? {
+    for rules in rules_in_each(&here.stack.inner_folders())? {
         match rules.keys_for(type_name, &state) {
             Err(NoKeys::NoRule(_) | NoKeys::NoParent(_)) => {}
             found => keys.extend(found?),
@@ -41,10 +42,10 @@ pub fn keys_here(type_name: &str, attributes: &str) -> Result<Vec<String>, KeysE
 }
 
 /// The applies of a Terragrunt unit or a CDKTF project run in other folders, each with its own rules.
-pub fn inner_rules(here: &Config) -> Result<Vec<Rules>, KeysError> {
+pub fn rules_in_each(folders: &[PathBuf]) -> Result<Vec<Rules>, KeysError> {
     let mut all = Vec::new();
-    for folder in here.stack.inner_folders() {
-        all.push(Config::find(&folder, None)?.rules(carried_in(&folder)?)?);
+    for folder in folders {
+        all.push(Config::find(folder, None)?.rules(carried_in(folder)?)?);
     }
     Ok(all)
 }

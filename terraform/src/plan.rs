@@ -28,7 +28,7 @@ pub struct Explanation {
 }
 
 /// The resources under one key.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Sharers {
     pub limit: usize,
     pub resources: Vec<String>,

@@ -81,13 +81,35 @@ def test_explain_names_what_it_was_given(keylatch, given, cause):
     assert done.returncode == 2 and cause in done.stderr
 
 
-def test_a_cdktf_project_lists_the_rules_that_its_stacks_carry(keylatch, tmp_path):
-    project = tmp_path / "stack"
+def synthesize(project, **key_of_stack):
+    """Leaves stacks that carry a rule, as they are after `init`."""
     (project / "cdktf.json").write_text("{}")
-    for name, key in ("web", "group"), ("api", "group"), ("db", "network"):
+    for name, key in key_of_stack.items():
         carried = {"version": 1, "rules": json.dumps([{"type": "member", "key": key}])}
-        (project / "cdktf.out/stacks" / name).mkdir(parents=True)
-        stack = json.dumps({"//": {"keylatch": carried}})
-        (project / "cdktf.out/stacks" / name / "cdk.tf.json").write_text(stack)
-    table = "TYPE    KEY        NOTES\nmember  {group}    in the stack\nmember  {network}  in the stack\n"
-    assert printed(keylatch("rules", "member")) == (0, table, "")
+        folder = project / "cdktf.out/stacks" / name
+        (folder / ".terraform").mkdir(parents=True)
+        (folder / "cdk.tf.json").write_text(json.dumps({"//": {"keylatch": carried}}))
+
+
+def test_a_cdktf_project_lists_the_rules_that_its_stacks_carry(keylatch, tmp_path):
+    synthesize(tmp_path / "stack", web="group", api="group", db="network")
+    rows = [
+        "TYPE    KEY        NOTES",
+        "member  {group}    in the stack",
+        "member  {network}  in the stack",
+    ]
+    assert printed(keylatch("rules", "member")) == (0, "\n".join(rows) + "\n", "")
+
+
+def test_a_cdktf_project_explains_a_plan_if_its_stacks_agree(keylatch, tmp_path):
+    change = {"actions": ["create"], "after": {"group": "g", "network": "n"}}
+    member = {"address": "member.a", "mode": "managed", "type": "member", "change": change}
+    plan = json.dumps({"planned_values": {}, "resource_changes": [member]}).encode()
+    synthesize(tmp_path / "stack", web="group", api="group")
+    assert printed(keylatch("explain", "-", given=plan))[:2] == (
+        0,
+        '"g", 1 at a time\n  member.a\n',
+    )
+    synthesize(tmp_path / "stack", db="network")
+    code, shown, error = printed(keylatch("explain", "-", given=plan))
+    assert (code, shown) == (2, "") and "the stacks here have different rules" in error

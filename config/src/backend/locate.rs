@@ -55,17 +55,27 @@ impl Stack {
     }
 
     /// The folders in which Terragrunt or CDKTF runs Terraform, if this is a unit or a project.
-    pub(crate) fn inner_folders(&self) -> Vec<PathBuf> {
+    pub fn inner_folders(&self) -> Vec<PathBuf> {
         let mut folders = terragrunt::folders_in_copies_of(&self.folder);
         folders.extend(cdktf::stacks_of(&self.folder));
         folders
     }
+
+    /// The inner folders that have been through `init`. Only these can have made a plan.
+    pub fn initialized_inner_folders(&self) -> Vec<PathBuf> {
+        let mut folders = self.inner_folders();
+        folders.retain(|folder| data_folder(folder).is_dir());
+        folders
+    }
+}
+
+fn data_folder(stack: &Path) -> PathBuf {
+    let data = std::env::var_os("TF_DATA_DIR").filter(|data| !data.is_empty());
+    stack.join(data.unwrap_or(".terraform".into()))
 }
 
 fn recorded_by_init(folder: &Path) -> Result<Option<Record>, BackendError> {
-    let data = std::env::var_os("TF_DATA_DIR").filter(|data| !data.is_empty());
-    let data = folder.join(data.unwrap_or(".terraform".into()));
-    let path = data.join("terraform.tfstate");
+    let path = data_folder(folder).join("terraform.tfstate");
     if !path.exists() {
         return Ok(None);
     }
