@@ -1,7 +1,7 @@
 """Reads the manual's examples, and compares what they print with what the page shows.
 
-A `console` block has commands after `$ `, each followed by all that it prints. In a program, each line
-that it prints stands in a comment after `prints: `. In both, `...` stands for any text.
+A `console` block has commands after `$ `, each followed by all that it prints. In a program, each
+line that it prints stands in a comment after `prints: `. In both, `...` stands for any text.
 """
 
 import doctest

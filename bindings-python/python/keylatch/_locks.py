@@ -359,7 +359,7 @@ class Locks(Table):
 def _connect(url: str, folder: str | None, ttl: float, **settings: Unpack[Settings]) -> Locks:
     """Opens a store. `folder` is the stack that the URL `backend` means, by default this one.
 
-    The table remembers the stack and not its backend, so a pickle has none of the backend's secrets.
+    The table remembers the stack and not its backend, so a pickle has none of its secrets.
     """
     store = resolve_url(url, folder)
     if folder is None and store != url:
