@@ -38,6 +38,7 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
+export npm_config_update_notifier := false
 
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform

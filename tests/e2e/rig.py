@@ -100,6 +100,7 @@ class Rig:
             ),
             "AWS_EC2_METADATA_DISABLED": "true",
             "CHECKPOINT_DISABLE": "1",
+            "npm_config_update_notifier": "false",
             "RESTAPI_SOURCE": "hashicorp/restapi",
             "TF_CLI_CONFIG_FILE": str(self.config),
             "TF_CLI_ARGS_providers_lock": f"-fs-mirror={mirror}",
