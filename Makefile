@@ -40,6 +40,10 @@ export DENO_NO_UPDATE_CHECK := 1
 export DO_NOT_TRACK := 1
 export npm_config_update_notifier := false
 
+# The tests start Python thousands of times. It must not compile each module, or unpack AWS CDK, again.
+unexport PYTHONDONTWRITEBYTECODE
+export JSII_RUNTIME_PACKAGE_CACHE_ROOT := $(CURDIR)/.tools/jsii
+
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
