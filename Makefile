@@ -28,6 +28,9 @@ TERRAFORMS := $(patsubst %,.tools/%/.complete,terraform terraform-oldest opentof
 TESTS_JS := tests/node_modules/keylatch/.ready
 EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
+# Which tests pytest runs. `make test-all` and `make test-install` add to them.
+MARKS := not from_source $(if $(TEST_ALL),,and not slow)
+
 ifneq ($(MAKECMDGOALS),clean)
 MISSING := $(shell sh scripts/prerequisites.sh $(PYTHON))
 $(if $(MISSING),$(error $(MISSING)))
@@ -47,24 +50,24 @@ export JSII_RUNTIME_PACKAGE_CACHE_ROOT := $(CURDIR)/.tools/jsii
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
-.PHONY: test-setup test-compiled system-tools lint-platforms test-free-threaded
+.PHONY: test-setup test-compiled system-tools lint-rustdoc lint-platforms test-free-threaded
 .DELETE_ON_ERROR:
 
 # Downloads overlap with compiling, and the suites that mostly wait run beside those that compute.
 test:
 	@$(MAKE) --jobs=3 --no-print-directory test-setup
 	@$(MAKE) --jobs=2 --no-print-directory --output-sync=target test-remote test-compiled test-terraform \
-		test-runtimes test-packages test-python test-node
+		test-packages test-node test-runtimes test-python
 
 # The compiler gives way to the suite beside it, whose leases run on a real clock.
 test-compiled:
 	@nice $(MAKE) --jobs=1 --no-print-directory test-rust lint test-loom
 
 # Adds what is slow and seldom finds anything, and tests the optimised packages.
-test-all: export EVERY_VERSION := 1
+test-all: export TEST_ALL := 1
 test-all:
 	@$(MAKE) --no-print-directory test
-	@$(MAKE) --no-print-directory lint-platforms test-free-threaded test-memcheck test-soak
+	@$(MAKE) --no-print-directory lint-rustdoc lint-platforms test-free-threaded test-memcheck test-soak
 
 test-setup: $(VENV)/keylatch $(TERRAFORMS) $(TESTS_JS) build/examples/ready .tools/actionlint/.complete \
 		$(PYTHONS:%=.tools/venv%/keylatch) system-tools
@@ -76,7 +79,7 @@ system-tools:
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
-	$(BIN)/pytest bindings-python/tests
+	$(BIN)/pytest -m '$(MARKS)' bindings-python/tests
 	node --test bindings-node/tests/*.test.mjs
 
 lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.complete
@@ -86,7 +89,6 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 		--target-dir target/loom -- -D warnings
 	node scripts/lint-wasm.mjs
 	$(BIN)/python scripts/check_imports.py
-	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --package keylatch-remote --no-deps --all-features
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy bindings-python/python scripts
@@ -95,6 +97,9 @@ lint: $(VENV)/keylatch lib/index.mjs build/examples/ready .tools/actionlint/.com
 	npx biome ci --error-on-warnings
 	npx tsc --noEmit
 	.tools/actionlint/bin/actionlint .github/workflows/*.yml
+
+lint-rustdoc:
+	RUSTDOCFLAGS="-D warnings" cargo doc --package keylatch --package keylatch-remote --no-deps --all-features
 
 lint-platforms:
 	scripts/check-platforms.sh
@@ -113,7 +118,7 @@ test-loom:
 		--target-dir target/loom
 
 test-python: $(PYTHONS:%=.tools/venv%/keylatch)
-	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest bindings-python/tests || exit; done
+	for version in $(PYTHONS); do .tools/venv$$version/bin/pytest -m '$(MARKS)' bindings-python/tests || exit; done
 
 test-free-threaded: .tools/venv3.14t/keylatch
 	.tools/venv3.14t/bin/pytest bindings-python/tests
@@ -143,7 +148,7 @@ demo-setup: .tools/venv-demo/keylatch build/examples/ready .tools/terraform/.com
 
 test-terraform: $(VENV)/keylatch $(TESTS_JS) build/examples/ready $(TERRAFORMS)
 	node --test tests/cdktf/*.test.mjs
-	$(BIN)/pytest -n 3 --dist worksteal tests/e2e tests/differential
+	$(BIN)/pytest -n 3 --dist worksteal -m '$(MARKS)' tests/e2e tests/differential
 
 # Compares the wrapper with plain Terraform and OpenTofu, on stacks that are made up from seeds.
 SEED ?= 0
@@ -153,14 +158,14 @@ differential: $(VENV)/keylatch $(TERRAFORMS)
 
 test-remote: $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete .tools/more-providers/.complete
 	for tool in postgresql pgbouncer minio; do scripts/tool.sh $$tool || exit; done
-	$(BIN)/pytest -n 3 --dist worksteal tests/remote
+	$(BIN)/pytest -n 3 --dist worksteal -m '$(MARKS)' tests/remote
 
 soak-remote: $(VENV)/keylatch .tools/terraform/.complete .tools/more-providers/.complete
 	STACK_ROUNDS=20 $(BIN)/pytest tests/remote -k three_stacks
 	for store in postgres s3; do PYTHONPATH=tests/e2e $(BIN)/python tests/remote/history.py $$store 100000 || exit; done
 
 test-packages: build/dist/ready $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
-	$(BIN)/pytest tests/packages -m 'not from_source'
+	$(BIN)/pytest -m '$(MARKS)' tests/packages
 
 test-install: build/dist/ready $(VENV)/keylatch $(TESTS_JS) .tools/terraform/.complete
 	$(BIN)/pytest tests/packages

@@ -232,6 +232,7 @@ def test_importing_is_light_and_leaves_the_gil_off(script):
 
 
 @posix
+@pytest.mark.slow
 def test_a_million_keys_leave_nothing_behind(script):
     assert script("""
         import asyncio, resource

@@ -72,7 +72,7 @@ def pytest_generate_tests(metafunc):
     """Only a smoke set runs on every Terraform, unless `make test-all` asks for more."""
     if "terraform" in metafunc.fixturenames:
         is_smoke_test = metafunc.definition.get_closest_marker("every_version")
-        names = list(TERRAFORMS) if is_smoke_test or os.getenv("EVERY_VERSION") else ["terraform"]
+        names = list(TERRAFORMS) if is_smoke_test or os.getenv("TEST_ALL") else ["terraform"]
         metafunc.parametrize("terraform", names, indirect=True)
 
 

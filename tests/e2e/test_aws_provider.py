@@ -62,6 +62,7 @@ def ec2():
     ec2.server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("locking", ["on", "off"])
 def test_two_stacks_take_turns_on_one_security_group(tmp_path, ec2, locking):
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}

@@ -211,6 +211,7 @@ def test_two_cdktf_deploys_at_once(rig):
     assert (rig.home / ".terraform.d/plugin-cache/.keylatch/packages").is_dir()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_cdktfs_jest_plan_checks_on_four_workers(rig):
     """In a project like the one that CDKTF's TypeScript template makes."""
