@@ -50,7 +50,7 @@ export JSII_RUNTIME_PACKAGE_CACHE_ROOT := $(CURDIR)/.tools/jsii
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
-.PHONY: test-setup test-compiled system-tools lint-rustdoc lint-platforms test-free-threaded
+.PHONY: test-setup test-compiled first-build system-tools lint-rustdoc lint-platforms test-free-threaded
 .DELETE_ON_ERROR:
 
 # Downloads overlap with compiling, and the suites that mostly wait run beside those that compute.
@@ -69,9 +69,13 @@ test-all:
 	@$(MAKE) --no-print-directory test
 	@$(MAKE) --no-print-directory lint-rustdoc lint-platforms test-free-threaded test-memcheck test-soak
 
-test-setup: $(VENV)/keylatch $(TERRAFORMS) $(TESTS_JS) build/examples/ready .tools/actionlint/.complete \
-		$(PYTHONS:%=.tools/venv%/keylatch) system-tools
+test-setup: first-build $(VENV)/keylatch $(TERRAFORMS) $(TESTS_JS) build/examples/ready \
+		.tools/actionlint/.complete $(PYTHONS:%=.tools/venv%/keylatch) system-tools
 	@:
+
+# The longest step needs no tool, so it starts at once. It has the program that the stores' tests run.
+first-build:
+	cargo build-for-tests
 
 # One at a time, since apt has one lock.
 system-tools:
