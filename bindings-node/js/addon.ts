@@ -46,7 +46,7 @@ function whatToShip(): string {
   const own = `keylatch-${process.platform}-${process.arch}`;
   return (
     "If this is a bundle, as for Lambda, leave keylatch out of it (--external:keylatch), and ship " +
-    `all of node_modules/keylatch and node_modules/${own} beside it. ` +
+    `all of node_modules/keylatch beside it, with node_modules/${own} if you have that. ` +
     "Otherwise reinstall keylatch with its optional dependencies"
   );
 }

@@ -9,7 +9,7 @@ import * as esbuild from "esbuild";
 import { ROOT, scratch } from "../runtimes/support.mjs";
 
 const PACKAGE = join(ROOT, "tests/node_modules/keylatch");
-const WHAT_TO_SHIP = /--external:keylatch.*node_modules\/keylatch and node_modules\/keylatch-\w+-/;
+const WHAT_TO_SHIP = /--external:keylatch.*node_modules\/keylatch .*node_modules\/keylatch-\w+-/;
 
 const handler = (imports) => `${imports}
   try {
