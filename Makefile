@@ -4,7 +4,6 @@ VENV := .tools/venv
 BIN := $(VENV)/bin
 BUILD_BIN := .tools/venv-build/bin
 DEMO_BIN := .tools/venv-demo/bin
-PYTHONS := 3.10 3.14
 RUST := Cargo.toml Cargo.lock .cargo/config.toml \
 	$(shell find core config order remote terraform cli -path '*/src/*' -o -name Cargo.toml)
 PYTHON_SOURCES := pyproject.toml scripts/wheel_backend.py $(wildcard js/cdk/*.cjs) config/keylatch.schema.json \
@@ -30,6 +29,10 @@ EXAMPLES_JS := examples/node_modules/keylatch/.ready
 
 # Which tests pytest runs. `make test-all` and `make test-install` add to them.
 MARKS := not from_source $(if $(TEST_ALL),,and not slow)
+
+# What the bindings' own suites run on. The other suites use this machine's Python and Node.
+PYTHONS := $(if $(TEST_ALL),3.10) 3.14
+NODES := $(if $(TEST_ALL),node20) node24
 
 ifneq ($(MAKECMDGOALS),clean)
 MISSING := $(shell sh scripts/prerequisites.sh $(PYTHON))
@@ -83,7 +86,7 @@ first-build:
 
 # One at a time, since apt has one lock.
 system-tools:
-	for tool in postgresql pgbouncer chromium minio node20 node24; do scripts/tool.sh $$tool || exit; done
+	for tool in postgresql pgbouncer chromium minio $(NODES); do scripts/tool.sh $$tool || exit; done
 
 quick: $(VENV)/keylatch lib/index.mjs
 	cargo test --package keylatch --test api --test scenarios
@@ -138,7 +141,7 @@ test-memcheck: $(VENV)/keylatch
 		$(patsubst %,bindings-python/tests/test_%.py,objects loops events)
 
 test-node: lib/index.mjs
-	for node in node20 node24; do \
+	for node in $(NODES); do \
 		bin=$$(scripts/tool.sh $$node) && $$bin/node --test bindings-node/tests/*.test.mjs || exit; done
 
 test-runtimes: $(TESTS_JS) $(EXAMPLES_JS)
@@ -280,7 +283,7 @@ $(VENV)/ready .tools/venv-build/ready .tools/venv-demo/ready: pyproject.toml
 	$(@D)/bin/pip install --quiet --no-compile $(GROUPS:%=--group %)
 	touch $@
 
-$(patsubst %,.tools/venv%/ready,$(PYTHONS) 3.14t): .tools/venv%/ready: pyproject.toml
+$(patsubst %,.tools/venv%/ready,3.10 3.14 3.14t): .tools/venv%/ready: pyproject.toml
 	bin=$$(scripts/tool.sh python$*) && $$bin/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet 'pip>=25.1'
 	$(@D)/bin/pip install --quiet --group $(if $(filter %t,$*),test-free-threaded,test)

@@ -17,7 +17,7 @@ def test_without_serialize_the_apply_fails(rig, app):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("app", APPS)
+@pytest.mark.parametrize("app", [pytest.param("python", marks=pytest.mark.slow), "typescript"])
 def test_with_it_every_kind_of_change_applies(rig, app):
     changes = [
         ("create", "a b c d e", 1, 20),
