@@ -53,22 +53,23 @@ export JSII_RUNTIME_PACKAGE_CACHE_ROOT := $(CURDIR)/.tools/jsii
 .PHONY: test quick lint fmt demo demo-setup bench soak soak-remote mutants api check-rules docs dist clean
 .PHONY: test-rust test-loom test-python test-memcheck test-node test-runtimes test-terraform
 .PHONY: test-remote test-packages test-install test-soak test-all differential
-.PHONY: test-setup test-installed test-compiled first-build system-tools lint-rustdoc lint-platforms test-free-threaded
+.PHONY: test-setup test-suites test-compiled first-build system-tools lint-rustdoc lint-platforms test-free-threaded
 .DELETE_ON_ERROR:
 
 # Downloads overlap with compiling, and the suites that mostly wait run beside those that compute.
 test:
 	@$(MAKE) --jobs=3 --no-print-directory test-setup
-	@$(MAKE) --jobs=2 --no-print-directory --output-sync=target test-installed test-compiled
+	@$(MAKE) --jobs=2 --no-print-directory --output-sync=target test-suites test-compiled
 
-# The first two suites each have three workers. The others use one core at most, so they go in pairs.
-test-installed:
-	@$(MAKE) --jobs=1 --no-print-directory test-remote test-terraform
-	@$(MAKE) --jobs=2 --no-print-directory test-runtimes test-packages test-node test-python
+# The first two have three workers each. The others mostly use one core, so they go in pairs.
+test-suites:
+	@$(MAKE) --no-print-directory test-remote
+	@$(MAKE) --no-print-directory test-terraform
+	@$(MAKE) --jobs=2 --no-print-directory test-runtimes test-packages test-loom test-node test-python
 
 # The compiler gives way to the suite beside it, whose leases run on a real clock.
 test-compiled:
-	@nice $(MAKE) --jobs=1 --no-print-directory test-rust lint test-loom
+	@nice $(MAKE) --jobs=1 --no-print-directory test-rust lint
 
 # Adds what is slow and seldom finds anything, and tests the optimised packages.
 test-all: export TEST_ALL := 1
