@@ -97,7 +97,8 @@ def test_the_count_is_exact_while_holders_are_killed(locks, tmp_path):
     commands = [
         (sys.executable, "-c", PYTHON, "locked"),
         ("node", "-e", NODE),
-        ("sh", "-c", SHELL, COMMANDS["wheel"]["keylatch"]),
+        # dash would use vfork, and cannot stop while its new child is stopped.
+        ("bash", "-c", SHELL, COMMANDS["wheel"]["keylatch"]),
     ] * 2
     rng, workers = random.Random(1), [start(*command) for command in commands]
     try:
